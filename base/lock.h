@@ -1,0 +1,37 @@
+/* Scoped pthread locks, and the clock that deadlines use. */
+#pragma once
+
+#include <glib.h>
+#include <pthread.h>
+#include <stdint.h>
+#include <time.h>
+
+static inline pthread_mutex_t *floe_lock_take(pthread_mutex_t *mutex)
+{
+    pthread_mutex_lock(mutex);
+    return mutex;
+}
+
+static inline void floe_lock_release(pthread_mutex_t **mutex)
+{
+    pthread_mutex_unlock(*mutex);
+}
+
+/* Holds `mutex` until the end of the enclosing block. */
+#define FLOE_LOCK(mutex)                                                                           \
+    pthread_mutex_t *G_PASTE(held_, __LINE__)                                                      \
+        __attribute__((cleanup(floe_lock_release), unused)) = floe_lock_take(mutex)
+
+/* Monotonic. */
+static inline int64_t floe_now_ms(void)
+{
+    return g_get_monotonic_time() / 1000;
+}
+
+/* Waits until signalled, or until floe_now_ms() reaches the deadline. */
+static inline void floe_cond_wait_until(pthread_cond_t *cond, pthread_mutex_t *mutex,
+                                        int64_t deadline_ms)
+{
+    struct timespec at = {.tv_sec = deadline_ms / 1000, .tv_nsec = deadline_ms % 1000 * 1000000};
+    pthread_cond_clockwait(cond, mutex, CLOCK_MONOTONIC, &at);
+}

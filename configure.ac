@@ -1,0 +1,43 @@
+AC_INIT([floefs], [0.1.0])
+AC_CONFIG_SRCDIR([base/error.h])
+AC_CONFIG_AUX_DIR([build-aux])
+AC_CONFIG_HEADERS([config.h])
+AM_INIT_AUTOMAKE([1.16 foreign subdir-objects tar-ustar -Wall -Wno-portability])
+AM_SILENT_RULES([yes])
+
+AC_PROG_CC
+AC_USE_SYSTEM_EXTENSIONS
+AC_SYS_LARGEFILE
+AM_PROG_AR
+AC_PROG_RANLIB
+
+PKG_CHECK_MODULES([DEPS], [
+    fuse3 >= 3.14
+    libcurl >= 7.85
+    jansson >= 2.13
+    lmdb
+    avro-c
+    glib-2.0 >= 2.74
+    libcrypto
+    libdeflate
+    libzstd
+    snappy
+    liblz4
+    libxxhash >= 0.8
+])
+
+AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [treat warnings as errors])])
+AS_IF([test "x$enable_werror" = xyes], [CHECK_CFLAGS="-Werror"])
+
+AC_ARG_ENABLE([sanitizers],
+    [AS_HELP_STRING([--enable-sanitizers@<:@=LIST@:>@],
+        [build with -fsanitize=LIST (default: address,undefined)])])
+AS_CASE([$enable_sanitizers], [yes], [enable_sanitizers=address,undefined])
+AS_IF([test -n "$enable_sanitizers" && test "x$enable_sanitizers" != xno], [
+    CHECK_CFLAGS="$CHECK_CFLAGS -fsanitize=$enable_sanitizers -fno-sanitize-recover=all"
+    CHECK_CFLAGS="$CHECK_CFLAGS -fno-omit-frame-pointer"
+])
+AC_SUBST([CHECK_CFLAGS])
+
+AC_CONFIG_FILES([Makefile])
+AC_OUTPUT

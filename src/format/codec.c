@@ -1,0 +1,139 @@
+/* Few of these formats state their decoded size, and none can be trusted to, so
+ * every decoder fills a buffer of a given size and is run again with a larger
+ * one when that is too small. */
+#include "src/format/codec.h"
+
+#include <libdeflate.h>
+#include <lz4.h>
+#include <lz4frame.h>
+#include <snappy-c.h>
+#include <zstd.h>
+#include <zstd_errors.h>
+
+enum outcome {
+    DECODED,
+    NO_ROOM,
+    DAMAGED,
+};
+
+/* `size` holds the room in `out` on entry and the bytes decoded on success. */
+typedef enum outcome decoder(struct floe_span in, uint8_t *out, size_t *size);
+
+typedef struct libdeflate_decompressor inflater;
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(inflater, libdeflate_free_decompressor)
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(LZ4F_dctx, LZ4F_freeDecompressionContext)
+
+static enum outcome copy(struct floe_span in, uint8_t *out, size_t *size)
+{
+    if (in.size > *size)
+        return NO_ROOM;
+    if (in.size > 0)
+        memcpy(out, in.data, in.size);
+    *size = in.size;
+    return DECODED;
+}
+
+static enum outcome outcome_of_inflate(enum libdeflate_result result)
+{
+    if (result == LIBDEFLATE_SUCCESS)
+        return DECODED;
+    return result == LIBDEFLATE_INSUFFICIENT_SPACE ? NO_ROOM : DAMAGED;
+}
+
+static enum outcome decode_deflate(struct floe_span in, uint8_t *out, size_t *size)
+{
+    g_autoptr(inflater) state = libdeflate_alloc_decompressor();
+    return outcome_of_inflate(
+        libdeflate_deflate_decompress(state, in.data, in.size, out, *size, size));
+}
+
+static enum outcome decode_gzip(struct floe_span in, uint8_t *out, size_t *size)
+{
+    g_autoptr(inflater) state = libdeflate_alloc_decompressor();
+    size_t total = 0;
+    do {
+        size_t used = 0, made = 0;
+        enum outcome outcome = outcome_of_inflate(libdeflate_gzip_decompress_ex(
+            state, in.data, in.size, out + total, *size - total, &used, &made));
+        if (outcome != DECODED)
+            return outcome;
+        in = (struct floe_span){in.data + used, in.size - used};
+        total += made;
+    } while (in.size > 0);
+    *size = total;
+    return DECODED;
+}
+
+static enum outcome decode_snappy(struct floe_span in, uint8_t *out, size_t *size)
+{
+    snappy_status status = snappy_uncompress((const char *)in.data, in.size, (char *)out, size);
+    if (status == SNAPPY_OK)
+        return DECODED;
+    return status == SNAPPY_BUFFER_TOO_SMALL ? NO_ROOM : DAMAGED;
+}
+
+static enum outcome decode_zstd(struct floe_span in, uint8_t *out, size_t *size)
+{
+    *size = ZSTD_decompress(out, *size, in.data, in.size);
+    if (!ZSTD_isError(*size))
+        return DECODED;
+    return ZSTD_getErrorCode(*size) == ZSTD_error_dstSize_tooSmall ? NO_ROOM : DAMAGED;
+}
+
+/* LZ4 reports a small buffer and bad input alike, but never expands 256-fold. */
+static enum outcome decode_lz4_block(struct floe_span in, uint8_t *out, size_t *size)
+{
+    if (in.size > LZ4_MAX_INPUT_SIZE)
+        return DAMAGED;
+    int made = LZ4_decompress_safe((const char *)in.data, (char *)out, (int)in.size, (int)*size);
+    if (made < 0)
+        return *size / 256 > in.size ? DAMAGED : NO_ROOM;
+    *size = (size_t)made;
+    return DECODED;
+}
+
+static enum outcome decode_lz4_frame(struct floe_span in, uint8_t *out, size_t *size)
+{
+    g_autoptr(LZ4F_dctx) state = NULL;
+    if (LZ4F_isError(LZ4F_createDecompressionContext(&state, LZ4F_VERSION)))
+        return DAMAGED;
+    size_t room = *size, used = in.size;
+    size_t wanted = LZ4F_decompress(state, out, size, in.data, &used, NULL);
+    if (wanted == 0)
+        return DECODED;
+    return !LZ4F_isError(wanted) && *size == room ? NO_ROOM : DAMAGED;
+}
+
+static const struct {
+    const char *name;
+    decoder *decode;
+} codecs[] = {
+    [FLOE_CODEC_NONE] = {"uncompressed", copy},
+    [FLOE_CODEC_DEFLATE] = {"deflate", decode_deflate},
+    [FLOE_CODEC_GZIP] = {"gzip", decode_gzip},
+    [FLOE_CODEC_SNAPPY] = {"snappy", decode_snappy},
+    [FLOE_CODEC_ZSTD] = {"zstd", decode_zstd},
+    [FLOE_CODEC_LZ4_BLOCK] = {"lz4", decode_lz4_block},
+    [FLOE_CODEC_LZ4_FRAME] = {"lz4", decode_lz4_frame},
+};
+
+bool floe_codec_decode(enum floe_codec codec, struct floe_span in, size_t expected, size_t limit,
+                       GByteArray *out, GError **error)
+{
+    limit = MIN(limit, (size_t)G_MAXINT - 1);
+    size_t room = MIN(expected > 0 ? expected : in.size * 8 + 64, limit);
+    for (;; room = MIN(room * 2 + 64, limit)) {
+        /* The spare byte keeps the pointer valid when there is no room at all. */
+        g_byte_array_set_size(out, (guint)room + 1);
+        size_t size = room;
+        enum outcome outcome = codecs[codec].decode(in, out->data, &size);
+        g_byte_array_set_size(out, outcome == DECODED ? (guint)size : 0);
+        if (outcome == DECODED)
+            return true;
+        if (outcome == DAMAGED)
+            return floe_fail(error, EBADMSG, "damaged %s data", codecs[codec].name);
+        if (room == limit)
+            return floe_fail(error, EFBIG, "%s data is damaged or expands past %zu bytes",
+                             codecs[codec].name, limit);
+    }
+}
