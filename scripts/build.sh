@@ -1,0 +1,46 @@
+# shellcheck shell=bash
+# Out-of-tree builds under build/.
+
+configure_once() {
+    if [ -f "$build/Makefile" ] && [ "$(cat "$build/flags.txt" 2>/dev/null)" = "$*" ]; then
+        return 0
+    fi
+    say "Configuring ${build#"$top"/}"
+    [ -f "$top/configure" ] && [ -f "$top/Makefile.in" ] || (cd "$top" && autoreconf -i >&2)
+    # make does not notice changed flags, so objects built with others must go.
+    rm -rf "$build"
+    mkdir -p "$build"
+    (cd "$build" && ../../configure --quiet "$@" >&2)
+    echo "$*" >"$build/flags.txt"
+}
+
+# build_variant plain|sanitize TARGET...: makes the TARGETs, and sets $build to their folder.
+build_variant() {
+    local variant=$1
+    shift
+    build=$top/build/$variant
+
+    # automake refuses to build out of a source tree that is itself configured.
+    if [ -f "$top/config.status" ]; then
+        [ "$variant" = plain ] ||
+            die "the $variant build needs an unconfigured source tree: run 'make distclean'"
+        build=$top
+    elif [ "$variant" = sanitize ]; then
+        configure_once --enable-werror --enable-sanitizers
+    else
+        configure_once ${CI:+--enable-werror}
+    fi
+    say "Building: $*"
+    make --silent --no-print-directory -C "$build" -j "$(nproc)" "$@" >&2
+}
+
+# need_floefs VARIANT TARGET...: exports $FLOEFS, building it unless the caller names a binary.
+need_floefs() {
+    if [ -z "${FLOEFS:-}" ]; then
+        build_variant "$@"
+        FLOEFS=$build/floefs
+    fi
+    [ -x "$FLOEFS" ] || die "$FLOEFS is not a program"
+    FLOEFS=$(realpath "$FLOEFS")
+    export FLOEFS
+}

@@ -1,0 +1,47 @@
+# shellcheck shell=bash
+# Debian and Ubuntu packages.
+
+build_packages=(
+    build-essential autoconf automake pkg-config fuse3 libfuse3-dev libcurl4-openssl-dev
+    libjansson-dev liblmdb-dev libavro-dev libglib2.0-dev libssl-dev libdeflate-dev libzstd-dev
+    libsnappy-dev liblz4-dev libxxhash-dev
+)
+
+as_root() {
+    if [ "$(id -u)" -eq 0 ]; then "$@"; else sudo "$@"; fi
+}
+
+has_package() {
+    case $1 in
+    # Any Python that can make a venv will do, wherever it comes from.
+    python3-venv) python3 -c 'import ensurepip, venv' 2>/dev/null ;;
+    *) [ "$(dpkg-query -W -f '${db:Status-Status}\n' "$1" 2>/dev/null | sort -u)" = installed ] ;;
+    esac
+}
+
+# need_packages PACKAGE...: installs those that are missing.
+need_packages() {
+    local package missing=()
+    for package; do
+        has_package "$package" || missing+=("$package")
+    done
+    [ ${#missing[@]} -gt 0 ] || return 0
+
+    if ! command -v apt-get >/dev/null; then
+        say "There is no apt-get here; assuming the equivalents of: ${missing[*]}"
+        return 0
+    fi
+    say "Installing with apt-get: ${missing[*]}"
+    as_root apt-get -qq update >&2 || say "apt-get update failed; trying the lists at hand"
+    as_root env DEBIAN_FRONTEND=noninteractive \
+        apt-get -qq install -y --no-install-recommends "${missing[@]}" >&2
+}
+
+# need_floefs_packages [PACKAGE...]: what building and running floefs takes, and PACKAGEs besides.
+need_floefs_packages() {
+    if [ -n "${FLOEFS:-}" ]; then
+        need_packages fuse3 python3-venv "$@"
+    else
+        need_packages "${build_packages[@]}" python3-venv "$@"
+    fi
+}

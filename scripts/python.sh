@@ -1,0 +1,28 @@
+# shellcheck shell=bash
+# Python environments under build/, holding pinned packages only.
+
+# need_venv FOLDER REQUIREMENTS...: makes FOLDER hold what the files pin, and sets $python.
+need_venv() {
+    local venv=$1 file arguments=()
+    shift
+    python=$venv/bin/python
+    if [ -x "$python" ] && cat "$@" | cmp -s - "$venv/pinned.txt"; then
+        return 0
+    fi
+
+    python3 -c 'import sys; sys.exit(sys.version_info < (3, 11))' ||
+        die "Python 3.11 or later is needed as python3"
+    say "Installing with pip into ${venv#"$top"/}: the packages pinned in ${*#"$top"/}"
+    for file; do
+        arguments+=(-r "$file")
+    done
+    python3 -m venv --clear "$venv"
+    # With --no-deps, a dependency that is not pinned fails the check instead of floating.
+    "$python" -m pip install --quiet --disable-pip-version-check --no-deps "${arguments[@]}" >&2
+    "$python" -m pip check --disable-pip-version-check >&2
+    cat "$@" >"$venv/pinned.txt"
+}
+
+need_test_venv() {
+    need_venv "$top/build/venv" "$top/examples/requirements.txt" "$top/tests/requirements.txt"
+}
