@@ -1,0 +1,165 @@
+"""Runs the floefs binary as a user does, and leaves no mount or daemon behind."""
+
+import contextlib
+import json
+import os
+import signal
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness import kernel, sanitizers
+from harness.environment import clean_environment
+from harness.prerequisites import need_fuse
+from harness.waiting import wait_until
+
+COMMAND_TIMEOUT_S = 60
+
+
+def binary_under_test():
+    if "FLOEFS" not in os.environ:
+        raise RuntimeError("FLOEFS does not name a binary; tests/run builds one and sets it")
+    return Path(os.environ["FLOEFS"]).resolve()
+
+
+def error_line(result, exit_code=1):
+    """The one line on stderr of a command that must have failed."""
+    assert result.returncode == exit_code, result
+    assert result.stdout == "", result
+    lines = result.stderr.splitlines()
+    assert len(lines) == 1, result
+    assert lines[0].startswith("floefs: "), result
+    return lines[0]
+
+
+class Floefs:
+    """One user's floefs. Home, caches and mountpoints all lie in `folder`, which is private.
+
+    `env` may be changed between commands. `cache` is what `mount` passes as --cache by default.
+    """
+
+    def __init__(self, binary, folder, env):
+        self.binary = binary
+        self.folder = folder
+        self.cache = folder / "cache"
+        self.env = clean_environment(folder / "home") | sanitizers.environment(folder) | env
+        self._children = []
+        (folder / "home").mkdir()
+
+    def start(self, *arguments, wrapper=(), **popen_options):
+        """Starts a command, behind the words in `wrapper` if any, and returns its Popen."""
+        options = {
+            "stdin": subprocess.DEVNULL,
+            "stdout": subprocess.PIPE,
+            "stderr": subprocess.PIPE,
+        }
+        child = subprocess.Popen(
+            [*wrapper, self.binary, *arguments],
+            env=self.env,
+            cwd=self.folder,
+            encoding="utf-8",
+            errors="replace",
+            **options | popen_options,
+        )
+        self._children.append(child)
+        return child
+
+    def run(self, *arguments, **options):
+        """Runs a command to its end, whatever its exit code."""
+        child = self.start(*arguments, **options)
+        stdout, stderr = child.communicate(timeout=COMMAND_TIMEOUT_S)
+        return subprocess.CompletedProcess(child.args, child.returncode, stdout, stderr)
+
+    def succeed(self, *arguments, **options):
+        result = self.run(*arguments, **options)
+        assert result.returncode == 0, f"floefs {arguments[0]}: {result.stderr}"
+        return result
+
+    def tables(self, *arguments):
+        """What `status --json` says, by table name."""
+        status = json.loads(self.succeed("status", *arguments, "--json").stdout)
+        return {table["name"]: table for table in status["tables"]}
+
+    def status(self, *arguments):
+        """What `status --json` says about the only table."""
+        (table,) = self.tables(*arguments).values()
+        return table
+
+    def mountpoint(self, name="mnt"):
+        need_fuse()
+        path = self.folder / name
+        if path not in kernel.mounts():
+            path.mkdir(parents=True, exist_ok=True)
+        return path
+
+    def try_mount(self, source, *options, at="mnt", cache="cache"):
+        """Runs `mount`. `at` and `cache` are names in `folder`; cache=None gives no --cache."""
+        cache_options = ["--cache", self.folder / cache] if cache else []
+        return self.run("mount", source, self.mountpoint(at), *cache_options, *options)
+
+    def mount(self, source, *options, at="mnt", cache="cache"):
+        result = self.try_mount(source, *options, at=at, cache=cache)
+        assert result.returncode == 0, result.stderr
+        return Mount(self, self.folder / at)
+
+    def mounts(self):
+        return kernel.mounts_below(self.folder)
+
+    def processes(self):
+        """The ids of the live processes that this driver's commands have led to."""
+        return kernel.processes(self.binary, self.folder)
+
+    def wait_for_exit(self):
+        wait_until(lambda: not self.processes(), "every floefs process to exit", timeout_s=15)
+
+    def close(self):
+        """Unmounts, by force if it must. Fails if it must, or if a sanitizer has reported."""
+        try:
+            for path in self.mounts():
+                self.succeed("unmount", path)
+            self.wait_for_exit()
+        finally:
+            self._force_clean()
+            for log in self.folder.rglob("floefs.log"):
+                print(f"--- {log}\n{log.read_text(errors='replace')}")
+            reports = sanitizers.reports(self.folder)
+            assert not reports, "\n".join(reports)
+
+    def kill(self):
+        """Ends every process as a crash does, and clears away the dead mounts."""
+        self._force_clean()
+        self.wait_for_exit()
+
+    def _force_clean(self):
+        for pid in self.processes():
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+        for path in self.mounts():
+            subprocess.run(["fusermount3", "-uz", path], timeout=COMMAND_TIMEOUT_S, check=False)
+        while self._children:
+            with self._children.pop() as child:
+                child.kill()
+
+
+@dataclass
+class Mount:
+    floefs: Floefs
+    path: Path
+
+    def status(self):
+        return self.floefs.status(self.path)
+
+    def tables(self):
+        return self.floefs.tables(self.path)
+
+    def prefetch(self):
+        return self.floefs.succeed("prefetch", self.path)
+
+    def unmount(self):
+        self.floefs.succeed("unmount", self.path)
+
+    def wait_until_offline_ready(self):
+        wait_until(
+            lambda: all(table["offline_ready"] for table in self.tables().values()),
+            f"a full copy at {self.path}",
+        )

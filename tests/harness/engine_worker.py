@@ -1,0 +1,69 @@
+"""The process behind engines.py: a pickled call on stdin, its pickled result on stdout.
+
+Every engine is confined to the table's folder, so a path that leads back to the primary is an
+error before any connection is tried, even when the primary is a local folder. Engines are imported
+on use, as each import takes longer than a read.
+"""
+
+import os
+import pickle
+import sys
+from pathlib import Path
+
+from harness.rows import sorted_rows
+
+
+def require_inside(folder, location):
+    if not Path(os.path.normpath(location.removeprefix("file://"))).is_relative_to(folder):
+        raise PermissionError(f"{location} is outside {folder}")
+
+
+def open_with_pyiceberg(folder):
+    from pyiceberg.table import StaticTable
+
+    table = StaticTable.from_metadata(folder)
+    io_class = type(table.io)
+    new_input = io_class.new_input
+
+    def confined_input(io, location):
+        require_inside(folder, location)
+        return new_input(io, location)
+
+    io_class.new_input = confined_input
+    return table
+
+
+def plan_with_pyiceberg(folder):
+    return sorted(task.file.file_path for task in open_with_pyiceberg(folder).scan().plan_files())
+
+
+def read_with_pyiceberg(folder, snapshot_id):
+    return sorted_rows(open_with_pyiceberg(folder).scan(snapshot_id=snapshot_id).to_arrow())
+
+
+def read_with_polars(folder, snapshot_id):
+    import polars
+
+    table = open_with_pyiceberg(folder)
+    # Polars plans with PyIceberg, but opens data and delete files by itself.
+    for task in table.scan(snapshot_id=snapshot_id).plan_files():
+        for file in (task.file, *task.delete_files):
+            require_inside(folder, file.file_path)
+    return sorted_rows(polars.scan_iceberg(table, snapshot_id=snapshot_id).collect().to_arrow())
+
+
+def read_with_duckdb(folder, snapshot_id):
+    from query_table import connect
+
+    connection = connect()
+    connection.execute("SET allowed_directories = ?", [[folder, f"file://{folder}"]])
+    connection.execute("SET enable_external_access = false")
+    at = f", snapshot_from_id = {snapshot_id}" if snapshot_id else ""
+    result = connection.execute(f"SELECT * FROM iceberg_scan(?{at})", [folder])
+    return sorted_rows(result.to_arrow_table())
+
+
+if __name__ == "__main__":
+    sys.path.append(str(Path(__file__).parents[2] / "examples"))
+    function, arguments = pickle.load(sys.stdin.buffer)
+    pickle.dump(globals()[function](*arguments), sys.stdout.buffer)

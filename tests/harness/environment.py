@@ -1,0 +1,23 @@
+"""Environments that keep the developer's own credentials, endpoints and proxies out of tests."""
+
+import os
+
+
+def clean_environment(home):
+    """What a child process starts from: no setting that leads to any store."""
+    inherited = {
+        name: os.environ[name] for name in ("PATH", "LD_LIBRARY_PATH") if name in os.environ
+    }
+    return inherited | {"HOME": str(home), "LANG": "C.UTF-8", "AWS_EC2_METADATA_DISABLED": "true"}
+
+
+def isolate_this_process():
+    """Does the same for the S3 clients that run inside this process."""
+    for name in list(os.environ):
+        if name.startswith(("AWS_", "PYICEBERG_")) or name.lower().endswith("_proxy"):
+            del os.environ[name]
+    os.environ.update(
+        AWS_EC2_METADATA_DISABLED="true",
+        AWS_CONFIG_FILE=os.devnull,
+        AWS_SHARED_CREDENTIALS_FILE=os.devnull,
+    )

@@ -1,0 +1,229 @@
+"""An HTTP proxy in front of S3 that records every request and misbehaves on demand.
+
+The target and the headers, Host among them, are passed on untouched, so signatures hold.
+"""
+
+import contextlib
+import http.client
+import math
+import socket
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from http.server import BaseHTTPRequestHandler
+
+from harness.loopback import HOST
+from harness.traffic import Request, anything
+
+CHUNK_BYTES = 64 * 1024
+LONGEST_WAIT_S = 120
+
+
+@dataclass
+class Fault:
+    when: Callable = anything
+    times: float = math.inf
+    error: tuple[int, str] | None = None
+    truncate: bool = False
+    stall: bool = False
+    bytes_per_s: float = math.inf
+    hits: int = 0
+    lifted: threading.Event = field(default_factory=threading.Event)
+
+
+class Proxy:
+    """Serves while it is entered. Of the faults that choose a request, the oldest applies."""
+
+    def __init__(self, upstream_port, tls_context=None):
+        self.upstream_port = upstream_port
+        self.port = 0
+        self._tls_context = tls_context
+        self._listener = None
+        self._acceptor = None
+        self._lock = threading.Lock()  # Guards the three collections below.
+        self._requests = []
+        self._faults = []
+        self._connections = set()
+
+    def __enter__(self):
+        self.heal()
+        return self
+
+    def __exit__(self, *_):
+        self.cut()
+        self._lift_faults()
+
+    def endpoint(self, host=HOST):
+        return f"{'https' if self._tls_context else 'http'}://{host}:{self.port}"
+
+    def requests(self, when=anything):
+        with self._lock:
+            return [request for request in self._requests if when(request)]
+
+    def uris(self, when=anything):
+        return {request.uri for request in self.requests(when)}
+
+    def body_bytes(self, when=anything):
+        return sum(request.body_bytes for request in self.requests(when))
+
+    def forget(self):
+        """Empties the record."""
+        with self._lock:
+            self._requests.clear()
+
+    def fail(self, status, code, when=anything, times=math.inf):
+        """Answers with an S3 error, such as 503 "SlowDown"."""
+        return self._add(Fault(when, times, error=(status, code)))
+
+    def truncate(self, when=anything, times=math.inf):
+        """Promises the whole body, sends half of it, and hangs up."""
+        return self._add(Fault(when, times, truncate=True))
+
+    def stall(self, when=anything, times=math.inf):
+        """Takes the request and says nothing until heal()."""
+        return self._add(Fault(when, times, stall=True))
+
+    def slow(self, bytes_per_s, when=anything):
+        """Caps the rate of each body."""
+        return self._add(Fault(when, bytes_per_s=bytes_per_s))
+
+    def cut(self):
+        """Drops every connection and refuses new ones until heal()."""
+        if self._listener:
+            hang_up(self._listener)
+            self._acceptor.join()
+            self._listener.close()
+            self._listener = None
+        with self._lock:
+            for connection in self._connections:
+                hang_up(connection)
+
+    def heal(self):
+        """Lifts every fault, lets stalled requests go on, and listens on the same port again."""
+        self._lift_faults()
+        if not self._listener:
+            self._listener = socket.create_server((HOST, self.port), backlog=1024)
+            self.port = self._listener.getsockname()[1]
+            self._acceptor = threading.Thread(target=self._accept, daemon=True)
+            self._acceptor.start()
+
+    def admit(self, request):
+        """Records a request, and returns the fault that it is to suffer, perhaps an empty one."""
+        with self._lock:
+            self._requests.append(request)
+            for fault in self._faults:
+                if fault.hits < fault.times and fault.when(request):
+                    fault.hits += 1
+                    return fault
+        return Fault()
+
+    def _add(self, fault):
+        with self._lock:
+            self._faults.append(fault)
+        return fault
+
+    def _lift_faults(self):
+        with self._lock:
+            for fault in self._faults:
+                fault.lifted.set()
+            self._faults.clear()
+
+    def _accept(self):
+        with contextlib.suppress(OSError):  # cut() ends the loop by shutting the listener down.
+            while True:
+                connection, _ = self._listener.accept()
+                with self._lock:
+                    self._connections.add(connection)
+                threading.Thread(target=self._serve, args=[connection], daemon=True).start()
+
+    def _serve(self, connection):
+        # Clients may hang up at any point, and the server behind may be stopped.
+        with contextlib.suppress(OSError, http.client.HTTPException):
+            # TLS takes over the socket that it wraps, and cut() still needs the original.
+            stream = connection.dup()
+            if self._tls_context:
+                stream = self._tls_context.wrap_socket(stream, server_side=True)
+            with stream:
+                Relay(stream, (HOST, 0), self)
+        with self._lock:
+            self._connections.remove(connection)
+            connection.close()
+
+
+def hang_up(connection):
+    with contextlib.suppress(OSError):
+        connection.shutdown(socket.SHUT_RDWR)
+
+
+class Relay(BaseHTTPRequestHandler):
+    """One client connection."""
+
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def relay(self):
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        request = Request.parse(self.command, self.path, self.headers)
+        fault = self.server.admit(request)
+        if fault.stall:
+            fault.lifted.wait(LONGEST_WAIT_S)
+        if fault.error:
+            self.answer_with_error(request, *fault.error)
+            return
+
+        upstream = http.client.HTTPConnection(HOST, self.server.upstream_port, LONGEST_WAIT_S)
+        with contextlib.closing(upstream):
+            upstream.putrequest(self.command, self.path, skip_host=True, skip_accept_encoding=True)
+            for name, value in self.headers.items():
+                upstream.putheader(name, value)
+            upstream.endheaders(body)
+            self.pass_on(request, upstream.getresponse(), fault)
+
+    do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = relay
+
+    def answer_with_error(self, request, status, code):
+        body = f"<Error><Code>{code}</Code><Message>Injected fault</Message></Error>".encode()
+        self.begin(
+            request, status, {"Content-Type": "application/xml", "Content-Length": len(body)}
+        )
+        if self.command != "HEAD":
+            self.send_body(request, body)
+
+    def pass_on(self, request, response, fault):
+        headers = {
+            name: value
+            for name, value in response.getheaders()
+            if name.lower() not in ("connection", "transfer-encoding")
+        }
+        if response.length is None:
+            body = response.read()
+            self.begin(request, response.status, headers | {"Content-Length": len(body)})
+            read, left = (lambda size: body[request.body_bytes :][:size]), len(body)
+        else:
+            self.begin(request, response.status, headers)
+            read, left = response.read, response.length
+
+        if fault.truncate:
+            left //= 2
+            self.close_connection = True
+        while left > 0:
+            chunk = read(min(left, CHUNK_BYTES))
+            if not chunk:
+                raise ConnectionError("the server hung up")
+            fault.lifted.wait(len(chunk) / fault.bytes_per_s)
+            self.send_body(request, chunk)
+            left -= len(chunk)
+
+    def begin(self, request, status, headers):
+        request.status = status
+        self.send_response_only(status)
+        for name, value in headers.items():
+            self.send_header(name, str(value))
+        self.end_headers()
+
+    def send_body(self, request, chunk):
+        request.body_bytes += len(chunk)
+        self.wfile.write(chunk)
+
+    def log_message(self, *_):
+        """The record replaces the log."""

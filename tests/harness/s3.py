@@ -1,0 +1,180 @@
+"""An S3 server on loopback: MinIO where it is on PATH, else moto."""
+
+import http.client
+import os
+import shutil
+import subprocess
+import sys
+from dataclasses import dataclass
+
+import boto3
+from botocore.config import Config
+
+from harness.environment import clean_environment
+from harness.loopback import HOST, free_port, is_listening
+from harness.waiting import wait_until
+
+REGION = "us-east-1"
+BUCKET = "lake"
+
+
+@dataclass(frozen=True)
+class Credentials:
+    key_id: str
+    secret: str
+    token: str | None = None
+
+    def environment(self):
+        keys = {"AWS_ACCESS_KEY_ID": self.key_id, "AWS_SECRET_ACCESS_KEY": self.secret}
+        return keys | ({"AWS_SESSION_TOKEN": self.token} if self.token else {})
+
+
+CREDENTIALS = Credentials("floefs-test", "floefs-test-secret")
+
+
+def client_environment(endpoint):
+    """The variables that lead an S3 client to `endpoint` and nowhere else."""
+    return CREDENTIALS.environment() | {"AWS_ENDPOINT_URL": endpoint, "AWS_REGION": REGION}
+
+
+def key_of(uri):
+    return uri.removeprefix(f"s3://{BUCKET}/")
+
+
+class Server:
+    """Runs while it is entered, and holds BUCKET. Subclasses say which program to start."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.port = free_port()
+        self.endpoint = f"http://{HOST}:{self.port}"
+        self.client = self._connect("s3")
+        self._process = None
+
+    def __enter__(self):
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        self.stop()
+
+    def start(self):
+        """Also restarts a stopped server, on the same port."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        with open(self.folder / "server.log", "ab") as log:
+            self._process = subprocess.Popen(
+                self._command(),
+                env=clean_environment(self.folder) | self._settings(),
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+            )
+        try:
+            wait_until(self._has_started, "the S3 server to start", timeout_s=60)
+            if BUCKET not in [bucket["Name"] for bucket in self.client.list_buckets()["Buckets"]]:
+                self.client.create_bucket(Bucket=BUCKET)
+        except BaseException:
+            self.stop()
+            raise
+
+    def stop(self):
+        self._process.kill()
+        self._process.wait()
+
+    def put(self, uri, body=b""):
+        self.client.put_object(Bucket=BUCKET, Key=key_of(uri), Body=body)
+
+    def get(self, uri):
+        return self.client.get_object(Bucket=BUCKET, Key=key_of(uri))["Body"].read()
+
+    def delete(self, uri):
+        self.client.delete_object(Bucket=BUCKET, Key=key_of(uri))
+
+    def move(self, old_uri, new_uri):
+        self.put(new_uri, self.get(old_uri))
+        self.delete(old_uri)
+
+    def sizes(self, folder_uri):
+        """The size of each object below a folder, by URI."""
+        pages = self.client.get_paginator("list_objects_v2").paginate(
+            Bucket=BUCKET, Prefix=key_of(folder_uri) + "/", PaginationConfig={"MaxItems": 100_000}
+        )
+        return {
+            f"s3://{BUCKET}/{item['Key']}": item["Size"]
+            for page in pages
+            for item in page.get("Contents", [])
+        }
+
+    def temporary_credentials(self):
+        granted = self._connect("sts").assume_role(
+            RoleArn="arn:aws:iam::123456789012:role/reader", RoleSessionName="floefs"
+        )["Credentials"]
+        return Credentials(
+            granted["AccessKeyId"], granted["SecretAccessKey"], granted["SessionToken"]
+        )
+
+    def _connect(self, service):
+        return boto3.client(
+            service,
+            endpoint_url=self.endpoint,
+            region_name=REGION,
+            aws_access_key_id=CREDENTIALS.key_id,
+            aws_secret_access_key=CREDENTIALS.secret,
+            config=Config(s3={"addressing_style": "path"}, retries={"max_attempts": 3}),
+        )
+
+    def _has_started(self):
+        if self._process.poll() is not None:
+            raise RuntimeError(f"the S3 server exited:\n{(self.folder / 'server.log').read_text()}")
+        return is_listening(self.port) and self._is_ready()
+
+    def _is_ready(self):
+        return True
+
+    def _settings(self):
+        return {}
+
+
+class Minio(Server):
+    """Checks signatures, and keeps its objects across a restart."""
+
+    def _command(self):
+        return [
+            "minio",
+            "server",
+            "--quiet",
+            "--address",
+            f"{HOST}:{self.port}",
+            self.folder / "data",
+        ]
+
+    def _settings(self):
+        return {
+            "MINIO_ROOT_USER": CREDENTIALS.key_id,
+            "MINIO_ROOT_PASSWORD": CREDENTIALS.secret,
+            "MINIO_DOMAIN": "localhost",
+            "MINIO_BROWSER": "off",
+            "MINIO_UPDATE": "off",
+            "MINIO_CALLHOME_ENABLE": "off",
+        }
+
+    def _is_ready(self):
+        connection = http.client.HTTPConnection(HOST, self.port, timeout=30)
+        try:
+            connection.request("GET", "/minio/health/cluster")
+            return connection.getresponse().status == 200
+        except ConnectionError:
+            return False
+        finally:
+            connection.close()
+
+
+class Moto(Server):
+    """Accepts any signature, and forgets its objects when stopped."""
+
+    def _command(self):
+        return [sys.executable, "-m", "moto.server", "--host", HOST, "--port", str(self.port)]
+
+
+def best_server_class():
+    return Minio if shutil.which("minio") and os.environ.get("FLOEFS_S3") != "moto" else Moto
