@@ -1,5 +1,6 @@
 """Fixtures. Tables with session scope are shared, so tests must leave them as they are."""
 
+import signal
 import uuid
 
 import pytest
@@ -15,6 +16,8 @@ from harness.summary import Summary
 
 def pytest_configure(config):
     isolate_this_process()
+    # A shell starts background jobs with SIGINT ignored, which floefs would inherit.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     config.pluginmanager.register(Summary())
 
 

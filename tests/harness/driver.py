@@ -5,6 +5,7 @@ import json
 import os
 import signal
 import subprocess
+import threading
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,6 +15,8 @@ from harness.prerequisites import need_fuse
 from harness.waiting import wait_until
 
 COMMAND_TIMEOUT_S = 60
+# A read of a wedged mount ignores the signal that times a test out; ending the daemon frees it.
+WATCHDOG_S = 150
 
 
 def binary_under_test():
@@ -45,6 +48,9 @@ class Floefs:
         self.env = clean_environment(folder / "home") | sanitizers.environment(folder) | env
         self._children = []
         (folder / "home").mkdir()
+        self._watchdog = threading.Timer(WATCHDOG_S, self._kill_processes)
+        self._watchdog.daemon = True
+        self._watchdog.start()
 
     def start(self, *arguments, wrapper=(), **popen_options):
         """Starts a command, behind the words in `wrapper` if any, and returns its Popen."""
@@ -119,6 +125,7 @@ class Floefs:
                 self.succeed("unmount", path)
             self.wait_for_exit()
         finally:
+            self._watchdog.cancel()
             self._force_clean()
             for log in self.folder.rglob("floefs.log"):
                 print(f"--- {log}\n{log.read_text(errors='replace')}")
@@ -130,10 +137,13 @@ class Floefs:
         self._force_clean()
         self.wait_for_exit()
 
-    def _force_clean(self):
+    def _kill_processes(self):
         for pid in self.processes():
             with contextlib.suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGKILL)
+
+    def _force_clean(self):
+        self._kill_processes()
         for path in self.mounts():
             subprocess.run(["fusermount3", "-uz", path], timeout=COMMAND_TIMEOUT_S, check=False)
         while self._children:
