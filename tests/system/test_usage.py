@@ -1,0 +1,51 @@
+"""Help, version and wrong usage."""
+
+import re
+
+import pytest
+
+COMMANDS = ["mount", "unmount", "prefetch", "status"]
+OPTIONS = ["--cache", "--no-background", "--history", "--remap", "--root", "--timeout", "--set"]
+MOUNT = "mount s3://lake/t mnt"
+
+
+def test_help_names_every_command_and_option(floefs):
+    result = floefs.succeed("--help")
+    words = set(re.findall(r"[\w-]+", result.stdout))
+    assert words >= {*COMMANDS, *OPTIONS, "--json", "-f", "-o"}
+    assert result.stderr == ""
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_each_command_answers_help(floefs, command):
+    assert command in floefs.succeed(command, "--help").stdout
+
+
+def test_version_is_printed(floefs):
+    assert re.match(r"floefs \d+\.\d+", floefs.succeed("--version").stdout)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "culprit"),
+    [
+        ("", "floefs"),
+        ("frobnicate", "frobnicate"),
+        ("mount", "mount"),
+        ("mount s3://lake/t", "mount"),
+        ("unmount", "unmount"),
+        ("prefetch", "prefetch"),
+        (f"{MOUNT} surplus", "mount"),
+        (f"{MOUNT} --no-such-option", "--no-such-option"),
+        (f"{MOUNT} --cache", "--cache"),
+        (f"{MOUNT} --history sometimes", "--history"),
+        (f"{MOUNT} --timeout soon", "--timeout"),
+        (f"{MOUNT} --remap no-equals-sign", "--remap"),
+        (f"{MOUNT} --set no-equals-sign", "--set"),
+    ],
+)
+def test_wrong_usage_exits_2_and_says_why(floefs, proxy, arguments, culprit):
+    result = floefs.run(*arguments.split())
+    assert result.returncode == 2
+    assert result.stdout == ""
+    assert culprit in result.stderr
+    assert proxy.requests() == []
