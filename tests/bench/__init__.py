@@ -1,0 +1,1 @@
+"""Benchmarks of floefs against its peers. tests/bench/run starts them."""
