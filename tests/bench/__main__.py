@@ -5,13 +5,14 @@ import os
 import sys
 from pathlib import Path
 
-from bench import prefetch, rig
+from bench import manifest, prefetch, rig
 from harness.environment import isolate_this_process
 
 # Each takes a Rig and a number of runs, prints its figures, and returns whether they are on target.
 BENCHMARKS = {
     "prefetch-wide": prefetch.wide,
     "prefetch-many": prefetch.many,
+    "manifest": manifest.rewrite,
 }
 
 
