@@ -1,8 +1,8 @@
 """The process behind engines.py: a pickled call on stdin, its pickled result on stdout.
 
 Every engine is confined to the table's folder, so a path that leads back to the primary is an
-error before any connection is tried, even when the primary is a local folder. Engines are imported
-on use, as each import takes longer than a read.
+error before any connection is tried, even when the primary is a local folder. ClickHouse confines
+itself, to its working folder. Engines are imported on use, as an import takes longer than a read.
 """
 
 import os
@@ -22,14 +22,13 @@ def open_with_pyiceberg(folder):
     from pyiceberg.table import StaticTable
 
     table = StaticTable.from_metadata(folder)
-    io_class = type(table.io)
-    new_input = io_class.new_input
+    new_input = table.io.new_input
 
-    def confined_input(io, location):
+    def confined_input(location):
         require_inside(folder, location)
-        return new_input(io, location)
+        return new_input(location)
 
-    io_class.new_input = confined_input
+    table.io.new_input = confined_input
     return table
 
 
@@ -61,6 +60,35 @@ def read_with_duckdb(folder, snapshot_id):
     at = f", snapshot_from_id = {snapshot_id}" if snapshot_id else ""
     result = connection.execute(f"SELECT * FROM iceberg_scan(?{at})", [folder])
     return sorted_rows(result.to_arrow_table())
+
+
+def read_with_clickhouse(folder, snapshot_id):
+    import chdb
+
+    os.chdir(folder)
+    at = f" SETTINGS iceberg_snapshot_id = {snapshot_id}" if snapshot_id else ""
+    return sorted_rows(chdb.query(f"SELECT * FROM icebergLocal('{folder}'){at}", "ArrowTable"))
+
+
+def read_each(engine, reads):
+    def attempt(folder, snapshot_id):
+        try:
+            return globals()[f"read_with_{engine}"](folder, snapshot_id)
+        except BaseException as error:  # A panic in Polars is no Exception.
+            return f"{type(error).__name__}: {error}"
+
+    return [attempt(*read) for read in reads]
+
+
+def run_python(engine, code, variables):
+    import pyarrow
+
+    if engine == "duckdb":
+        import duckdb
+
+        duckdb.execute("SET autoinstall_known_extensions = false")
+    exec(code, variables)
+    return sorted_rows(pyarrow.table(variables["rows"]))
 
 
 if __name__ == "__main__":
