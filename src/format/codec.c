@@ -69,7 +69,8 @@ static enum outcome decode_snappy(struct floe_span in, uint8_t *out, size_t *siz
     snappy_status status = snappy_uncompress((const char *)in.data, in.size, (char *)out, size);
     if (status == SNAPPY_OK)
         return DECODED;
-    return status == SNAPPY_BUFFER_TOO_SMALL ? NO_ROOM : DAMAGED;
+    bool is_sound = snappy_validate_compressed_buffer((const char *)in.data, in.size) == SNAPPY_OK;
+    return is_sound ? NO_ROOM : DAMAGED;
 }
 
 static enum outcome decode_zstd(struct floe_span in, uint8_t *out, size_t *size)
@@ -100,7 +101,7 @@ static enum outcome decode_lz4_frame(struct floe_span in, uint8_t *out, size_t *
     size_t room = *size, used = in.size;
     size_t wanted = LZ4F_decompress(state, out, size, in.data, &used, NULL);
     if (wanted == 0)
-        return DECODED;
+        return used == in.size ? DECODED : DAMAGED;
     return !LZ4F_isError(wanted) && *size == room ? NO_ROOM : DAMAGED;
 }
 

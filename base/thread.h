@@ -1,8 +1,9 @@
-/* Scoped pthread locks, and the clock that deadlines use. */
+/* Threads, scoped pthread locks, and the clock that deadlines use. */
 #pragma once
 
 #include <glib.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdint.h>
 #include <time.h>
 
@@ -35,3 +36,10 @@ static inline void floe_cond_wait_until(pthread_cond_t *cond, pthread_mutex_t *m
     struct timespec at = {.tv_sec = deadline_ms / 1000, .tv_nsec = deadline_ms % 1000 * 1000000};
     pthread_cond_clockwait(cond, mutex, CLOCK_MONOTONIC, &at);
 }
+
+/* SIGHUP, SIGINT and SIGTERM. */
+sigset_t floe_stop_signals(void);
+
+/* Starts a thread that takes no stop signals, so that they reach the main one.
+ * Aborts, as GLib does without memory, if the system has no thread to give. */
+pthread_t floe_thread_start(const char *name, void *(*run)(void *), void *data);

@@ -1,0 +1,11 @@
+/* One line per event on stderr. Safe from any thread. */
+#pragma once
+
+#include <glib.h>
+
+/* `text` with control characters and invalid UTF-8 spelled as \xNN, so that a
+ * name taken from a table cannot drive a terminal or forge a log line. */
+char *floe_printable(const char *text);
+
+/* Writes "floefs: MESSAGE", led by the time when stderr appends to a file. */
+void floe_log(const char *format, ...) G_GNUC_PRINTF(1, 2);

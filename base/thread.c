@@ -1,0 +1,24 @@
+#include "base/thread.h"
+
+sigset_t floe_stop_signals(void)
+{
+    sigset_t signals;
+    sigemptyset(&signals);
+    sigaddset(&signals, SIGHUP);
+    sigaddset(&signals, SIGINT);
+    sigaddset(&signals, SIGTERM);
+    return signals;
+}
+
+pthread_t floe_thread_start(const char *name, void *(*run)(void *), void *data)
+{
+    sigset_t blocked = floe_stop_signals(), before;
+    pthread_sigmask(SIG_BLOCK, &blocked, &before);
+    pthread_t thread;
+    int result = pthread_create(&thread, NULL, run, data);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    if (result != 0)
+        g_error("cannot start the %s thread: %s", name, g_strerror(result));
+    pthread_setname_np(thread, name);
+    return thread;
+}

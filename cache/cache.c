@@ -1,0 +1,192 @@
+#include "base/fd.h"
+#include "cache/internal.h"
+
+#include <fcntl.h>
+#include <glib/gstdio.h>
+#include <sys/file.h>
+
+#define FORMAT_FILE "format"
+#define FORMAT_PREFIX "floefs cache "
+#define FORMAT_VERSION 1
+
+/* Long enough for a passing `status` to let go. */
+#define OWNER_PATIENCE_MS 500
+
+bool floe_cache_exists(const char *folder)
+{
+    g_autofree char *path = g_build_filename(folder, FORMAT_FILE, NULL);
+    return g_file_test(path, G_FILE_TEST_EXISTS);
+}
+
+static bool sync_folder(int at, const char *name, GError **error)
+{
+    g_auto(floe_fd) fd = openat(at, name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    return (fd >= 0 && fsync(fd) == 0) || floe_fail_errno(error, "cannot sync %s", name);
+}
+
+/* Like mkdir -p, with each new entry made durable. */
+static bool make_folder(const char *folder, GError **error)
+{
+    if (g_file_test(folder, G_FILE_TEST_EXISTS))
+        return true;
+    g_autofree char *parent = g_path_get_dirname(folder);
+    if (strcmp(parent, folder) != 0 && !make_folder(parent, error))
+        return false;
+    if (mkdir(folder, 0700) != 0 && errno != EEXIST)
+        return floe_fail_errno(error, "cannot make %s", folder);
+    return sync_folder(AT_FDCWD, parent, error);
+}
+
+static bool take_ownership(floe_cache *cache, const char *folder, GError **error)
+{
+    cache->folder_fd = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (cache->folder_fd < 0)
+        return floe_fail_errno(error, "cannot open it");
+    int64_t deadline_ms = floe_now_ms() + OWNER_PATIENCE_MS;
+    while (flock(cache->folder_fd, LOCK_EX | LOCK_NB) != 0) {
+        if (errno != EWOULDBLOCK)
+            return floe_fail_errno(error, "cannot lock it");
+        if (floe_now_ms() > deadline_ms)
+            return floe_fail(error, EBUSY, "in use by another floefs process");
+        g_usleep(10 * 1000);
+    }
+    return true;
+}
+
+/* A disk of its own has lost+found; a crash may leave the format file's draft. */
+static bool is_empty(const char *folder)
+{
+    g_autoptr(GDir) dir = g_dir_open(folder, 0, NULL);
+    for (const char *name; dir && (name = g_dir_read_name(dir));) {
+        if (strcmp(name, "lost+found") != 0 && strcmp(name, FORMAT_FILE) != 0 &&
+            !g_pattern_match_simple(FORMAT_FILE ".??????", name))
+            return false;
+    }
+    return dir;
+}
+
+static bool write_format(const char *folder, const char *path, GError **error)
+{
+    if (!is_empty(folder))
+        return floe_fail(error, ENOTEMPTY, "holds files that are not a floefs cache");
+    if (chmod(folder, 0700) != 0)
+        return floe_fail_errno(error, "cannot make it private");
+    g_autoptr(GError) cause = NULL;
+    if (!g_file_set_contents_full(path, FORMAT_PREFIX G_STRINGIFY(FORMAT_VERSION) "\n", -1,
+                                  G_FILE_SET_CONTENTS_CONSISTENT | G_FILE_SET_CONTENTS_DURABLE,
+                                  0600, &cause))
+        return floe_fail(error, EIO, "%s", cause->message);
+    return true;
+}
+
+static bool check_format(const char *folder, GError **error)
+{
+    g_autofree char *path = g_build_filename(folder, FORMAT_FILE, NULL);
+    if (!floe_cache_exists(folder))
+        return write_format(folder, path, error);
+
+    g_autofree char *text = NULL;
+    guint64 version = 0;
+    if (!g_file_get_contents(path, &text, NULL, NULL) || !g_str_has_prefix(text, FORMAT_PREFIX) ||
+        !g_ascii_string_to_unsigned(g_strchomp(text + strlen(FORMAT_PREFIX)), 10, 1, G_MAXINT,
+                                    &version, NULL))
+        return floe_fail(error, EBADMSG, "its format file is unreadable or not floefs's");
+    if (version > FORMAT_VERSION)
+        return floe_fail(error, ENOTSUP, "has format %d, which needs a newer floefs", (int)version);
+    return true;
+}
+
+static bool open_shards(floe_cache *cache, GError **error)
+{
+    mkdirat(cache->folder_fd, "objects", 0700);
+    bool made = false;
+    for (unsigned shard = 0; shard < FLOE_SHARDS; shard++) {
+        g_autofree char *name = g_strdup_printf("objects/%x", shard);
+        made |= mkdirat(cache->folder_fd, name, 0700) == 0;
+        cache->shard_fds[shard] =
+            openat(cache->folder_fd, name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+        if (cache->shard_fds[shard] < 0)
+            return floe_fail_errno(error, "cannot open %s", name);
+    }
+    return !made || sync_folder(cache->folder_fd, "objects", error);
+}
+
+static bool open_parts(floe_cache *cache, const char *folder, GError **error)
+{
+    cache->made_folder = !g_file_test(folder, G_FILE_TEST_EXISTS);
+    if (!make_folder(folder, error) || !take_ownership(cache, folder, error))
+        return false;
+    cache->made_cache = !floe_cache_exists(folder);
+    if (!check_format(folder, error) || !open_shards(cache, error))
+        return false;
+    g_autofree char *index_path = g_build_filename(folder, "index", NULL);
+    cache->index = floe_index_open(index_path, error);
+    return cache->index && sync_folder(cache->folder_fd, ".", error);
+}
+
+floe_cache *floe_cache_open(const char *folder, GError **error)
+{
+    g_autoptr(floe_cache) cache = g_new0(floe_cache, 1);
+    cache->folder = g_strdup(folder);
+    cache->folder_fd = -1;
+    for (unsigned shard = 0; shard < FLOE_SHARDS; shard++)
+        cache->shard_fds[shard] = -1;
+    pthread_mutex_init(&cache->lock, NULL);
+    cache->objects = g_hash_table_new(floe_object_id_hash, floe_object_id_equal);
+
+    if (!open_parts(cache, folder, error)) {
+        g_prefix_error(error, "cache %s: ", folder);
+        return NULL;
+    }
+    cache->flusher = floe_flusher_new(cache);
+    return g_steal_pointer(&cache);
+}
+
+void floe_cache_abandon(floe_cache *cache)
+{
+    cache->abandoned = cache->made_cache;
+}
+
+static void remove_shard(const floe_cache *cache, unsigned shard)
+{
+    g_autofree char *path = g_strdup_printf("%s/objects/%x", cache->folder, shard);
+    g_autoptr(GDir) dir = g_dir_open(path, 0, NULL);
+    for (const char *name; dir && (name = g_dir_read_name(dir));)
+        unlinkat(cache->shard_fds[shard], name, 0);
+    rmdir(path);
+}
+
+/* The format file goes last, so that a crash here leaves a cache that still opens. */
+static void remove_cache(const floe_cache *cache)
+{
+    unlinkat(cache->folder_fd, "index", 0);
+    unlinkat(cache->folder_fd, "index-lock", 0);
+    for (unsigned shard = 0; shard < FLOE_SHARDS; shard++)
+        remove_shard(cache, shard);
+    unlinkat(cache->folder_fd, "objects", AT_REMOVEDIR);
+    g_autofree char *format = g_build_filename(cache->folder, FORMAT_FILE, NULL);
+    if (is_empty(cache->folder))
+        unlink(format);
+    if (cache->made_folder)
+        rmdir(cache->folder);
+}
+
+void floe_cache_close(floe_cache *cache)
+{
+    g_clear_pointer(&cache->flusher, floe_flusher_free);
+    g_clear_pointer(&cache->index, floe_index_close);
+    if (cache->abandoned)
+        remove_cache(cache);
+    g_hash_table_unref(cache->objects);
+    for (unsigned shard = 0; shard < FLOE_SHARDS; shard++)
+        floe_fd_close(&cache->shard_fds[shard]);
+    floe_fd_close(&cache->folder_fd);
+    pthread_mutex_destroy(&cache->lock);
+    g_free(cache->folder);
+    g_free(cache);
+}
+
+floe_index *floe_cache_index(floe_cache *cache)
+{
+    return cache->index;
+}

@@ -1,0 +1,190 @@
+/* Sync, then record. One thread takes every object written since the last batch,
+ * syncs their files and any new folder entries, and records the lot in one
+ * transaction. */
+#include "base/log.h"
+#include "cache/internal.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+/* How long written blocks gather before a batch starts unasked. */
+#define GATHER_MS 100
+/* Each object that awaits a sync holds a descriptor. */
+#define MAX_BACKLOG 400
+
+struct waiter {
+    floe_flushed_fn *done;
+    void *data;
+};
+
+struct floe_flusher {
+    floe_cache *cache;
+    pthread_t thread;
+    pthread_mutex_t lock; /* guards the rest */
+    pthread_cond_t changed;
+    GPtrArray *dirty; /* floe_object, for the next batch */
+    GArray *waiters;  /* struct waiter, for the next batch */
+    bool stopping;
+};
+
+struct member {
+    floe_object *object;
+    GArray *blocks;
+};
+
+static struct member take_unsynced(floe_object *object)
+{
+    FLOE_LOCK(&object->lock);
+    struct member member = {object, object->unsynced};
+    object->unsynced = g_array_new(FALSE, FALSE, sizeof(struct floe_block_sum));
+    return member;
+}
+
+static bool sync_files(floe_cache *cache, const struct member *batch, size_t count, GError **error)
+{
+    /* With all the writes under way first, the syncs share their waiting. */
+    for (size_t i = 0; i < count; i++) {
+        if (batch[i].blocks->len > 0)
+            sync_file_range(batch[i].object->fd, 0, 0, SYNC_FILE_RANGE_WRITE);
+    }
+    bool has_new_file[FLOE_SHARDS] = {false};
+    for (size_t i = 0; i < count; i++) {
+        if (batch[i].blocks->len == 0)
+            continue;
+        if (fdatasync(batch[i].object->fd) != 0)
+            return floe_fail_errno(error, "cannot sync a cache file");
+        has_new_file[floe_shard_of(batch[i].object->id)] |= !batch[i].object->linked;
+    }
+    for (unsigned shard = 0; shard < FLOE_SHARDS; shard++) {
+        if (has_new_file[shard] && fsync(cache->shard_fds[shard]) != 0)
+            return floe_fail_errno(error, "cannot sync a cache folder");
+    }
+    return true;
+}
+
+static bool record(floe_cache *cache, const struct member *batch, size_t count, GError **error)
+{
+    g_autoptr(floe_txn) txn = floe_index_write(cache->index);
+    for (size_t i = 0; i < count; i++)
+        floe_ledger_add(txn, batch[i].object, batch[i].blocks);
+    return floe_txn_commit(txn, error);
+}
+
+static bool flush_batch(floe_cache *cache, const GPtrArray *objects, GError **error)
+{
+    size_t count = objects->len;
+    g_autofree struct member *batch = g_new(struct member, count);
+    for (size_t i = 0; i < count; i++)
+        batch[i] = take_unsynced(objects->pdata[i]);
+
+    bool durable = sync_files(cache, batch, count, error) && record(cache, batch, count, error);
+    for (size_t i = 0; i < count; i++) {
+        if (durable)
+            batch[i].object->linked |= batch[i].blocks->len > 0;
+        else
+            floe_object_drop_blocks(batch[i].object, batch[i].blocks);
+        g_array_unref(batch[i].blocks);
+        floe_object_unref(batch[i].object);
+    }
+    return durable;
+}
+
+static bool is_urgent(const floe_flusher *flusher)
+{
+    return flusher->stopping || flusher->waiters->len > 0 || flusher->dirty->len >= MAX_BACKLOG;
+}
+
+/* Returns false once there is nothing left to do and the cache is closing. */
+static bool take_batch(floe_flusher *flusher, GPtrArray **objects, GArray **waiters)
+{
+    FLOE_LOCK(&flusher->lock);
+    while (flusher->dirty->len == 0 && !is_urgent(flusher))
+        pthread_cond_wait(&flusher->changed, &flusher->lock);
+    int64_t start_ms = floe_now_ms() + GATHER_MS;
+    while (!is_urgent(flusher) && floe_now_ms() < start_ms)
+        floe_cond_wait_until(&flusher->changed, &flusher->lock, start_ms);
+
+    for (guint i = 0; i < flusher->dirty->len; i++)
+        ((floe_object *)flusher->dirty->pdata[i])->queued = false;
+    *objects = flusher->dirty;
+    *waiters = flusher->waiters;
+    flusher->dirty = g_ptr_array_new();
+    flusher->waiters = g_array_new(FALSE, FALSE, sizeof(struct waiter));
+    pthread_cond_broadcast(&flusher->changed);
+    return (*objects)->len > 0 || (*waiters)->len > 0;
+}
+
+static void *run(void *data)
+{
+    floe_flusher *flusher = data;
+    for (;;) {
+        g_autoptr(GPtrArray) objects = NULL;
+        g_autoptr(GArray) waiters = NULL;
+        if (!take_batch(flusher, &objects, &waiters))
+            return NULL;
+        g_autoptr(GError) error = NULL;
+        if (objects->len > 0 && !flush_batch(flusher->cache, objects, &error))
+            floe_log("%s; what was just written to %u files is dropped", error->message,
+                     objects->len);
+        for (guint i = 0; i < waiters->len; i++) {
+            struct waiter waiter = g_array_index(waiters, struct waiter, i);
+            waiter.done(waiter.data, error);
+        }
+    }
+}
+
+floe_flusher *floe_flusher_new(floe_cache *cache)
+{
+    floe_flusher *flusher = g_new0(floe_flusher, 1);
+    flusher->cache = cache;
+    pthread_mutex_init(&flusher->lock, NULL);
+    pthread_cond_init(&flusher->changed, NULL);
+    flusher->dirty = g_ptr_array_new();
+    flusher->waiters = g_array_new(FALSE, FALSE, sizeof(struct waiter));
+    flusher->thread = floe_thread_start("flusher", run, flusher);
+    return flusher;
+}
+
+void floe_flusher_free(floe_flusher *flusher)
+{
+    {
+        FLOE_LOCK(&flusher->lock);
+        flusher->stopping = true;
+        pthread_cond_broadcast(&flusher->changed);
+    }
+    pthread_join(flusher->thread, NULL);
+    g_ptr_array_unref(flusher->dirty);
+    g_array_unref(flusher->waiters);
+    pthread_cond_destroy(&flusher->changed);
+    pthread_mutex_destroy(&flusher->lock);
+    g_free(flusher);
+}
+
+bool floe_flusher_add(floe_flusher *flusher, floe_object *object)
+{
+    FLOE_LOCK(&flusher->lock);
+    if (object->queued)
+        return false;
+    object->queued = true;
+    g_ptr_array_add(flusher->dirty, object);
+    if (flusher->dirty->len == 1 || is_urgent(flusher))
+        pthread_cond_broadcast(&flusher->changed);
+    return true;
+}
+
+void floe_cache_flush(floe_cache *cache, floe_flushed_fn *done, void *data)
+{
+    floe_flusher *flusher = cache->flusher;
+    FLOE_LOCK(&flusher->lock);
+    struct waiter waiter = {done, data};
+    g_array_append_val(flusher->waiters, waiter);
+    pthread_cond_broadcast(&flusher->changed);
+}
+
+void floe_cache_throttle(floe_cache *cache)
+{
+    floe_flusher *flusher = cache->flusher;
+    FLOE_LOCK(&flusher->lock);
+    while (flusher->dirty->len >= MAX_BACKLOG)
+        pthread_cond_wait(&flusher->changed, &flusher->lock);
+}

@@ -1,0 +1,216 @@
+#include "cache/index.h"
+
+#include <fcntl.h>
+#include <lmdb.h>
+
+/* Address space only: the file grows as it fills. */
+#define MAP_BYTES ((size_t)1 << (sizeof(size_t) > 4 ? 36 : 30))
+#define MAX_READERS 1024
+
+struct floe_index {
+    MDB_env *env;
+    MDB_dbi db;
+};
+
+struct floe_txn {
+    MDB_txn *lmdb;
+    MDB_dbi db;
+    int failure;
+};
+
+struct floe_key floe_key_of(char tag)
+{
+    return (struct floe_key){.size = 1, .bytes = {(uint8_t)tag}};
+}
+
+struct floe_key floe_key_of_number(char tag, uint64_t number)
+{
+    struct floe_key key = floe_key_of(tag);
+    floe_key_add_number(&key, number);
+    return key;
+}
+
+void floe_key_add_number(struct floe_key *key, uint64_t number)
+{
+    uint64_t big = GUINT64_TO_BE(number);
+    floe_key_add(key, (struct floe_span){(const uint8_t *)&big, sizeof big});
+}
+
+void floe_key_add(struct floe_key *key, struct floe_span bytes)
+{
+    g_assert(bytes.size <= sizeof key->bytes - key->size);
+    memcpy(key->bytes + key->size, bytes.data, bytes.size);
+    key->size += bytes.size;
+}
+
+uint64_t floe_key_last_number(struct floe_span key)
+{
+    uint64_t big;
+    memcpy(&big, key.data + key.size - sizeof big, sizeof big);
+    return GUINT64_FROM_BE(big);
+}
+
+static bool check(int result, GError **error)
+{
+    if (result == 0)
+        return true;
+    return floe_fail(error, result > 0 ? result : EIO, "cache index: %s", mdb_strerror(result));
+}
+
+static int open_database(floe_index *index)
+{
+    MDB_txn *txn;
+    int result = mdb_txn_begin(index->env, NULL, MDB_RDONLY, &txn);
+    if (result != 0)
+        return result;
+    result = mdb_dbi_open(txn, NULL, 0, &index->db);
+    mdb_txn_abort(txn);
+    return result;
+}
+
+floe_index *floe_index_open(const char *path, GError **error)
+{
+    floe_index *index = g_new0(floe_index, 1);
+    int fd = -1;
+    if (check(mdb_env_create(&index->env), error) &&
+        check(mdb_env_set_mapsize(index->env, MAP_BYTES), error) &&
+        check(mdb_env_set_maxreaders(index->env, MAX_READERS), error) &&
+        check(mdb_env_open(index->env, path, MDB_NOSUBDIR | MDB_NOTLS, 0600), error) &&
+        check(mdb_reader_check(index->env, NULL), error) && check(open_database(index), error) &&
+        check(mdb_env_get_fd(index->env, &fd), error)) {
+        fcntl(fd, F_SETFD, FD_CLOEXEC);
+        return index;
+    }
+    floe_index_close(index);
+    return NULL;
+}
+
+void floe_index_close(floe_index *index)
+{
+    mdb_env_close(index->env);
+    g_free(index);
+}
+
+static floe_txn *begin(floe_index *index, unsigned flags)
+{
+    floe_txn *txn = g_new0(floe_txn, 1);
+    txn->db = index->db;
+    txn->failure = mdb_txn_begin(index->env, NULL, flags, &txn->lmdb);
+    return txn;
+}
+
+floe_txn *floe_index_read(floe_index *index)
+{
+    return begin(index, MDB_RDONLY);
+}
+
+floe_txn *floe_index_write(floe_index *index)
+{
+    return begin(index, 0);
+}
+
+uint64_t floe_index_generation(floe_index *index)
+{
+    MDB_envinfo info = {0};
+    mdb_env_info(index->env, &info);
+    return info.me_last_txnid;
+}
+
+void floe_txn_free(floe_txn *txn)
+{
+    if (txn->lmdb)
+        mdb_txn_abort(txn->lmdb);
+    g_free(txn);
+}
+
+bool floe_txn_check(floe_txn *txn, GError **error)
+{
+    return check(txn->failure, error);
+}
+
+bool floe_txn_commit(floe_txn *txn, GError **error)
+{
+    return check(txn->failure, error) && check(mdb_txn_commit(g_steal_pointer(&txn->lmdb)), error);
+}
+
+/* Whether an operation found its key; keeps any other failure. */
+static bool found(floe_txn *txn, int result)
+{
+    if (result != MDB_NOTFOUND)
+        txn->failure = result;
+    return result == 0;
+}
+
+static struct floe_span span_of(MDB_val value)
+{
+    return (struct floe_span){value.mv_data, value.mv_size};
+}
+
+bool floe_txn_get(floe_txn *txn, struct floe_key key, struct floe_span *value)
+{
+    MDB_val name = {key.size, key.bytes}, stored;
+    if (txn->failure || !found(txn, mdb_get(txn->lmdb, txn->db, &name, &stored)))
+        return false;
+    *value = span_of(stored);
+    return true;
+}
+
+void floe_txn_put(floe_txn *txn, struct floe_key key, struct floe_span value)
+{
+    MDB_val name = {key.size, key.bytes};
+    MDB_val stored = {value.size, value.size > 0 ? (void *)value.data : key.bytes};
+    if (!txn->failure)
+        txn->failure = mdb_put(txn->lmdb, txn->db, &name, &stored, 0);
+}
+
+void floe_txn_delete(floe_txn *txn, struct floe_key key)
+{
+    MDB_val name = {key.size, key.bytes};
+    if (!txn->failure)
+        found(txn, mdb_del(txn->lmdb, txn->db, &name, NULL));
+}
+
+uint64_t floe_txn_get_number(floe_txn *txn, struct floe_key key)
+{
+    uint64_t number = 0;
+    struct floe_span value;
+    if (floe_txn_get(txn, key, &value) && value.size == sizeof number)
+        memcpy(&number, value.data, sizeof number);
+    return number;
+}
+
+void floe_txn_put_number(floe_txn *txn, struct floe_key key, uint64_t number)
+{
+    floe_txn_put(txn, key, (struct floe_span){(const uint8_t *)&number, sizeof number});
+}
+
+GVariant *floe_txn_get_record(floe_txn *txn, struct floe_key key, const char *type)
+{
+    struct floe_span value;
+    if (!floe_txn_get(txn, key, &value))
+        return NULL;
+    g_autoptr(GBytes) aligned = g_bytes_new(value.data, value.size);
+    return g_variant_ref_sink(g_variant_new_from_bytes(G_VARIANT_TYPE(type), aligned, FALSE));
+}
+
+void floe_txn_put_record(floe_txn *txn, struct floe_key key, GVariant *record)
+{
+    g_autoptr(GVariant) held = g_variant_ref_sink(record);
+    floe_txn_put(txn, key, (struct floe_span){g_variant_get_data(held), g_variant_get_size(held)});
+}
+
+void floe_txn_scan(floe_txn *txn, struct floe_key start, size_t prefix_size, floe_scan_fn *visit,
+                   void *data)
+{
+    MDB_cursor *cursor;
+    if (txn->failure || !found(txn, mdb_cursor_open(txn->lmdb, txn->db, &cursor)))
+        return;
+    MDB_val key = {start.size, start.bytes}, value;
+    for (MDB_cursor_op step = MDB_SET_RANGE;; step = MDB_NEXT) {
+        if (txn->failure || !found(txn, mdb_cursor_get(cursor, &key, &value, step)) ||
+            key.mv_size < prefix_size || memcmp(key.mv_data, start.bytes, prefix_size) != 0 ||
+            !visit(data, span_of(key), span_of(value)))
+            break;
+    }
+    mdb_cursor_close(cursor);
+}

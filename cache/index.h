@@ -1,0 +1,64 @@
+/* The cache's ordered key-value index, on LMDB.
+ *
+ * Readers never wait. There is one writer at a time, and a commit is durable
+ * when it returns. A transaction remembers its first failure, after which reads
+ * find nothing and writes do nothing: ask floe_txn_check before trusting an
+ * absence. A write transaction stays on its thread, and none of either kind is
+ * held across network I/O. Open the index after forking, or its lock is lost. */
+#pragma once
+
+#include "base/error.h"
+#include "base/span.h"
+
+typedef struct floe_index floe_index;
+typedef struct floe_txn floe_txn;
+
+/* A tag byte, then parts. Upper-case tags belong to cache/, the rest to its user. */
+struct floe_key {
+    size_t size;
+    uint8_t bytes[320];
+};
+
+struct floe_key floe_key_of(char tag);
+struct floe_key floe_key_of_number(char tag, uint64_t number);
+/* Big-endian, so that keys sort as their numbers do. */
+void floe_key_add_number(struct floe_key *key, uint64_t number);
+void floe_key_add(struct floe_key *key, struct floe_span bytes);
+/* The number in the last eight bytes of a key. */
+uint64_t floe_key_last_number(struct floe_span key);
+
+floe_index *floe_index_open(const char *path, GError **error);
+void floe_index_close(floe_index *index);
+
+floe_txn *floe_index_read(floe_index *index);
+floe_txn *floe_index_write(floe_index *index);
+
+/* Grows with every commit that changes something. */
+uint64_t floe_index_generation(floe_index *index);
+
+/* Ends the transaction; whatever was not committed is dropped. */
+void floe_txn_free(floe_txn *txn);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(floe_txn, floe_txn_free)
+
+bool floe_txn_check(floe_txn *txn, GError **error);
+bool floe_txn_commit(floe_txn *txn, GError **error);
+
+/* `value` is unaligned, and valid until the next write or the end of the transaction. */
+bool floe_txn_get(floe_txn *txn, struct floe_key key, struct floe_span *value);
+void floe_txn_put(floe_txn *txn, struct floe_key key, struct floe_span value);
+void floe_txn_delete(floe_txn *txn, struct floe_key key);
+
+/* Values that are one number; an absent one reads as 0. */
+uint64_t floe_txn_get_number(floe_txn *txn, struct floe_key key);
+void floe_txn_put_number(floe_txn *txn, struct floe_key key, uint64_t number);
+
+/* Values that are a serialised GVariant of `type`. A floating `record` is consumed. */
+GVariant *floe_txn_get_record(floe_txn *txn, struct floe_key key, const char *type);
+void floe_txn_put_record(floe_txn *txn, struct floe_key key, GVariant *record);
+
+/* Returns false to end a scan. */
+typedef bool floe_scan_fn(void *data, struct floe_span key, struct floe_span value);
+
+/* Visits, in order, the keys from `start` on that share its first `prefix_size` bytes. */
+void floe_txn_scan(floe_txn *txn, struct floe_key start, size_t prefix_size, floe_scan_fn *visit,
+                   void *data);

@@ -1,0 +1,307 @@
+#include "base/fd.h"
+#include "base/log.h"
+#include "cache/internal.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <sys/stat.h>
+
+struct floe_object_id floe_object_id_of(const char *name)
+{
+    g_autoptr(GChecksum) checksum = g_checksum_new(G_CHECKSUM_SHA256);
+    g_checksum_update(checksum, (const guchar *)name, -1);
+    uint8_t digest[32];
+    gsize size = sizeof digest;
+    g_checksum_get_digest(checksum, digest, &size);
+    struct floe_object_id id;
+    memcpy(id.bytes, digest, sizeof id.bytes);
+    return id;
+}
+
+guint floe_object_id_hash(const void *id)
+{
+    guint hash;
+    memcpy(&hash, id, sizeof hash);
+    return hash;
+}
+
+gboolean floe_object_id_equal(const void *a, const void *b)
+{
+    return memcmp(a, b, sizeof(struct floe_object_id)) == 0;
+}
+
+struct floe_object_hex floe_object_id_hex(struct floe_object_id id)
+{
+    struct floe_object_hex hex = {0};
+    for (size_t i = 0; i < sizeof id.bytes; i++) {
+        hex.text[2 * i] = "0123456789abcdef"[id.bytes[i] >> 4];
+        hex.text[2 * i + 1] = "0123456789abcdef"[id.bytes[i] & 15];
+    }
+    return hex;
+}
+
+static bool has_block(const floe_object *object, uint64_t block)
+{
+    return object->present[block / 8] >> (block % 8) & 1;
+}
+
+static void mark_present(void *data, uint64_t block)
+{
+    floe_object *object = data;
+    if (block >= floe_block_count(object->size) || has_block(object, block))
+        return;
+    object->present[block / 8] |= (uint8_t)(1 << block % 8);
+    object->absent_blocks--;
+}
+
+static void set_identity(floe_object *object, uint64_t size, const char *tag)
+{
+    object->tag = g_strdup(tag);
+    object->size = size;
+    object->absent_blocks = floe_block_count(size);
+    object->present = g_malloc0(object->absent_blocks / 8 + 1);
+}
+
+static int open_file(const floe_object *object, int flags)
+{
+    return openat(object->cache->shard_fds[floe_shard_of(object->id)],
+                  floe_object_id_hex(object->id).text, O_RDWR | O_CLOEXEC | flags, 0600);
+}
+
+static bool forget_damaged_file(floe_object *object, GError **error)
+{
+    floe_log("cache file %s is missing or has the wrong size; it counts as not local",
+             floe_object_id_hex(object->id).text);
+    floe_fd_close(&object->fd);
+    g_autoptr(floe_txn) txn = floe_index_write(object->cache->index);
+    floe_ledger_clear(txn, object);
+    return floe_txn_commit(txn, error);
+}
+
+static bool load(floe_object *object, GError **error)
+{
+    g_autoptr(floe_txn) txn = floe_index_read(object->cache->index);
+    struct floe_object_state state = floe_object_peek(txn, object->id);
+    if (state.size_known) {
+        g_autofree char *tag = floe_ledger_tag(txn, object->id);
+        set_identity(object, state.size, tag);
+    }
+    if (state.local_bytes == 0)
+        return floe_txn_check(txn, error);
+
+    struct stat file = {0};
+    object->fd = open_file(object, 0);
+    if (object->fd < 0 ? errno != ENOENT : fstat(object->fd, &file) != 0)
+        return floe_fail_errno(error, "cannot open a cache file");
+    if ((uint64_t)file.st_size != state.size)
+        return forget_damaged_file(object, error);
+
+    object->linked = true;
+    if (state.complete) {
+        memset(object->present, 0xff, object->absent_blocks / 8 + 1);
+        object->absent_blocks = 0;
+    } else {
+        floe_ledger_each_block(txn, object->id, mark_present, object);
+    }
+    return floe_txn_check(txn, error);
+}
+
+static void object_free(floe_object *object)
+{
+    floe_fd_close(&object->fd);
+    g_array_unref(object->unsynced);
+    g_free(object->present);
+    g_free(object->tag);
+    pthread_mutex_destroy(&object->lock);
+    g_free(object);
+}
+
+floe_object *floe_object_open(floe_cache *cache, struct floe_object_id id, GError **error)
+{
+    FLOE_LOCK(&cache->lock);
+    floe_object *object = g_hash_table_lookup(cache->objects, &id);
+    if (!object) {
+        object = g_new(floe_object, 1);
+        *object = (floe_object){.cache = cache, .id = id, .fd = -1};
+        pthread_mutex_init(&object->lock, NULL);
+        object->unsynced = g_array_new(FALSE, FALSE, sizeof(struct floe_block_sum));
+        if (!load(object, error)) {
+            object_free(object);
+            return NULL;
+        }
+        g_hash_table_insert(cache->objects, &object->id, object);
+    }
+    object->references++;
+    return object;
+}
+
+floe_object *floe_object_ref(floe_object *object)
+{
+    FLOE_LOCK(&object->cache->lock);
+    object->references++;
+    return object;
+}
+
+void floe_object_unref(floe_object *object)
+{
+    {
+        FLOE_LOCK(&object->cache->lock);
+        if (--object->references > 0)
+            return;
+        g_hash_table_remove(object->cache->objects, &object->id);
+    }
+    object_free(object);
+}
+
+static void queue_for_sync(floe_object *object)
+{
+    if (!floe_flusher_add(object->cache->flusher, floe_object_ref(object)))
+        floe_object_unref(object);
+}
+
+/* A file always has its object's full length, so a shorter one is damaged. */
+static bool size_file(int fd, uint64_t size, GError **error)
+{
+    return ftruncate(fd, (off_t)size) == 0 || floe_fail_errno(error, "cannot size a cache file");
+}
+
+bool floe_object_open_file(floe_object *object, GError **error)
+{
+    FLOE_LOCK(&object->lock);
+    if (object->fd >= 0)
+        return true;
+    g_auto(floe_fd) fd = open_file(object, O_CREAT);
+    if (fd < 0)
+        return floe_fail_errno(error, "cannot make a cache file");
+    if (object->tag && !size_file(fd, object->size, error))
+        return false;
+    object->fd = g_steal_fd(&fd);
+    return true;
+}
+
+static bool check_identity(const floe_object *object, uint64_t size, const char *tag,
+                           GError **error)
+{
+    if (size == object->size && strcmp(tag, object->tag) == 0)
+        return true;
+    return floe_fail(error, ESTALE,
+                     "it changed after part of it was copied (was %s, %" PRIu64
+                     " bytes; is %s, %" PRIu64 " bytes)",
+                     object->tag, object->size, tag, size);
+}
+
+bool floe_object_bind(floe_object *object, uint64_t size, const char *tag, GError **error)
+{
+    if (size > FLOE_OBJECT_MAX_BYTES)
+        return floe_fail(error, EFBIG, "its size of %" PRIu64 " bytes is over 8 TiB", size);
+    {
+        FLOE_LOCK(&object->lock);
+        if (object->tag)
+            return check_identity(object, size, tag, error);
+        if (object->fd >= 0 && !size_file(object->fd, size, error))
+            return false;
+        set_identity(object, size, tag);
+    }
+    queue_for_sync(object);
+    return true;
+}
+
+void floe_object_add_block(floe_object *object, struct floe_block_sum block)
+{
+    {
+        FLOE_LOCK(&object->lock);
+        if (has_block(object, block.block))
+            return;
+        mark_present(object, block.block);
+        g_array_append_val(object->unsynced, block);
+    }
+    queue_for_sync(object);
+}
+
+static void mark_absent(floe_object *object, const GArray *blocks)
+{
+    for (guint i = 0; i < blocks->len; i++) {
+        uint64_t block = g_array_index(blocks, struct floe_block_sum, i).block;
+        object->absent_blocks += has_block(object, block);
+        object->present[block / 8] &= (uint8_t) ~(1 << block % 8);
+    }
+}
+
+/* The kernel reports a write-back error once, so it also taints the blocks that
+ * were written since the failed batch began. */
+void floe_object_drop_blocks(floe_object *object, const GArray *blocks)
+{
+    FLOE_LOCK(&object->lock);
+    mark_absent(object, blocks);
+    mark_absent(object, object->unsynced);
+    g_array_set_size(object->unsynced, 0);
+}
+
+bool floe_object_size(floe_object *object, uint64_t *size)
+{
+    FLOE_LOCK(&object->lock);
+    *size = object->size;
+    return object->tag != NULL;
+}
+
+bool floe_object_is_complete(floe_object *object)
+{
+    FLOE_LOCK(&object->lock);
+    return object->tag && object->absent_blocks == 0;
+}
+
+bool floe_object_find_gap(floe_object *object, struct floe_range range, struct floe_range *gap)
+{
+    FLOE_LOCK(&object->lock);
+    range = floe_range_clamp(range, object->size);
+    if (object->absent_blocks == 0 || range.size == 0)
+        return false;
+    uint64_t first = range.offset / FLOE_BLOCK_BYTES;
+    uint64_t limit = floe_block_count(floe_range_end(range));
+    while (first < limit && has_block(object, first))
+        first++;
+    uint64_t end = first;
+    while (end < limit && !has_block(object, end))
+        end++;
+    struct floe_range blocks = {first * FLOE_BLOCK_BYTES, (end - first) * FLOE_BLOCK_BYTES};
+    *gap = floe_range_clamp(blocks, object->size);
+    return end > first;
+}
+
+bool floe_object_read(floe_object *object, struct floe_range range, void *buf, GError **error)
+{
+    uint64_t size;
+    struct floe_range gap;
+    if (!floe_object_size(object, &size) || floe_range_clamp(range, size).size != range.size ||
+        floe_object_find_gap(object, range, &gap))
+        return floe_fail(error, ENODATA, "byte %" PRIu64 " on is not in the cache", range.offset);
+
+    for (uint64_t done = 0; done < range.size;) {
+        ssize_t got =
+            pread(object->fd, (char *)buf + done, range.size - done, (off_t)(range.offset + done));
+        if (got == 0)
+            return floe_fail(error, EIO, "its cache file is cut short");
+        if (got < 0 && errno != EINTR)
+            return floe_fail_errno(error, "cannot read its cache file");
+        done += (uint64_t)MAX(got, 0);
+    }
+    return true;
+}
+
+GBytes *floe_object_map(floe_object *object, GError **error)
+{
+    if (!floe_object_is_complete(object)) {
+        floe_fail(error, ENODATA, "it is not wholly in the cache");
+        return NULL;
+    }
+    if (object->size == 0)
+        return g_bytes_new_static("", 0);
+    g_autoptr(GError) cause = NULL;
+    g_autoptr(GMappedFile) file = g_mapped_file_new_from_fd(object->fd, FALSE, &cause);
+    if (!file || g_mapped_file_get_length(file) != object->size) {
+        floe_fail(error, EIO, "cannot map its cache file: %s",
+                  cause ? cause->message : "cut short");
+        return NULL;
+    }
+    return g_mapped_file_get_bytes(file);
+}

@@ -1,0 +1,62 @@
+/* Which blocks of an object are on disk. Objects never change, so a block is
+ * either absent or right. Thread-safe; never touches the network. */
+#pragma once
+
+#include "cache/cache.h"
+
+#define FLOE_BLOCK_BYTES ((uint64_t)64 << 10)
+#define FLOE_OBJECT_MAX_BYTES ((uint64_t)8 << 40)
+
+typedef struct floe_object floe_object;
+
+struct floe_object_id {
+    uint8_t bytes[16];
+};
+
+/* The first half of the name's SHA-256. */
+struct floe_object_id floe_object_id_of(const char *name);
+guint floe_object_id_hash(const void *id);
+gboolean floe_object_id_equal(const void *a, const void *b);
+
+struct floe_object_hex {
+    char text[33];
+};
+struct floe_object_hex floe_object_id_hex(struct floe_object_id id);
+
+/* What would survive a crash. */
+struct floe_object_state {
+    bool size_known;
+    bool complete;
+    uint64_t size;
+    uint64_t local_bytes;
+};
+
+/* Answers from the index alone, without opening the object. */
+struct floe_object_state floe_object_peek(floe_txn *txn, struct floe_object_id id);
+
+/* An object that the cache has never seen is empty and unbound. One whose file
+ * is missing or short loses its blocks. No object is opened or released inside
+ * a write transaction. */
+floe_object *floe_object_open(floe_cache *cache, struct floe_object_id id, GError **error);
+floe_object *floe_object_ref(floe_object *object);
+void floe_object_unref(floe_object *object);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(floe_object, floe_object_unref)
+
+/* Ties the object to one size and one version tag (an ETag) for good. Fails
+ * with ESTALE if it is already tied to others. */
+bool floe_object_bind(floe_object *object, uint64_t size, const char *tag, GError **error);
+
+/* False until the object is bound. */
+bool floe_object_size(floe_object *object, uint64_t *size);
+
+bool floe_object_is_complete(floe_object *object);
+
+/* Finds the first run of absent blocks that touches `range` in a bound object.
+ * The gap starts on a block, and ends on one or with the object. */
+bool floe_object_find_gap(floe_object *object, struct floe_range range, struct floe_range *gap);
+
+/* Fills all of buf or fails; ENODATA means that a block is absent. */
+bool floe_object_read(floe_object *object, struct floe_range range, void *buf, GError **error);
+
+/* Maps a complete object. The bytes outlive it and cost no anonymous memory. */
+GBytes *floe_object_map(floe_object *object, GError **error);

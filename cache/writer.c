@@ -1,0 +1,117 @@
+#include "cache/writer.h"
+
+#include "cache/internal.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+#include <xxhash.h>
+
+/* Write-back starts in steps of this size, so that it overlaps the download. */
+#define WRITE_BACK_BYTES ((uint64_t)2 << 20)
+
+struct floe_writer {
+    floe_object *object;
+    uint64_t offset;
+    uint64_t written_back;
+    uint64_t end;       /* the object's size; UINT64_MAX if it was unbound */
+    GArray *held;       /* struct floe_block_sum, waiting for the seal */
+    XXH3_state_t *hash; /* of the unfinished block */
+};
+
+floe_writer *floe_writer_new(floe_object *object, uint64_t offset)
+{
+    floe_writer *writer = g_new0(floe_writer, 1);
+    writer->object = floe_object_ref(object);
+    writer->offset = writer->written_back = offset;
+    if (!floe_object_size(object, &writer->end)) {
+        writer->end = UINT64_MAX;
+        writer->held = g_array_new(FALSE, FALSE, sizeof(struct floe_block_sum));
+    }
+    writer->hash = XXH3_createState();
+    XXH3_64bits_reset(writer->hash);
+    return writer;
+}
+
+void floe_writer_free(floe_writer *writer)
+{
+    XXH3_freeState(writer->hash);
+    g_clear_pointer(&writer->held, g_array_unref);
+    floe_object_unref(writer->object);
+    g_free(writer);
+}
+
+static void finish_block(floe_writer *writer)
+{
+    uint64_t sum = XXH3_64bits_digest(writer->hash);
+    struct floe_block_sum block = {(writer->offset - 1) / FLOE_BLOCK_BYTES, MAX(sum, 1)};
+    XXH3_64bits_reset(writer->hash);
+    if (writer->held)
+        g_array_append_val(writer->held, block);
+    else
+        floe_object_add_block(writer->object, block);
+}
+
+static bool write_all(int fd, struct floe_span bytes, uint64_t offset, GError **error)
+{
+    for (size_t done = 0; done < bytes.size;) {
+        ssize_t put = pwrite(fd, bytes.data + done, bytes.size - done, (off_t)(offset + done));
+        if (put < 0 && errno != EINTR)
+            return floe_fail_errno(error, "cannot write to the cache");
+        done += (size_t)MAX(put, 0);
+    }
+    return true;
+}
+
+static void start_write_back(floe_writer *writer)
+{
+    uint64_t end = writer->offset - writer->offset % FLOE_BLOCK_BYTES;
+    if (end < writer->written_back + WRITE_BACK_BYTES)
+        return;
+    sync_file_range(writer->object->fd, (off_t)writer->written_back,
+                    (off_t)(end - writer->written_back), SYNC_FILE_RANGE_WRITE);
+    writer->written_back = end;
+}
+
+bool floe_writer_append(floe_writer *writer, struct floe_span bytes, GError **error)
+{
+    if (bytes.size > writer->end - writer->offset)
+        return floe_fail(error, ESTALE, "it is longer than it was");
+    if (!floe_object_open_file(writer->object, error) ||
+        !write_all(writer->object->fd, bytes, writer->offset, error))
+        return false;
+
+    while (bytes.size > 0) {
+        size_t size = MIN(bytes.size, FLOE_BLOCK_BYTES - writer->offset % FLOE_BLOCK_BYTES);
+        XXH3_64bits_update(writer->hash, bytes.data, size);
+        bytes = (struct floe_span){bytes.data + size, bytes.size - size};
+        writer->offset += size;
+        if (writer->offset % FLOE_BLOCK_BYTES == 0 || writer->offset == writer->end)
+            finish_block(writer);
+    }
+    start_write_back(writer);
+    return true;
+}
+
+static bool append(void *writer, struct floe_span bytes, GError **error)
+{
+    return floe_writer_append(writer, bytes, error);
+}
+
+struct floe_output floe_writer_output(floe_writer *writer)
+{
+    return (struct floe_output){.write = append, .data = writer};
+}
+
+bool floe_writer_seal(floe_writer *writer, GError **error)
+{
+    if (!floe_object_bind(writer->object, writer->offset, "", error))
+        return false;
+    if (!writer->held)
+        return true;
+    if (writer->offset % FLOE_BLOCK_BYTES != 0)
+        finish_block(writer);
+    for (guint i = 0; i < writer->held->len; i++)
+        floe_object_add_block(writer->object,
+                              g_array_index(writer->held, struct floe_block_sum, i));
+    return true;
+}

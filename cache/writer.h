@@ -1,0 +1,23 @@
+/* Streams bytes into an object, taking each block's checksum on the way. A block
+ * becomes present with its last byte. For one thread at a time. */
+#pragma once
+
+#include "base/output.h"
+#include "cache/object.h"
+
+typedef struct floe_writer floe_writer;
+
+/* `offset` is the start of a block. If the object is unbound it must be 0, and
+ * nothing is present until floe_writer_seal. */
+floe_writer *floe_writer_new(floe_object *object, uint64_t offset);
+
+/* An unfinished block stays absent. */
+void floe_writer_free(floe_writer *writer);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(floe_writer, floe_writer_free)
+
+bool floe_writer_append(floe_writer *writer, struct floe_span bytes, GError **error);
+
+struct floe_output floe_writer_output(floe_writer *writer);
+
+/* Binds the object to the size written, with an empty tag. */
+bool floe_writer_seal(floe_writer *writer, GError **error);
