@@ -1,0 +1,301 @@
+/* Turns the kernel's requests into calls on the tree, and its answers into replies.
+ *
+ * Guessed sizes need care. `read` asks again when it passes the size that the
+ * kernel was told, but `mmap` and `splice` do not, and a later `getattr` may lose
+ * a race against a stale `lookup`. So the smallest guess given for each inode is
+ * remembered, and an `open` that finds the file larger first stores its last byte
+ * in the kernel, which grows the file for certain. */
+#include "fuse/internal.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+/* A path's bytes never change, so the kernel may keep what it knows. */
+#define FOREVER_S (365.0 * 24 * 3600)
+/* The default of 12 lets a few slow reads hold up those that are local. */
+#define MAX_BACKGROUND 1024
+
+enum purpose {
+    FOR_LOOKUP,
+    FOR_GETATTR,
+    FOR_OPENDIR,
+    FOR_OPEN,
+    FOR_READ,
+    FOR_LAST_BYTE,
+};
+
+struct floe_request {
+    floe_server *server;
+    fuse_req_t kernel;
+    enum purpose purpose;
+    uint64_t inode;
+    /* While opening: */
+    void *file;
+    uint64_t size;
+    uint8_t last_byte;
+};
+
+struct guess {
+    uint64_t inode;
+    uint64_t size;
+};
+
+static floe_request *request_new(fuse_req_t kernel, enum purpose purpose, uint64_t inode)
+{
+    floe_request *request = g_new(floe_request, 1);
+    *request = (floe_request){
+        .server = fuse_req_userdata(kernel), .kernel = kernel, .purpose = purpose, .inode = inode};
+    FLOE_LOCK(&request->server->lock);
+    request->server->requests++;
+    return request;
+}
+
+static void request_free(floe_request *request)
+{
+    floe_server *server = request->server;
+    g_free(request);
+    FLOE_LOCK(&server->lock);
+    if (--server->requests == 0)
+        pthread_cond_broadcast(&server->idle);
+}
+
+static void remember_guess(floe_server *server, uint64_t inode, uint64_t size)
+{
+    FLOE_LOCK(&server->lock);
+    struct guess *guess = g_hash_table_lookup(server->guesses, &inode);
+    if (!guess) {
+        guess = g_memdup2(&(struct guess){inode, size}, sizeof *guess);
+        g_hash_table_insert(server->guesses, &guess->inode, guess);
+    }
+    guess->size = MIN(guess->size, size);
+}
+
+static void forget_guess(floe_server *server, uint64_t inode)
+{
+    FLOE_LOCK(&server->lock);
+    g_hash_table_remove(server->guesses, &inode);
+}
+
+static void close_file(floe_server *server, void *file)
+{
+    {
+        FLOE_LOCK(&server->lock);
+        g_hash_table_remove(server->files, file);
+    }
+    server->ops->release(server->tree, file);
+}
+
+void floe_reply_error(floe_request *request, int code)
+{
+    if (request->file)
+        close_file(request->server, request->file);
+    fuse_reply_err(request->kernel, code);
+    request_free(request);
+}
+
+void floe_reply_attr(floe_request *request, struct floe_attr attr)
+{
+    struct fuse_entry_param entry = {
+        .ino = attr.inode,
+        .entry_timeout = attr.name_moves ? 0 : FOREVER_S,
+        .attr_timeout = attr.size_is_guess ? 0 : FOREVER_S,
+        .attr = {.st_ino = attr.inode,
+                 .st_mode = attr.is_folder ? S_IFDIR | 0555 : S_IFREG | 0444,
+                 /* For a folder, 1 tells `find` that subfolders are not counted. */
+                 .st_nlink = 1,
+                 .st_uid = getuid(),
+                 .st_gid = getgid(),
+                 .st_size = (off_t)attr.size,
+                 .st_blocks = (blkcnt_t)((attr.size + 511) / 512),
+                 .st_atim.tv_sec = attr.mtime_s,
+                 .st_mtim.tv_sec = attr.mtime_s,
+                 .st_ctim.tv_sec = attr.mtime_s},
+    };
+    if (attr.size_is_guess)
+        remember_guess(request->server, attr.inode, attr.size);
+    if (request->purpose == FOR_LOOKUP)
+        fuse_reply_entry(request->kernel, &entry);
+    else
+        fuse_reply_attr(request->kernel, &entry.attr, entry.attr_timeout);
+    request_free(request);
+}
+
+void floe_reply_ready(floe_request *request)
+{
+    fuse_reply_open(request->kernel, &(struct fuse_file_info){0});
+    request_free(request);
+}
+
+static void finish_open(floe_request *request)
+{
+    forget_guess(request->server, request->inode);
+    struct fuse_file_info info = {.fh = (uintptr_t)request->file, .keep_cache = 1, .noflush = 1};
+    if (fuse_reply_open(request->kernel, &info) != 0)
+        close_file(request->server, request->file);
+    request_free(request);
+}
+
+void floe_reply_file(floe_request *request, void *file, uint64_t size)
+{
+    floe_server *server = request->server;
+    request->file = file;
+    request->size = size;
+    bool outgrew_guess;
+    {
+        FLOE_LOCK(&server->lock);
+        g_hash_table_add(server->files, file);
+        const struct guess *guess = g_hash_table_lookup(server->guesses, &request->inode);
+        outgrew_guess = guess && guess->size < size;
+    }
+    if (!outgrew_guess) {
+        finish_open(request);
+        return;
+    }
+    request->purpose = FOR_LAST_BYTE;
+    server->ops->read(server->tree, request, file, (struct floe_range){size - 1, 1});
+}
+
+/* Has a thread of its own because it waits for the page's lock, which a read
+ * may hold until the thread that delivered this byte answers it. */
+static void store_last_byte(void *server, void *data)
+{
+    floe_request *request = data;
+    struct fuse_bufvec bytes = FUSE_BUFVEC_INIT(1);
+    bytes.buf[0].mem = &request->last_byte;
+    if (fuse_lowlevel_notify_store(request->server->session, request->inode,
+                                   (off_t)request->size - 1, &bytes, FUSE_BUF_NO_SPLICE) == 0)
+        finish_open(request);
+    else
+        floe_reply_error(request, EIO);
+}
+
+void floe_reply_bytes(floe_request *request, struct floe_span bytes)
+{
+    if (request->purpose == FOR_LAST_BYTE) {
+        request->last_byte = bytes.data[0];
+        floe_pool_push(request->server->notifier, FLOE_PRIORITY_READ, store_last_byte, request);
+        return;
+    }
+    fuse_reply_buf(request->kernel, (const char *)bytes.data, bytes.size);
+    request_free(request);
+}
+
+static void on_init(void *server, struct fuse_conn_info *connection)
+{
+    connection->max_background = MAX_BACKGROUND;
+    connection->congestion_threshold = MAX_BACKGROUND;
+    connection->want &=
+        ~(unsigned)(FUSE_CAP_READDIRPLUS | FUSE_CAP_READDIRPLUS_AUTO | FUSE_CAP_AUTO_INVAL_DATA);
+}
+
+static void on_lookup(fuse_req_t kernel, fuse_ino_t folder, const char *name)
+{
+    const floe_server *server = fuse_req_userdata(kernel);
+    server->ops->lookup(server->tree, request_new(kernel, FOR_LOOKUP, folder), folder, name);
+}
+
+static void on_getattr(fuse_req_t kernel, fuse_ino_t inode, struct fuse_file_info *info)
+{
+    const floe_server *server = fuse_req_userdata(kernel);
+    server->ops->getattr(server->tree, request_new(kernel, FOR_GETATTR, inode), inode);
+}
+
+static void on_opendir(fuse_req_t kernel, fuse_ino_t folder, struct fuse_file_info *info)
+{
+    const floe_server *server = fuse_req_userdata(kernel);
+    server->ops->opendir(server->tree, request_new(kernel, FOR_OPENDIR, folder), folder);
+}
+
+/* The kernel's offsets 1 and 2 follow "." and ".."; the tree's cursors come after. */
+#define DOT_ENTRIES 2
+
+struct listing {
+    fuse_req_t kernel;
+    char *buffer;
+    size_t size;
+    size_t room;
+};
+
+static bool add_at(struct listing *listing, const char *name, uint64_t inode, bool is_folder,
+                   uint64_t next_offset)
+{
+    struct stat attr = {.st_ino = inode, .st_mode = is_folder ? S_IFDIR : S_IFREG};
+    size_t left = listing->room - listing->size;
+    size_t size = fuse_add_direntry(listing->kernel, listing->buffer + listing->size, left, name,
+                                    &attr, (off_t)next_offset);
+    if (size > left)
+        return false;
+    listing->size += size;
+    return true;
+}
+
+static bool add_entry(void *listing, const char *name, uint64_t inode, bool is_folder,
+                      uint64_t cursor)
+{
+    return add_at(listing, name, inode, is_folder, cursor + DOT_ENTRIES);
+}
+
+static void on_readdir(fuse_req_t kernel, fuse_ino_t folder, size_t room, off_t offset,
+                       struct fuse_file_info *info)
+{
+    const floe_server *server = fuse_req_userdata(kernel);
+    g_autofree char *buffer = g_malloc(room);
+    struct listing listing = {.kernel = kernel, .buffer = buffer, .room = room};
+    for (; offset < DOT_ENTRIES; offset++)
+        add_at(&listing, offset == 0 ? "." : "..", folder, true, (uint64_t)offset + 1);
+    int code = server->ops->readdir(server->tree, folder, (uint64_t)offset - DOT_ENTRIES, add_entry,
+                                    &listing);
+    if (code != 0)
+        fuse_reply_err(kernel, code);
+    else
+        fuse_reply_buf(kernel, buffer, listing.size);
+}
+
+static void on_open(fuse_req_t kernel, fuse_ino_t inode, struct fuse_file_info *info)
+{
+    const floe_server *server = fuse_req_userdata(kernel);
+    if ((info->flags & O_ACCMODE) != O_RDONLY)
+        fuse_reply_err(kernel, EROFS);
+    else
+        server->ops->open(server->tree, request_new(kernel, FOR_OPEN, inode), inode);
+}
+
+static void on_read(fuse_req_t kernel, fuse_ino_t inode, size_t size, off_t offset,
+                    struct fuse_file_info *info)
+{
+    const floe_server *server = fuse_req_userdata(kernel);
+    server->ops->read(server->tree, request_new(kernel, FOR_READ, inode),
+                      (void *)(uintptr_t)info->fh, (struct floe_range){(uint64_t)offset, size});
+}
+
+static void on_release(fuse_req_t kernel, fuse_ino_t inode, struct fuse_file_info *info)
+{
+    close_file(fuse_req_userdata(kernel), (void *)(uintptr_t)info->fh);
+    fuse_reply_err(kernel, 0);
+}
+
+static void on_getxattr(fuse_req_t kernel, fuse_ino_t inode, const char *name, size_t room)
+{
+    const floe_server *server = fuse_req_userdata(kernel);
+    g_autofree char *value = server->ops->getxattr(server->tree, inode, name);
+    if (!value)
+        fuse_reply_err(kernel, ENODATA);
+    else if (room == 0)
+        fuse_reply_xattr(kernel, strlen(value));
+    else if (room < strlen(value))
+        fuse_reply_err(kernel, ERANGE);
+    else
+        fuse_reply_buf(kernel, value, strlen(value));
+}
+
+const struct fuse_lowlevel_ops floe_kernel_ops = {
+    .init = on_init,
+    .lookup = on_lookup,
+    .getattr = on_getattr,
+    .opendir = on_opendir,
+    .readdir = on_readdir,
+    .open = on_open,
+    .read = on_read,
+    .release = on_release,
+    .getxattr = on_getxattr,
+};

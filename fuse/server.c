@@ -1,0 +1,123 @@
+#include "base/fd.h"
+#include "fuse/internal.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <sys/mman.h>
+
+/* No request holds a thread while it waits, so a few are enough. */
+#define MAX_THREADS 8
+
+/* libfuse and fusermount3 explain a failure on stderr and nowhere else. This
+ * catches what they say, so that it can become part of one error. */
+struct capture {
+    int stderr_fd;
+    int buffer_fd;
+};
+
+static struct capture capture_start(void)
+{
+    struct capture capture = {fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, 3),
+                              memfd_create("stderr", MFD_CLOEXEC)};
+    if (capture.stderr_fd >= 0 && capture.buffer_fd >= 0)
+        dup2(capture.buffer_fd, STDERR_FILENO);
+    return capture;
+}
+
+static char *capture_end(struct capture capture)
+{
+    char text[1024] = "";
+    dup2(capture.stderr_fd, STDERR_FILENO);
+    ssize_t size = pread(capture.buffer_fd, text, sizeof text - 1, 0);
+    floe_fd_close(&capture.stderr_fd);
+    floe_fd_close(&capture.buffer_fd);
+    return g_strdup(size > 0 ? g_strdelimit(g_strchomp(text), "\n", ' ') : "no reason given");
+}
+
+static struct fuse_session *new_session(floe_server *server, const struct floe_mount *mount)
+{
+    struct fuse_args args = FUSE_ARGS_INIT(0, NULL);
+    fuse_opt_add_arg(&args, "floefs");
+    g_autofree char *fsname = g_strconcat("fsname=", mount->label, NULL);
+    char *options = NULL;
+    fuse_opt_add_opt_escaped(&options, fsname);
+    for (char *const *option = mount->options; *option; option++)
+        fuse_opt_add_opt(&options, *option);
+    /* Last, so that no option of the user's can undo them. */
+    fuse_opt_add_opt(&options, "ro,subtype=floefs");
+    fuse_opt_add_arg(&args, "-o");
+    fuse_opt_add_arg(&args, options);
+    free(options);
+
+    struct fuse_session *session =
+        fuse_session_new(&args, &floe_kernel_ops, sizeof floe_kernel_ops, server);
+    fuse_opt_free_args(&args);
+    return session;
+}
+
+static bool mount_session(floe_server *server, const struct floe_mount *mount, GError **error)
+{
+    struct capture capture = capture_start();
+    server->session = new_session(server, mount);
+    bool mounted = server->session && fuse_set_signal_handlers(server->session) == 0 &&
+                   fuse_session_mount(server->session, mount->mountpoint) == 0;
+    g_autofree char *said = capture_end(capture);
+    if (!server->session)
+        return floe_fail(error, EINVAL, "bad -o: %s", said);
+    return mounted || floe_fail(error, EIO, "cannot mount on %s: %s", mount->mountpoint, said);
+}
+
+floe_server *floe_server_mount(const struct floe_mount *mount, GError **error)
+{
+    floe_server *server = g_new0(floe_server, 1);
+    server->ops = mount->ops;
+    server->tree = mount->tree;
+    server->notifier = floe_pool_new("notifier", 2, server);
+    pthread_mutex_init(&server->lock, NULL);
+    pthread_cond_init(&server->idle, NULL);
+    server->files = g_hash_table_new(NULL, NULL);
+    server->guesses = g_hash_table_new_full(g_int64_hash, g_int64_equal, NULL, g_free);
+    if (!mount_session(server, mount, error))
+        g_clear_pointer(&server, floe_server_free);
+    return server;
+}
+
+bool floe_server_run(floe_server *server, GError **error)
+{
+    struct fuse_loop_config *config = fuse_loop_cfg_create();
+    fuse_loop_cfg_set_max_threads(config, MAX_THREADS);
+    int result = fuse_session_loop_mt(server->session, config);
+    fuse_loop_cfg_destroy(config);
+    /* A positive result is the signal that asked for the end. */
+    return result >= 0 || floe_fail(error, -result, "FUSE stopped: %s", g_strerror(-result));
+}
+
+static void wait_until_idle(floe_server *server)
+{
+    FLOE_LOCK(&server->lock);
+    while (server->requests > 0)
+        pthread_cond_wait(&server->idle, &server->lock);
+}
+
+static void release_file(void *file, void *unused, void *data)
+{
+    floe_server *server = data;
+    server->ops->release(server->tree, file);
+}
+
+void floe_server_free(floe_server *server)
+{
+    wait_until_idle(server);
+    floe_pool_free(server->notifier);
+    g_hash_table_foreach(server->files, release_file, server);
+    if (server->session) {
+        fuse_session_unmount(server->session);
+        fuse_remove_signal_handlers(server->session);
+        fuse_session_destroy(server->session);
+    }
+    g_hash_table_unref(server->files);
+    g_hash_table_unref(server->guesses);
+    pthread_cond_destroy(&server->idle);
+    pthread_mutex_destroy(&server->lock);
+    g_free(server);
+}

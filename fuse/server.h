@@ -1,0 +1,28 @@
+/* Mounts a tree through libfuse's low-level API. */
+#pragma once
+
+#include "base/error.h"
+#include "fuse/tree.h"
+
+/* As /proc/self/mountinfo spells it. */
+#define FLOE_MOUNT_TYPE "fuse.floefs"
+
+typedef struct floe_server floe_server;
+
+struct floe_mount {
+    const char *mountpoint; /* absolute */
+    const char *label;      /* what df and /proc/mounts call the source */
+    char *const *options;   /* as given to -o; NULL-terminated */
+    const struct floe_tree_ops *ops;
+    void *tree;
+};
+
+/* Mounts read-only. From here on SIGINT, SIGTERM and SIGHUP end floe_server_run.
+ * Fails with EINVAL for an option that FUSE does not know. */
+floe_server *floe_server_mount(const struct floe_mount *mount, GError **error);
+
+/* Answers the kernel until the mount is removed or a signal arrives. */
+bool floe_server_run(floe_server *server, GError **error);
+
+/* Waits until the tree has ended every request, closes its files and unmounts. */
+void floe_server_free(floe_server *server);

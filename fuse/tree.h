@@ -1,0 +1,50 @@
+/* A read-only tree, as the kernel side needs it.
+ *
+ * Inodes are numbers that stay valid for the life of the mount; the root is 1.
+ * A method that takes a request may return before it has an answer. It, or any
+ * other thread, then ends the request with exactly one floe_reply_* call. */
+#pragma once
+
+#include "base/span.h"
+
+#define FLOE_ROOT_INODE 1
+
+typedef struct floe_request floe_request;
+
+struct floe_attr {
+    uint64_t inode;
+    uint64_t size;
+    int64_t mtime_s;
+    bool is_folder;
+    bool size_is_guess; /* the kernel must ask again, and `open` must learn the truth */
+    bool name_moves;    /* the name may come to mean another inode */
+};
+
+/* Adds one name to a listing; false if it did not fit. A later listing resumes
+ * after `cursor`, which is never 0. */
+typedef bool floe_entry_fn(void *listing, const char *name, uint64_t inode, bool is_folder,
+                           uint64_t cursor);
+
+struct floe_tree_ops {
+    /* Ends in floe_reply_attr. While it waits, so do other lookups in `folder`. */
+    void (*lookup)(void *tree, floe_request *request, uint64_t folder, const char *name);
+    /* Ends in floe_reply_attr. */
+    void (*getattr)(void *tree, floe_request *request, uint64_t inode);
+    /* Ends in floe_reply_ready, once the folder can be listed. */
+    void (*opendir)(void *tree, floe_request *request, uint64_t folder);
+    /* Lists from the start (cursor 0) or after a cursor. Returns 0 or an errno. */
+    int (*readdir)(void *tree, uint64_t folder, uint64_t cursor, floe_entry_fn *add, void *listing);
+    /* Ends in floe_reply_file. */
+    void (*open)(void *tree, floe_request *request, uint64_t inode);
+    /* Ends in floe_reply_bytes, with all of the range that lies inside the file. */
+    void (*read)(void *tree, floe_request *request, void *file, struct floe_range range);
+    void (*release)(void *tree, void *file);
+    /* The value of an extended attribute, to be freed with g_free, or NULL. */
+    char *(*getxattr)(void *tree, uint64_t inode, const char *name);
+};
+
+void floe_reply_error(floe_request *request, int code);
+void floe_reply_attr(floe_request *request, struct floe_attr attr);
+void floe_reply_ready(floe_request *request);
+void floe_reply_file(floe_request *request, void *file, uint64_t size);
+void floe_reply_bytes(floe_request *request, struct floe_span bytes);
