@@ -1,0 +1,133 @@
+#include "src/store/attempt.h"
+
+#define RECEIVE_BUFFER_BYTES (128L << 10)
+#define MAX_BODY_BYTES ((size_t)64 << 20)
+
+const char *floe_http_header(const struct floe_http_response *response, const char *name)
+{
+    struct curl_header *header;
+    if (curl_easy_header(response->transfer, name, 0, CURLH_HEADER, -1, &header) != CURLHE_OK)
+        return NULL;
+    return header->value;
+}
+
+static struct floe_http_response response_of(const struct floe_attempt *attempt)
+{
+    struct floe_http_response response = {.body = floe_span_of_array(attempt->body),
+                                          .transfer = attempt->curl};
+    curl_easy_getinfo(attempt->curl, CURLINFO_RESPONSE_CODE, &response.status);
+    return response;
+}
+
+static bool start_streaming(struct floe_attempt *attempt, GError **error)
+{
+    const struct floe_http_call *call = attempt->call;
+    if (attempt->streaming || !call->ops->begin)
+        return true;
+    struct floe_http_response response = response_of(attempt);
+    attempt->streaming = response.status / 100 == 2;
+    return !attempt->streaming || call->ops->begin(call->data, &response, error);
+}
+
+static bool accept_bytes(struct floe_attempt *attempt, struct floe_span bytes, GError **error)
+{
+    if (!start_streaming(attempt, error))
+        return false;
+    if (attempt->streaming) {
+        if (!attempt->call->ops->write(attempt->call->data, bytes, error))
+            return false;
+        attempt->streamed_bytes += bytes.size;
+        return true;
+    }
+    if (bytes.size > MAX_BODY_BYTES - attempt->body->len)
+        return floe_fail(error, EFBIG, "%s sent a reply of over 64 MiB", attempt->call->server);
+    floe_array_append(attempt->body, bytes);
+    return true;
+}
+
+static size_t on_bytes(char *bytes, size_t size, size_t count, void *data)
+{
+    struct floe_attempt *attempt = data;
+    struct floe_span span = {(const uint8_t *)bytes, size * count};
+    return accept_bytes(attempt, span, &attempt->error) ? span.size : 0;
+}
+
+static void trust(CURL *curl, const char *ca_file)
+{
+    if (ca_file)
+        curl_easy_setopt(curl, CURLOPT_CAINFO, ca_file);
+    /* With a folder of certificates as well, curl parses the file for every connection. */
+    if (ca_file || curl_version_info(CURLVERSION_NOW)->cainfo)
+        curl_easy_setopt(curl, CURLOPT_CAPATH, NULL);
+}
+
+struct floe_attempt *floe_attempt_new(const struct floe_http_call *call, void *owner)
+{
+    struct floe_attempt *attempt = g_new0(struct floe_attempt, 1);
+    attempt->call = call;
+    attempt->body = g_byte_array_new();
+    attempt->request.headers = g_ptr_array_new_with_free_func(g_free);
+    call->ops->prepare(call->data, &attempt->request);
+    for (guint i = 0; i < attempt->request.headers->len; i++)
+        attempt->headers = curl_slist_append(attempt->headers, attempt->request.headers->pdata[i]);
+
+    CURL *curl = attempt->curl = curl_easy_init();
+    curl_easy_setopt(curl, CURLOPT_PRIVATE, owner);
+    curl_easy_setopt(curl, CURLOPT_URL, attempt->request.url);
+    curl_easy_setopt(curl, CURLOPT_PATH_AS_IS, 1L);
+    curl_easy_setopt(curl, CURLOPT_PROTOCOLS_STR, "http,https");
+    curl_easy_setopt(curl, CURLOPT_HTTPHEADER, attempt->headers);
+    curl_easy_setopt(curl, CURLOPT_USERAGENT, PACKAGE_NAME "/" PACKAGE_VERSION);
+    /* Stores cap each connection's rate, so transfers must not share one. */
+    curl_easy_setopt(curl, CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1);
+    curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
+    curl_easy_setopt(curl, CURLOPT_BUFFERSIZE, RECEIVE_BUFFER_BYTES);
+    curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, on_bytes);
+    curl_easy_setopt(curl, CURLOPT_WRITEDATA, attempt);
+    trust(curl, attempt->request.ca_file);
+    return attempt;
+}
+
+void floe_attempt_free(struct floe_attempt *attempt)
+{
+    curl_easy_cleanup(attempt->curl);
+    curl_slist_free_all(attempt->headers);
+    g_ptr_array_unref(attempt->request.headers);
+    g_free(attempt->request.url);
+    g_byte_array_unref(attempt->body);
+    g_clear_error(&attempt->error);
+    g_free(attempt);
+}
+
+static bool explain(const struct floe_attempt *attempt, CURLcode result, GError **error)
+{
+    const char *server = attempt->call->server, *cause = curl_easy_strerror(result);
+    switch (result) {
+    case CURLE_PEER_FAILED_VERIFICATION:
+    case CURLE_SSL_CACERT_BADFILE:
+        return floe_fail(error, EPERM, "cannot verify the TLS certificate of %s (%s); %s", server,
+                         cause, attempt->request.ca_cure);
+    case CURLE_COULDNT_RESOLVE_HOST:
+    case CURLE_COULDNT_RESOLVE_PROXY:
+    case CURLE_COULDNT_CONNECT:
+    case CURLE_SSL_CONNECT_ERROR:
+    case CURLE_UNSUPPORTED_PROTOCOL:
+    case CURLE_URL_MALFORMAT:
+        return floe_fail(error, EHOSTUNREACH, "cannot reach %s (%s); %s", server, cause,
+                         attempt->request.url_cure);
+    default:
+        return floe_fail(error, EAGAIN, "the connection to %s broke (%s); %s", server, cause,
+                         attempt->request.url_cure);
+    }
+}
+
+bool floe_attempt_judge(struct floe_attempt *attempt, CURLcode result, GError **error)
+{
+    if (attempt->error)
+        return floe_fail_with(error, attempt->error);
+    if (result != CURLE_OK)
+        return explain(attempt, result, error);
+    struct floe_http_response response = response_of(attempt);
+    return start_streaming(attempt, error) &&
+           attempt->call->ops->finish(attempt->call->data, &response, error);
+}

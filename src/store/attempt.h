@@ -1,0 +1,26 @@
+/* One try at an HTTP call: a libcurl easy handle and what it has received.
+ * Private to the transfer engine, and used on its thread alone. */
+#pragma once
+
+#include "src/store/http.h"
+
+#include <curl/curl.h>
+
+struct floe_attempt {
+    const struct floe_http_call *call;
+    CURL *curl;
+    struct floe_http_request request;
+    struct curl_slist *headers;
+    GByteArray *body;
+    bool streaming;
+    uint64_t streamed_bytes;
+    GError *error; /* from the call's own callbacks */
+};
+
+/* `owner` becomes the handle's CURLOPT_PRIVATE. */
+struct floe_attempt *floe_attempt_new(const struct floe_http_call *call, void *owner);
+void floe_attempt_free(struct floe_attempt *attempt);
+
+/* The verdict on a finished transfer. EAGAIN and EHOSTUNREACH are worth a retry;
+ * the latter means that no connection was made. */
+bool floe_attempt_judge(struct floe_attempt *attempt, CURLcode result, GError **error);

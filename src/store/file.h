@@ -1,0 +1,9 @@
+/* A local folder as a store. A file's tag is its modification time. */
+#pragma once
+
+#include "src/store/backend.h"
+
+#include <stdatomic.h>
+
+/* Requests end with ECANCELED once `*cancelled` is set. */
+struct floe_backend *floe_file_store_new(const atomic_bool *cancelled);

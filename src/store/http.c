@@ -1,0 +1,322 @@
+#include "base/thread.h"
+#include "src/store/attempt.h"
+
+/* Bulk work leaves connections free for reads that someone is waiting on. */
+#define MAX_CALLS 160
+#define MAX_BULK_CALLS 128
+
+#define FIRST_BACKOFF_MS 40
+#define MAX_BACKOFF_MS 2000
+/* A server that has never answered is more likely mistyped than restarting. */
+#define ATTEMPTS_AT_A_STRANGER 3
+/* The least silence after which a connection is given up for a new one. */
+#define MIN_STALL_MS 5000
+/* After a stall, calls fail untried for this long. The kernel repeats a failed
+ * read at once, and must not wait the whole timeout again. */
+#define STALL_HOLD_MS 1000
+#define TICK_MS 20
+
+struct server {
+    int64_t progress_ms;
+    bool has_answered;
+    GError *down; /* why, while it is */
+    int64_t hold_until_ms;
+};
+
+struct call {
+    struct floe_http_call spec;
+    GList link; /* in a queue, or in `started` */
+    int64_t submitted_ms;
+
+    struct server *server;
+    struct floe_attempt *attempt; /* NULL between attempts */
+    unsigned failures;
+    GError *failure; /* the latest */
+    int64_t retry_ms;
+    int64_t progress_ms;
+    int64_t activity_ms;     /* of this attempt */
+    uint64_t streamed_bytes; /* of this attempt, as last seen */
+    uint64_t most_body_bytes;
+};
+
+struct floe_http {
+    int64_t timeout_ms;
+    pthread_t thread;
+    CURLM *multi;
+    GQueue started;
+    GHashTable *servers; /* name -> struct server */
+
+    pthread_mutex_t lock; /* guards the rest; the above belong to the thread */
+    GQueue queues[FLOE_PRIORITIES];
+    GHashTable *queued; /* handle -> struct call */
+    bool cancelled;
+    bool stopping;
+};
+
+static void server_free(void *data)
+{
+    struct server *server = data;
+    g_clear_error(&server->down);
+    g_free(server);
+}
+
+static struct server *server_named(floe_http *http, const char *name)
+{
+    struct server *server = g_hash_table_lookup(http->servers, name);
+    if (!server) {
+        server = g_new0(struct server, 1);
+        g_hash_table_insert(http->servers, g_strdup(name), server);
+    }
+    return server;
+}
+
+static void note_progress(struct call *call)
+{
+    call->progress_ms = call->activity_ms = call->server->progress_ms = floe_now_ms();
+    call->failures = 0;
+    call->server->has_answered = true;
+    g_clear_error(&call->server->down);
+}
+
+/* A body that is kept in memory starts again on a retry, so it makes progress
+ * only by getting further than before. */
+static void look_for_progress(struct call *call)
+{
+    const struct floe_attempt *attempt = call->attempt;
+    long status = 0;
+    curl_easy_getinfo(attempt->curl, CURLINFO_RESPONSE_CODE, &status);
+    uint64_t body_bytes = status / 100 == 2 ? attempt->body->len : 0;
+    if (attempt->streamed_bytes > call->streamed_bytes || body_bytes > call->most_body_bytes)
+        note_progress(call);
+    call->streamed_bytes = attempt->streamed_bytes;
+    call->most_body_bytes = MAX(call->most_body_bytes, body_bytes);
+}
+
+static void start_attempt(floe_http *http, struct call *call)
+{
+    call->attempt = floe_attempt_new(&call->spec, call);
+    call->activity_ms = floe_now_ms();
+    call->streamed_bytes = 0;
+    curl_multi_add_handle(http->multi, call->attempt->curl);
+}
+
+static void drop_attempt(floe_http *http, struct call *call)
+{
+    if (call->attempt)
+        curl_multi_remove_handle(http->multi, call->attempt->curl);
+    g_clear_pointer(&call->attempt, floe_attempt_free);
+}
+
+static void end_call(floe_http *http, struct call *call, const GError *error)
+{
+    drop_attempt(http, call);
+    g_queue_unlink(&http->started, &call->link);
+    call->spec.ops->done(call->spec.data, error);
+    g_clear_error(&call->failure);
+    g_free(call);
+}
+
+/* A little short of the timeout, so that the error arrives within it. */
+static int64_t deadline_ms(const floe_http *http, const struct call *call)
+{
+    return call->progress_ms + http->timeout_ms - MIN(http->timeout_ms / 10, 5 * TICK_MS);
+}
+
+static void give_up(floe_http *http, struct call *call, bool stalled)
+{
+    struct server *server = call->server;
+    call->failure->code = EHOSTDOWN;
+    if (server->progress_ms <= MAX(call->progress_ms, floe_now_ms() - http->timeout_ms / 2)) {
+        g_clear_error(&server->down);
+        server->down = g_error_copy(call->failure);
+        server->hold_until_ms = stalled ? floe_now_ms() + STALL_HOLD_MS : 0;
+    }
+    end_call(http, call, call->failure);
+}
+
+/* Takes `failure`. */
+static void retry_or_give_up(floe_http *http, struct call *call, GError *failure)
+{
+    drop_attempt(http, call);
+    g_clear_error(&call->failure);
+    call->failure = failure;
+    int backoff_ms = MIN(FIRST_BACKOFF_MS << MIN(call->failures, 10), MAX_BACKOFF_MS);
+    call->retry_ms = floe_now_ms() + g_random_int_range(backoff_ms / 2, backoff_ms + 1);
+    call->failures++;
+
+    bool stalled = failure->code == ETIMEDOUT;
+    bool is_stranger = failure->code == EHOSTUNREACH && !call->server->has_answered &&
+                       call->failures >= ATTEMPTS_AT_A_STRANGER;
+    if (call->server->down || is_stranger || call->retry_ms >= deadline_ms(http, call))
+        give_up(http, call, stalled);
+}
+
+static void conclude_attempt(floe_http *http, struct call *call, CURLcode result)
+{
+    look_for_progress(call);
+    g_autoptr(GError) error = NULL;
+    if (!floe_attempt_judge(call->attempt, result, &error) &&
+        (error->code == EAGAIN || error->code == EHOSTUNREACH)) {
+        retry_or_give_up(http, call, g_steal_pointer(&error));
+        return;
+    }
+    note_progress(call);
+    end_call(http, call, error);
+}
+
+static void collect_finished(floe_http *http)
+{
+    int left;
+    for (const CURLMsg *message; (message = curl_multi_info_read(http->multi, &left));) {
+        void *call = NULL;
+        curl_easy_getinfo(message->easy_handle, CURLINFO_PRIVATE, &call);
+        if (message->msg == CURLMSG_DONE)
+            conclude_attempt(http, call, message->data.result);
+    }
+}
+
+static void check_clock(floe_http *http, struct call *call)
+{
+    if (!call->attempt) {
+        if (floe_now_ms() >= call->retry_ms)
+            start_attempt(http, call);
+        return;
+    }
+    look_for_progress(call);
+    int64_t stall_ms = call->activity_ms + MAX(http->timeout_ms / 3, MIN_STALL_MS);
+    if (floe_now_ms() >= MIN(stall_ms, deadline_ms(http, call)))
+        retry_or_give_up(http, call,
+                         g_error_new(FLOE_ERROR, ETIMEDOUT,
+                                     "%s does not answer; %s, or raise --timeout",
+                                     call->spec.server, call->attempt->request.url_cure));
+}
+
+static void check_clocks(floe_http *http)
+{
+    for (GList *link = http->started.head, *next; link; link = next) {
+        next = link->next;
+        check_clock(http, link->data);
+    }
+}
+
+static struct call *next_call(floe_http *http)
+{
+    FLOE_LOCK(&http->lock);
+    for (int priority = 0; priority < FLOE_PRIORITIES; priority++) {
+        guint limit = priority == FLOE_PRIORITY_READ ? MAX_CALLS : MAX_BULK_CALLS;
+        if (g_queue_is_empty(&http->queues[priority]) || http->started.length >= limit)
+            continue;
+        struct call *call = g_queue_pop_head_link(&http->queues[priority])->data;
+        g_hash_table_remove(http->queued, call->spec.handle);
+        g_queue_push_tail_link(&http->started, &call->link);
+        return call;
+    }
+    return NULL;
+}
+
+static void admit_calls(floe_http *http)
+{
+    for (struct call *call; (call = next_call(http));) {
+        struct server *server = call->server = server_named(http, call->spec.server);
+        /* Time in the queue counts only while the server was making no progress. */
+        call->progress_ms = MAX(call->submitted_ms, server->progress_ms);
+        if (server->down && floe_now_ms() < server->hold_until_ms)
+            end_call(http, call, server->down);
+        else
+            start_attempt(http, call);
+    }
+}
+
+static void cancel_calls(floe_http *http)
+{
+    g_autoptr(GError) error = g_error_new_literal(FLOE_ERROR, ECANCELED, "floefs is stopping");
+    while (!g_queue_is_empty(&http->started) || next_call(http))
+        end_call(http, g_queue_peek_head(&http->started), error);
+}
+
+static void *run(void *data)
+{
+    floe_http *http = data;
+    for (int64_t tick_ms = 0;;) {
+        bool cancelled, stopping;
+        {
+            FLOE_LOCK(&http->lock);
+            cancelled = http->cancelled;
+            stopping = http->stopping;
+        }
+        if (cancelled)
+            cancel_calls(http);
+        if (stopping)
+            return NULL;
+
+        int running;
+        curl_multi_perform(http->multi, &running);
+        collect_finished(http);
+        if (floe_now_ms() >= tick_ms) {
+            check_clocks(http);
+            tick_ms = floe_now_ms() + TICK_MS;
+        }
+        admit_calls(http);
+        curl_multi_poll(http->multi, NULL, 0, http->started.length > 0 ? TICK_MS : G_MAXINT, NULL);
+    }
+}
+
+floe_http *floe_http_new(int64_t timeout_ms)
+{
+    curl_global_init(CURL_GLOBAL_DEFAULT);
+    floe_http *http = g_new0(floe_http, 1);
+    http->timeout_ms = timeout_ms;
+    http->multi = curl_multi_init();
+    curl_multi_setopt(http->multi, CURLMOPT_MAXCONNECTS, (long)MAX_CALLS);
+    http->servers = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, server_free);
+    pthread_mutex_init(&http->lock, NULL);
+    http->queued = g_hash_table_new(NULL, NULL);
+    http->thread = floe_thread_start("transfer", run, http);
+    return http;
+}
+
+void floe_http_cancel(floe_http *http)
+{
+    FLOE_LOCK(&http->lock);
+    http->cancelled = true;
+    curl_multi_wakeup(http->multi);
+}
+
+void floe_http_free(floe_http *http)
+{
+    {
+        FLOE_LOCK(&http->lock);
+        http->cancelled = http->stopping = true;
+        curl_multi_wakeup(http->multi);
+    }
+    pthread_join(http->thread, NULL);
+    curl_multi_cleanup(http->multi);
+    g_hash_table_unref(http->servers);
+    g_hash_table_unref(http->queued);
+    pthread_mutex_destroy(&http->lock);
+    g_free(http);
+    curl_global_cleanup();
+}
+
+void floe_http_submit(floe_http *http, const struct floe_http_call *spec)
+{
+    struct call *call = g_new(struct call, 1);
+    *call = (struct call){.spec = *spec, .link.data = call, .submitted_ms = floe_now_ms()};
+    FLOE_LOCK(&http->lock);
+    g_queue_push_tail_link(&http->queues[spec->priority], &call->link);
+    if (spec->handle)
+        g_hash_table_insert(http->queued, (void *)spec->handle, call);
+    curl_multi_wakeup(http->multi);
+}
+
+void floe_http_raise(floe_http *http, const void *handle, enum floe_priority priority)
+{
+    FLOE_LOCK(&http->lock);
+    struct call *call = g_hash_table_lookup(http->queued, handle);
+    if (!call || call->spec.priority <= priority)
+        return;
+    g_queue_unlink(&http->queues[call->spec.priority], &call->link);
+    call->spec.priority = priority;
+    g_queue_push_tail_link(&http->queues[priority], &call->link);
+    curl_multi_wakeup(http->multi);
+}

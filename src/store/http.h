@@ -1,0 +1,61 @@
+/* The transfer engine: HTTP calls on libcurl's multi interface, on one thread,
+ * started in priority order and retried with jittered back-off.
+ *
+ * A call fails once it has gone the timeout without progress. If its whole server
+ * made none either, the server counts as down: calls then get one attempt each
+ * (or none, just after a stall) until one of them is answered. */
+#pragma once
+
+#include "base/error.h"
+#include "base/pool.h"
+#include "base/span.h"
+
+typedef struct floe_http floe_http;
+
+struct floe_http_request {
+    char *url;            /* sent as it is, with no dot segments removed */
+    GPtrArray *headers;   /* "Name: value" strings, which it owns */
+    const char *ca_file;  /* NULL for the system's certificates */
+    const char *ca_cure;  /* advice for a certificate that does not verify */
+    const char *url_cure; /* advice for a server that cannot be reached */
+};
+
+struct floe_http_response {
+    long status;
+    struct floe_span body; /* unless it was streamed */
+    void *transfer;
+};
+
+/* Valid until the next look-up; NULL if absent. */
+const char *floe_http_header(const struct floe_http_response *response, const char *name);
+
+/* All run on the engine's thread. An error with code EAGAIN asks for a retry. */
+struct floe_http_ops {
+    /* Describes the next attempt. */
+    void (*prepare)(void *data, struct floe_http_request *request);
+    /* Optional: these take the body of a 2xx response as it arrives. Every byte
+     * that `write` accepts counts as progress. */
+    bool (*begin)(void *data, const struct floe_http_response *response, GError **error);
+    bool (*write)(void *data, struct floe_span bytes, GError **error);
+    /* Judges a response that arrived whole. */
+    bool (*finish)(void *data, const struct floe_http_response *response, GError **error);
+    /* Runs exactly once, and never inside floe_http_submit. */
+    void (*done)(void *data, const GError *error);
+};
+
+struct floe_http_call {
+    const char *server; /* its name in messages; calls that share it go down together */
+    const void *handle; /* optional: names the call to floe_http_raise */
+    enum floe_priority priority;
+    const struct floe_http_ops *ops;
+    void *data;
+};
+
+floe_http *floe_http_new(int64_t timeout_ms);
+
+/* Ends every call, present and future, with ECANCELED. */
+void floe_http_cancel(floe_http *http);
+void floe_http_free(floe_http *http);
+
+void floe_http_submit(floe_http *http, const struct floe_http_call *call);
+void floe_http_raise(floe_http *http, const void *handle, enum floe_priority priority);

@@ -1,0 +1,9 @@
+/* S3, and servers that speak its API, as a store. */
+#pragma once
+
+#include "src/store/backend.h"
+#include "src/store/http.h"
+#include "src/store/s3_config.h"
+
+/* Borrows both arguments. Bad settings are reported only when S3 is asked for. */
+struct floe_backend *floe_s3_store_new(floe_http *http, GHashTable *settings);

@@ -1,0 +1,149 @@
+#include "src/store/s3_config.h"
+
+#include "src/store/uri.h"
+
+#include <string.h>
+
+enum setting {
+    ENDPOINT,
+    REGION,
+    KEY_ID,
+    SECRET,
+    SESSION_TOKEN,
+    PATH_STYLE,
+    VIRTUAL_STYLE,
+    CA_FILE,
+    SETTINGS,
+};
+
+/* The first that is set wins: keys, then variables. */
+static const struct {
+    const char *keys[2];
+    const char *variables[2];
+} sources[SETTINGS] = {
+    [ENDPOINT] = {{"s3.endpoint"}, {"AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"}},
+    [REGION] = {{"s3.region", "client.region"}, {"AWS_REGION", "AWS_DEFAULT_REGION"}},
+    [KEY_ID] = {{"s3.access-key-id", "client.access-key-id"}, {"AWS_ACCESS_KEY_ID"}},
+    [SECRET] = {{"s3.secret-access-key", "client.secret-access-key"}, {"AWS_SECRET_ACCESS_KEY"}},
+    [SESSION_TOKEN] = {{"s3.session-token", "client.session-token"}, {"AWS_SESSION_TOKEN"}},
+    [PATH_STYLE] = {{"s3.path-style-access"}, {NULL}},
+    [VIRTUAL_STYLE] = {{"s3.force-virtual-addressing"}, {NULL}},
+    [CA_FILE] = {{NULL}, {"AWS_CA_BUNDLE"}},
+};
+
+static const char *from_keys(GHashTable *settings, enum setting setting)
+{
+    for (size_t i = 0; i < 2 && sources[setting].keys[i]; i++) {
+        const char *value = g_hash_table_lookup(settings, sources[setting].keys[i]);
+        if (value && *value)
+            return value;
+    }
+    return NULL;
+}
+
+static const char *value_of(GHashTable *settings, enum setting setting)
+{
+    const char *value = from_keys(settings, setting);
+    for (size_t i = 0; !value && i < 2 && sources[setting].variables[i]; i++) {
+        value = g_getenv(sources[setting].variables[i]);
+        value = value && *value ? value : NULL;
+    }
+    return value;
+}
+
+const char *floe_s3_endpoint(GHashTable *settings)
+{
+    return value_of(settings, ENDPOINT);
+}
+
+bool floe_s3_knows_setting(const char *key)
+{
+    for (int setting = 0; setting < SETTINGS; setting++) {
+        if (g_strcmp0(key, sources[setting].keys[0]) == 0 ||
+            g_strcmp0(key, sources[setting].keys[1]) == 0)
+            return true;
+    }
+    return false;
+}
+
+/* These go into a header or a host name, where a stray character changes the request. */
+static bool check_word(const char *value, enum setting setting, const char *refused, GError **error)
+{
+    for (const char *c = value; c && *c; c++) {
+        if (!g_ascii_isgraph(*c) || strchr(refused, *c))
+            return floe_fail(error, EINVAL, "%s (or %s) holds a space or other stray character",
+                             sources[setting].variables[0], sources[setting].keys[0]);
+    }
+    return true;
+}
+
+static bool load_credentials(struct floe_credentials *credentials, GHashTable *settings,
+                             GError **error)
+{
+    credentials->key_id = value_of(settings, KEY_ID);
+    credentials->secret = value_of(settings, SECRET);
+    /* The environment's token belongs to the environment's key. */
+    credentials->session_token = from_keys(settings, KEY_ID) ? from_keys(settings, SESSION_TOKEN)
+                                                             : value_of(settings, SESSION_TOKEN);
+    if (!credentials->key_id != !credentials->secret)
+        return floe_fail(error, EINVAL,
+                         "only one of AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY is set; "
+                         "set both, or neither for a public bucket");
+    return check_word(credentials->key_id, KEY_ID, "", error) &&
+           check_word(credentials->session_token, SESSION_TOKEN, "", error);
+}
+
+static bool load_endpoint(struct floe_s3_config *config, const char *given, GError **error)
+{
+    const char *suffix = g_str_has_prefix(config->region, "cn-") ? ".cn" : "";
+    config->is_aws = !given;
+    config->endpoint =
+        given ? floe_uri_folder(given)
+              : g_strdup_printf("https://s3.%s.amazonaws.com%s", config->region, suffix);
+    size_t scheme_length = floe_uri_scheme_length(config->endpoint);
+    config->scheme = g_ascii_strdown(config->endpoint, (gssize)scheme_length);
+    /* The value stays out of the message: it may hold a password. */
+    if ((strcmp(config->scheme, "http") != 0 && strcmp(config->scheme, "https") != 0) ||
+        strpbrk(config->endpoint, "@?# \t\r\n"))
+        return floe_fail(error, EINVAL,
+                         "AWS_ENDPOINT_URL (or s3.endpoint) must look like https://HOST[:PORT]");
+    const char *host = config->endpoint + scheme_length + strlen("://");
+    config->host = g_strndup(host, strcspn(host, "/"));
+    config->base_path = g_strdup(host + strlen(config->host));
+    return true;
+}
+
+static bool load_flag(GHashTable *settings, enum setting setting, bool *flag, GError **error)
+{
+    const char *value = value_of(settings, setting);
+    if (!value)
+        return true;
+    *flag = g_ascii_strcasecmp(value, "true") == 0;
+    return *flag || g_ascii_strcasecmp(value, "false") == 0 ||
+           floe_fail(error, EINVAL, "%s must be true or false", sources[setting].keys[0]);
+}
+
+bool floe_s3_config_load(struct floe_s3_config *config, GHashTable *settings, GError **error)
+{
+    const char *region = value_of(settings, REGION);
+    *config = (struct floe_s3_config){.region = region ? region : "us-east-1",
+                                      .ca_file = value_of(settings, CA_FILE)};
+    if (!check_word(region, REGION, "/:@?#", error) ||
+        !load_endpoint(config, floe_s3_endpoint(settings), error) ||
+        !load_credentials(&config->credentials, settings, error))
+        return false;
+
+    bool virtual_style = config->is_aws;
+    if (!load_flag(settings, VIRTUAL_STYLE, &virtual_style, error))
+        return false;
+    config->path_style = !virtual_style;
+    return load_flag(settings, PATH_STYLE, &config->path_style, error);
+}
+
+void floe_s3_config_clear(struct floe_s3_config *config)
+{
+    g_free(config->scheme);
+    g_free(config->host);
+    g_free(config->base_path);
+    g_free(config->endpoint);
+}

@@ -1,0 +1,225 @@
+#include "src/store/s3_reply.h"
+
+#define MAX_XML_DEPTH 16
+
+/* Is given each element's path, such as "/Error/Code", and its text. */
+typedef void element_fn(void *data, const char *path, const char *text);
+
+struct xml_reader {
+    GString *path;
+    GString *text;
+    unsigned depth;
+    element_fn *element;
+    void *data;
+};
+
+static void on_start(GMarkupParseContext *context, const char *name, const char **attributes,
+                     const char **values, void *data, GError **error)
+{
+    struct xml_reader *reader = data;
+    if (++reader->depth > MAX_XML_DEPTH)
+        floe_fail(error, EBADMSG, "nested too deeply");
+    g_string_append_printf(reader->path, "/%s", name);
+    g_string_truncate(reader->text, 0);
+}
+
+static void on_text(GMarkupParseContext *context, const char *text, gsize size, void *data,
+                    GError **error)
+{
+    struct xml_reader *reader = data;
+    g_string_append_len(reader->text, text, (gssize)size);
+}
+
+static void on_end(GMarkupParseContext *context, const char *name, void *data, GError **error)
+{
+    struct xml_reader *reader = data;
+    reader->element(reader->data, reader->path->str, reader->text->str);
+    g_string_truncate(reader->path, reader->path->len - strlen(name) - 1);
+    g_string_truncate(reader->text, 0);
+    reader->depth--;
+}
+
+static bool read_xml(struct floe_span xml, element_fn *element, void *data)
+{
+    static const GMarkupParser parser = {on_start, on_end, on_text, NULL, NULL};
+    g_autoptr(GString) path = g_string_new(NULL);
+    g_autoptr(GString) text = g_string_new(NULL);
+    struct xml_reader reader = {.path = path, .text = text, .element = element, .data = data};
+    g_autoptr(GMarkupParseContext) context =
+        g_markup_parse_context_new(&parser, G_MARKUP_TREAT_CDATA_AS_TEXT, &reader, NULL);
+    return xml.size > 0 &&
+           g_markup_parse_context_parse(context, (const char *)xml.data, (gssize)xml.size, NULL) &&
+           g_markup_parse_context_end_parse(context, NULL);
+}
+
+static void replace(char **field, const char *text)
+{
+    g_free(*field);
+    *field = g_strdup(text);
+}
+
+struct page_reader {
+    struct floe_s3_page *page;
+    char *key;
+    char *tag;
+    bool is_listing;
+    bool truncated;
+    bool url_encoded;
+};
+
+static void on_page_element(void *data, const char *path, const char *text)
+{
+    struct page_reader *reader = data;
+    if (!g_str_has_prefix(path, "/ListBucketResult"))
+        return;
+    path += strlen("/ListBucketResult");
+    if (*path == '\0') {
+        reader->is_listing = true;
+    } else if (g_str_equal(path, "/Contents/Key") || g_str_equal(path, "/CommonPrefixes/Prefix")) {
+        replace(&reader->key, text);
+    } else if (g_str_equal(path, "/Contents/ETag")) {
+        replace(&reader->tag, text);
+    } else if (reader->key &&
+               (g_str_equal(path, "/Contents") || g_str_equal(path, "/CommonPrefixes"))) {
+        g_ptr_array_add(reader->page->keys, g_steal_pointer(&reader->key));
+        g_ptr_array_add(reader->page->tags,
+                        reader->tag ? g_steal_pointer(&reader->tag) : g_strdup(""));
+    } else if (g_str_equal(path, "/NextContinuationToken") && *text) {
+        replace(&reader->page->next_token, text);
+    } else if (g_str_equal(path, "/IsTruncated")) {
+        reader->truncated = g_str_equal(text, "true");
+    } else if (g_str_equal(path, "/EncodingType")) {
+        reader->url_encoded = g_str_equal(text, "url");
+    }
+}
+
+static bool decode_keys(GPtrArray *keys)
+{
+    for (guint i = 0; i < keys->len; i++) {
+        char *key = g_uri_unescape_string(g_strdelimit(keys->pdata[i], "+", ' '), NULL);
+        if (!key)
+            return false;
+        g_free(keys->pdata[i]);
+        keys->pdata[i] = key;
+    }
+    return true;
+}
+
+bool floe_s3_page_parse(struct floe_s3_page *page, struct floe_span xml, GError **error)
+{
+    *page = (struct floe_s3_page){.keys = g_ptr_array_new_with_free_func(g_free),
+                                  .tags = g_ptr_array_new_with_free_func(g_free)};
+    struct page_reader reader = {.page = page};
+    bool parsed = read_xml(xml, on_page_element, &reader);
+    g_free(reader.key);
+    g_free(reader.tag);
+    if (!parsed || !reader.is_listing || (reader.url_encoded && !decode_keys(page->keys)))
+        return floe_fail(error, EPROTO, "the reply is not an S3 listing; check AWS_ENDPOINT_URL");
+    if (reader.truncated && !page->next_token)
+        return floe_fail(error, EPROTO, "the listing is cut short and has no continuation token");
+    if (!reader.truncated)
+        g_clear_pointer(&page->next_token, g_free);
+    return true;
+}
+
+void floe_s3_page_clear(struct floe_s3_page *page)
+{
+    g_ptr_array_unref(page->keys);
+    g_ptr_array_unref(page->tags);
+    g_free(page->next_token);
+}
+
+/* Only the code is kept. A message may quote the request, token and all. */
+struct error_document {
+    char code[64];
+    char region[64];
+};
+
+static void on_error_element(void *data, const char *path, const char *text)
+{
+    struct error_document *document = data;
+    if (g_str_equal(path, "/Error/Code"))
+        g_strlcpy(document->code, text, sizeof document->code);
+    else if (g_str_equal(path, "/Error/Region"))
+        g_strlcpy(document->region, text, sizeof document->region);
+}
+
+static const struct {
+    const char *code;
+    int number;
+    const char *message;
+} known_codes[] = {
+    {"NoSuchKey", ENOENT, "has no such object"},
+    {"InvalidAccessKeyId", EACCES, "does not know the access key; check AWS_ACCESS_KEY_ID"},
+    {"SignatureDoesNotMatch", EACCES, "rejects the signature; check AWS_SECRET_ACCESS_KEY"},
+    {"InvalidToken", EACCES, "rejects the session token; check AWS_SESSION_TOKEN"},
+    {"InvalidTokenId", EACCES, "rejects the session token; check AWS_SESSION_TOKEN"},
+    {"ExpiredToken", EACCES, "says that the session token has expired; renew AWS_SESSION_TOKEN"},
+    {"RequestTimeTooSkewed", EACCES, "disagrees about the time; set this machine's clock"},
+    {"InvalidObjectState", EACCES, "has archived the object; restore it first"},
+    {"SlowDown", EAGAIN, "keeps asking for fewer requests"},
+    {"RequestTimeout", EAGAIN, "keeps timing requests out"},
+};
+
+static bool explain_status(const struct floe_s3_refusal *refusal, const char *code, GError **error)
+{
+    long status = refusal->status;
+    if (status == 403 && refusal->anonymous)
+        return floe_fail(error, EACCES,
+                         "bucket %s is not public and no keys were given; set AWS_ACCESS_KEY_ID "
+                         "and AWS_SECRET_ACCESS_KEY",
+                         refusal->bucket);
+    if (status == 403)
+        return floe_fail(error, EACCES,
+                         "access to bucket %s is denied; the key in AWS_ACCESS_KEY_ID needs "
+                         "s3:GetObject and s3:ListBucket",
+                         refusal->bucket);
+    if (status == 408 || status == 429 || (status >= 500 && status != 501))
+        return floe_fail(error, EAGAIN, "%s keeps answering HTTP %ld%s%s", refusal->endpoint,
+                         status, *code ? " " : "", code);
+    return floe_fail(error, EPROTO, "%s answers HTTP %ld%s%s; check AWS_ENDPOINT_URL",
+                     refusal->endpoint, status, *code ? " " : "", code);
+}
+
+bool floe_s3_explain(const struct floe_s3_refusal *refusal, GError **error)
+{
+    struct error_document document = {0};
+    read_xml(refusal->body, on_error_element, &document);
+    for (size_t i = 0; i < G_N_ELEMENTS(known_codes); i++) {
+        if (g_str_equal(document.code, known_codes[i].code))
+            return floe_fail(error, known_codes[i].number, "%s %s", refusal->endpoint,
+                             known_codes[i].message);
+    }
+    if (g_str_equal(document.code, "NoSuchBucket") ||
+        g_str_equal(document.code, "InvalidBucketName"))
+        return floe_fail(error, ENXIO, "%s has no bucket %s; check its name and AWS_ENDPOINT_URL",
+                         refusal->endpoint, refusal->bucket);
+
+    const char *region = refusal->bucket_region ? refusal->bucket_region : document.region;
+    if (refusal->status <= 400 && *region && !g_str_equal(region, refusal->region))
+        return floe_fail(error, ENXIO, "bucket %s is not in region %s; set AWS_REGION=%s",
+                         refusal->bucket, refusal->region, region);
+    return explain_status(refusal, document.code, error);
+}
+
+static bool take_number(const char **text, char end, uint64_t *number)
+{
+    char *after;
+    *number = g_ascii_strtoull(*text, &after, 10);
+    bool valid = g_ascii_isdigit(**text) && *after == end && *number <= INT64_MAX;
+    *text = after + 1;
+    return valid;
+}
+
+bool floe_content_range_parse(const char *header, struct floe_range *range, uint64_t *size)
+{
+    if (!header || !g_str_has_prefix(header, "bytes "))
+        return false;
+    const char *rest = header + strlen("bytes ");
+    uint64_t first, last;
+    if (!take_number(&rest, '-', &first) || !take_number(&rest, '/', &last) ||
+        !take_number(&rest, '\0', size) || first > last || last >= *size)
+        return false;
+    *range = (struct floe_range){first, last - first + 1};
+    return true;
+}

@@ -1,0 +1,32 @@
+/* What S3 says: listings, error documents and Content-Range. Bytes in, no I/O. */
+#pragma once
+
+#include "base/error.h"
+#include "base/span.h"
+
+struct floe_s3_page {
+    GPtrArray *keys;  /* decoded; a common prefix ends in '/' */
+    GPtrArray *tags;  /* for each key, its ETag or "" */
+    char *next_token; /* NULL on the last page */
+};
+
+/* Parses a ListObjectsV2 result. Clear the page even after a failure. */
+bool floe_s3_page_parse(struct floe_s3_page *page, struct floe_span xml, GError **error);
+void floe_s3_page_clear(struct floe_s3_page *page);
+
+struct floe_s3_refusal {
+    long status;
+    struct floe_span body;
+    const char *bucket_region; /* the x-amz-bucket-region header, or NULL */
+    /* What was asked: */
+    const char *endpoint;
+    const char *bucket;
+    const char *region;
+    bool anonymous;
+};
+
+/* Sets an error that names cause and cure; EAGAIN if a retry may help. Returns false. */
+bool floe_s3_explain(const struct floe_s3_refusal *refusal, GError **error);
+
+/* Parses "bytes FIRST-LAST/SIZE"; false unless the range lies inside the size. */
+bool floe_content_range_parse(const char *header, struct floe_range *range, uint64_t *size);

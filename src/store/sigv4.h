@@ -1,0 +1,27 @@
+/* AWS Signature Version 4. libcurl's own signer treats paths and queries
+ * differently from one release to the next, so this one is used instead. */
+#pragma once
+
+#include <glib.h>
+#include <time.h>
+
+struct floe_credentials {
+    const char *key_id;
+    const char *secret;
+    const char *session_token; /* optional */
+};
+
+struct floe_signed_request {
+    const char *method;
+    const char *path;  /* encoded, exactly as sent */
+    const char *query; /* encoded and sorted by name; "" for none */
+    const char *body;  /* "" for none */
+    const char *service;
+    const char *region;
+    time_t time;
+};
+
+/* Signs every "name: value" in `headers`, whose names are lower-case and include
+ * host, and adds the headers that the signature needs. */
+void floe_sigv4_sign(const struct floe_signed_request *request,
+                     const struct floe_credentials *credentials, GPtrArray *headers);

@@ -1,0 +1,83 @@
+#include "src/store/file.h"
+#include "src/store/s3.h"
+#include "src/store/uri.h"
+
+struct floe_stores {
+    floe_http *http;
+    atomic_bool cancelled;
+    struct floe_backend *file;
+    struct floe_backend *s3;
+};
+
+static bool is_s3(const char *uri)
+{
+    return g_str_has_prefix(uri, "s3://");
+}
+
+static struct floe_backend *backend_for(floe_stores *stores, const char *uri)
+{
+    if (is_s3(uri))
+        return stores->s3;
+    return uri[0] == '/' ? stores->file : NULL;
+}
+
+floe_stores *floe_stores_new(GHashTable *settings, int64_t timeout_ms)
+{
+    floe_stores *stores = g_new0(floe_stores, 1);
+    stores->http = floe_http_new(timeout_ms);
+    stores->file = floe_file_store_new(&stores->cancelled);
+    stores->s3 = floe_s3_store_new(stores->http, settings);
+    return stores;
+}
+
+void floe_stores_cancel(floe_stores *stores)
+{
+    stores->cancelled = true;
+    floe_http_cancel(stores->http);
+}
+
+void floe_stores_free(floe_stores *stores)
+{
+    floe_stores_cancel(stores);
+    floe_http_free(stores->http);
+    stores->file->free(stores->file);
+    stores->s3->free(stores->s3);
+    g_free(stores);
+}
+
+bool floe_stores_check(floe_stores *stores, const char *uri, GError **error)
+{
+    struct floe_backend *store = backend_for(stores, uri);
+    if (!store)
+        return floe_fail(error, ENOTSUP, "floefs reads only s3:// and local paths");
+    return !store->check || store->check(store, uri, error);
+}
+
+void floe_stores_read(floe_stores *stores, struct floe_read *read, enum floe_priority priority)
+{
+    struct floe_backend *store = backend_for(stores, read->uri);
+    store->read(store, read, priority);
+}
+
+void floe_stores_list(floe_stores *stores, struct floe_list *list, enum floe_priority priority)
+{
+    struct floe_backend *store = backend_for(stores, list->folder);
+    store->list(store, list, priority);
+}
+
+void floe_stores_raise(floe_stores *stores, struct floe_read *read, enum floe_priority priority)
+{
+    struct floe_backend *store = backend_for(stores, read->uri);
+    store->raise(store, read, priority);
+}
+
+const char *floe_store_endpoint(GHashTable *settings, const char *uri)
+{
+    const char *endpoint = is_s3(uri) ? floe_s3_endpoint(settings) : NULL;
+    return endpoint ? endpoint : "";
+}
+
+bool floe_store_knows_setting(const char *key)
+{
+    return floe_s3_knows_setting(key);
+}

@@ -1,0 +1,55 @@
+/* "These bytes of that object" and "what is in that folder", for any store.
+ *
+ * Nothing here blocks. A request's callbacks run on a store thread, never inside
+ * the call that made it, and must not wait. The caller keeps the request alive
+ * until `done`, which runs exactly once. Stores are only ever read. */
+#pragma once
+
+#include "base/error.h"
+#include "base/pool.h"
+#include "base/span.h"
+
+struct floe_read {
+    const char *uri;         /* canonical */
+    struct floe_range range; /* not empty; may run past the object's end */
+    /* Gives the whole object's size and version tag, again after each retry. */
+    bool (*begin)(struct floe_read *read, uint64_t size, const char *tag, GError **error);
+    /* Gives the next bytes of the range. */
+    bool (*write)(struct floe_read *read, struct floe_span bytes, GError **error);
+    /* ENOENT: no such object. ERANGE: the range starts past its end. */
+    void (*done)(struct floe_read *read, const GError *error);
+};
+
+struct floe_list {
+    const char *folder; /* canonical, with no trailing slash */
+    /* `tag` changes when the file does, and is NULL for a folder. */
+    void (*entry)(struct floe_list *list, const char *name, const char *tag);
+    /* A folder that does not exist is either empty or ENOENT. */
+    void (*done)(struct floe_list *list, const GError *error);
+};
+
+/* Every store that a replica may read, chosen by a URI's scheme. */
+typedef struct floe_stores floe_stores;
+
+/* `settings` maps Iceberg property names to values, and wins over the
+ * environment. A request fails after `timeout_ms` without progress. */
+floe_stores *floe_stores_new(GHashTable *settings, int64_t timeout_ms);
+
+/* Ends every request, present and future, with ECANCELED. */
+void floe_stores_cancel(floe_stores *stores);
+void floe_stores_free(floe_stores *stores);
+
+/* Whether a request for `uri` could be made at all. Requests need this to hold. */
+bool floe_stores_check(floe_stores *stores, const char *uri, GError **error);
+
+void floe_stores_read(floe_stores *stores, struct floe_read *read, enum floe_priority priority);
+void floe_stores_list(floe_stores *stores, struct floe_list *list, enum floe_priority priority);
+
+/* Moves a read up, if it has not started. */
+void floe_stores_raise(floe_stores *stores, struct floe_read *read, enum floe_priority priority);
+
+/* The server that `uri` leads to under `settings`; "" for a store's usual one. */
+const char *floe_store_endpoint(GHashTable *settings, const char *uri);
+
+/* Whether some store reads this setting. */
+bool floe_store_knows_setting(const char *key);
