@@ -1,0 +1,14 @@
+/* Puffin files: blobs, then a JSON footer that describes them. */
+#pragma once
+
+#include "base/json.h"
+#include "base/output.h"
+
+bool floe_puffin_has_magic(struct floe_span file);
+
+/* Returns the footer, every blob of which lies in `body`: all that precedes it. */
+json_t *floe_puffin_read(struct floe_span file, struct floe_span *body, GError **error);
+
+/* The footer is written uncompressed, which is all that some engines read. */
+bool floe_puffin_write(struct floe_span body, const json_t *footer, struct floe_output *output,
+                       GError **error);

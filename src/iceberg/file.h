@@ -1,0 +1,64 @@
+/* The files of a table, as bytes in and bytes out. Every kind that holds paths
+ * can be scanned for the files that it names, and rewritten for a replica. */
+#pragma once
+
+#include "base/output.h"
+
+/* Caches store these numbers. */
+enum floe_file_kind {
+    FLOE_FILE_PLAIN = 0, /* data, equality deletes, statistics: never altered */
+    FLOE_FILE_METADATA = 1,
+    FLOE_FILE_LIST = 2,
+    FLOE_FILE_MANIFEST = 3,
+    FLOE_FILE_PARQUET_DELETES = 4,
+    FLOE_FILE_AVRO_DELETES = 5,
+    FLOE_FILE_VECTORS = 6,
+};
+
+/* A live file, as the file above it describes it. Counts are 0 if not recorded,
+ * and are sometimes wrong. */
+struct floe_reference {
+    enum floe_file_kind kind;
+    const char *path;
+    uint64_t size;
+    uint64_t entries; /* of a manifest */
+    bool is_history;  /* from a metadata file: the current snapshot does not name it */
+};
+
+typedef bool floe_reference_fn(void *data, const struct floe_reference *reference, GError **error);
+
+/* What the file above must record about a rewritten file. */
+struct floe_rewritten {
+    uint64_t size;
+    /* For position deletes that have rows: */
+    char *first_path;
+    char *last_path;
+    /* For those in Parquet: */
+    uint64_t path_column_size;
+    uint64_t pos_column_size;
+};
+
+void floe_rewritten_clear(struct floe_rewritten *rewritten);
+
+struct floe_rewriter {
+    char *const *prefixes; /* the path map */
+    const char *location;  /* the table's folder in the replica */
+    /* Rewriting goes bottom-up: this tells of a named file's finished rewrite. */
+    bool (*describe)(void *data, const char *recorded, struct floe_rewritten *rewritten,
+                     GError **error);
+    void *data;
+};
+
+/* The path in the replica. */
+char *floe_rewriter_path(const struct floe_rewriter *rewriter, const char *recorded);
+
+/* Reads all of a file, and reports each live file that it names. `self` is how it
+ * was described. Fails with EBADMSG for damage and ENOTSUP for what cannot be
+ * rewritten; a file that passes can be rewritten. */
+bool floe_file_scan(const struct floe_reference *self, struct floe_span bytes,
+                    floe_reference_fn *visit, void *data, GError **error);
+
+/* The same input always gives the same output. `result` starts zeroed. */
+bool floe_file_rewrite(enum floe_file_kind kind, struct floe_span bytes,
+                       const struct floe_rewriter *rewriter, struct floe_output *output,
+                       struct floe_rewritten *result, GError **error);

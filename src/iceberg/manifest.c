@@ -1,0 +1,268 @@
+#include "src/iceberg/manifest.h"
+
+#include "src/iceberg/deletes.h"
+#include "src/iceberg/path_field.h"
+
+#include <inttypes.h>
+
+enum {
+    STATUS_DELETED = 2,
+    CONTENT_POSITION_DELETES = 1,
+    CONTENT_EQUALITY_DELETES = 2,
+};
+
+struct manifest {
+    floe_avro_field *status;
+    floe_avro_field *content;
+    floe_avro_field *path;
+    floe_avro_field *format;
+    floe_avro_field *size;
+    floe_avro_field *column_sizes;
+    floe_avro_field *lower_bounds;
+    floe_avro_field *upper_bounds;
+    floe_avro_field *split_offsets;
+    floe_avro_field *referenced_file;
+    /* For a scan: */
+    floe_reference_fn *visit;
+    void *data;
+    uint64_t entries;
+    /* For a rewrite: */
+    const struct floe_rewriter *rewriter;
+};
+
+struct entry {
+    bool is_live;
+    bool is_position_deletes;
+    enum floe_file_kind kind; /* plain unless it is live */
+    char *path;
+    char *referenced_file;
+    GArray *lower_bounds; /* struct floe_avro_pair; for position deletes only */
+    GArray *upper_bounds;
+};
+typedef struct entry entry;
+
+static void entry_clear(entry *self)
+{
+    g_free(self->path);
+    g_free(self->referenced_file);
+    g_clear_pointer(&self->lower_bounds, g_array_unref);
+    g_clear_pointer(&self->upper_bounds, g_array_unref);
+}
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(entry, entry_clear)
+
+static bool find_delete_kind(const struct manifest *manifest, entry *self, GError **error)
+{
+    static const struct {
+        const char *format;
+        enum floe_file_kind kind;
+    } kinds[] = {
+        {"PARQUET", FLOE_FILE_PARQUET_DELETES},
+        {"AVRO", FLOE_FILE_AVRO_DELETES},
+        {"PUFFIN", FLOE_FILE_VECTORS},
+    };
+    struct floe_span bytes = floe_span_of_string("no format");
+    floe_avro_get_bytes(manifest->format, &bytes);
+    g_autofree char *format = g_ascii_strup((const char *)bytes.data, (gssize)MIN(bytes.size, 32));
+    for (size_t i = 0; i < G_N_ELEMENTS(kinds); i++) {
+        self->kind = kinds[i].kind;
+        if (g_str_equal(format, kinds[i].format))
+            return true;
+    }
+    return floe_fail(error, ENOTSUP,
+                     "%s holds position deletes in %s, which floefs cannot rewrite; compact the "
+                     "table, or rewrite its deletes as Parquet",
+                     self->path, format);
+}
+
+static bool read_delete_fields(const struct manifest *manifest, entry *self, GError **error)
+{
+    struct floe_span referenced = {0};
+    floe_avro_get_bytes(manifest->referenced_file, &referenced);
+    if (referenced.size > 0 &&
+        !(self->referenced_file = floe_path_of_span(referenced, "referenced_data_file", error)))
+        return false;
+    self->lower_bounds = floe_avro_get_pairs(manifest->lower_bounds);
+    self->upper_bounds = floe_avro_get_pairs(manifest->upper_bounds);
+    if (!self->lower_bounds || !self->upper_bounds)
+        return floe_fail(error, EBADMSG, "damaged: the bounds of %s are not a map", self->path);
+    return !self->is_live || find_delete_kind(manifest, self, error);
+}
+
+static bool read_entry(const struct manifest *manifest, entry *self, GError **error)
+{
+    int64_t status = -1, content = 0, size;
+    floe_avro_get_long(manifest->status, &status);
+    floe_avro_get_long(manifest->content, &content);
+    self->path = floe_path_field_get(manifest->path, "file_path", error);
+    if (!self->path)
+        return false;
+    if (status < 0 || status > STATUS_DELETED || content < 0 ||
+        content > CONTENT_EQUALITY_DELETES || !floe_avro_get_long(manifest->size, &size))
+        return floe_fail(error, EBADMSG,
+                         "damaged: the entry for %s has no known status, content "
+                         "or size",
+                         self->path);
+    self->is_live = status != STATUS_DELETED;
+    self->is_position_deletes = content == CONTENT_POSITION_DELETES;
+    return !self->is_position_deletes || read_delete_fields(manifest, self, error);
+}
+
+static bool scan_entry(void *data, GError **error)
+{
+    struct manifest *manifest = data;
+    g_auto(entry) self = {0};
+    if (!read_entry(manifest, &self, error))
+        return false;
+    manifest->entries++;
+    struct floe_reference file = {
+        .kind = self.kind, .path = self.path, .size = floe_count_field_get(manifest->size)};
+    /* Expiry may have removed a deleted entry's file, so it is never opened. */
+    return !self.is_live || manifest->visit(manifest->data, &file, error);
+}
+
+static bool is_path_key(int64_t key)
+{
+    return key == FLOE_DELETE_PATH_ID || key == FLOE_DELETE_PATH_ID_OF_DUCKDB;
+}
+
+static struct floe_span path_bound(const GArray *bounds)
+{
+    for (guint i = 0; i < bounds->len; i++) {
+        const struct floe_avro_pair *pair = &g_array_index(bounds, struct floe_avro_pair, i);
+        if (is_path_key(pair->key))
+            return pair->bytes;
+    }
+    return (struct floe_span){0};
+}
+
+/* Replaces every bound on the path, or with a NULL `path` drops them. */
+static void set_path_bound(floe_avro_field *field, GArray *bounds, const char *path, bool add)
+{
+    bool changed = false;
+    for (guint i = bounds->len; i-- > 0;) {
+        struct floe_avro_pair *pair = &g_array_index(bounds, struct floe_avro_pair, i);
+        if (!is_path_key(pair->key))
+            continue;
+        changed = true;
+        add &= pair->key != FLOE_DELETE_PATH_ID;
+        if (path)
+            pair->bytes = floe_span_of_string(path);
+        else
+            g_array_remove_index(bounds, i);
+    }
+    if (add && path) {
+        struct floe_avro_pair pair = {FLOE_DELETE_PATH_ID, 0, floe_span_of_string(path)};
+        g_array_append_val(bounds, pair);
+        changed = true;
+    }
+    if (changed)
+        floe_avro_set_pairs(field, bounds);
+}
+
+/* For a file whose rows are not read. A bound may be truncated, and then has no
+ * counterpart in the replica; only equal bounds are certainly a whole path. */
+static void map_path_bounds(const struct manifest *manifest, entry *self)
+{
+    struct floe_span lower = path_bound(self->lower_bounds);
+    g_autofree char *only = g_strdup(self->referenced_file);
+    if (!only && floe_span_equal(lower, path_bound(self->upper_bounds)))
+        only = floe_path_of_span(lower, "a bound", NULL);
+    g_autofree char *path = only ? floe_rewriter_path(manifest->rewriter, only) : NULL;
+    set_path_bound(manifest->lower_bounds, self->lower_bounds, path, false);
+    set_path_bound(manifest->upper_bounds, self->upper_bounds, path, false);
+}
+
+static void set_layout(const struct manifest *manifest, const struct floe_rewritten *file)
+{
+    bool has_row_group = file->path_column_size > 0;
+    if (!floe_avro_is_null(manifest->split_offsets))
+        floe_avro_set_longs(manifest->split_offsets, (const int64_t[]){4}, has_row_group ? 1 : 0);
+    if (floe_avro_is_null(manifest->column_sizes))
+        return;
+    struct floe_avro_pair pairs[] = {
+        {.key = FLOE_DELETE_PATH_ID, .number = (int64_t)file->path_column_size},
+        {.key = FLOE_DELETE_POS_ID, .number = (int64_t)file->pos_column_size},
+    };
+    g_autoptr(GArray) sizes = g_array_new(FALSE, FALSE, sizeof *pairs);
+    g_array_append_vals(sizes, pairs, has_row_group ? G_N_ELEMENTS(pairs) : 0);
+    floe_avro_set_pairs(manifest->column_sizes, sizes);
+}
+
+static bool describe_rewritten_deletes(const struct manifest *manifest, entry *self, GError **error)
+{
+    const struct floe_rewriter *rewriter = manifest->rewriter;
+    struct floe_rewritten file = {0};
+    if (!rewriter->describe(rewriter->data, self->path, &file, error))
+        return false;
+    floe_avro_set_long(manifest->size, (int64_t)file.size);
+    if (self->kind != FLOE_FILE_VECTORS) {
+        /* Bounds are added where there were none: Polars needs them to be right. */
+        set_path_bound(manifest->lower_bounds, self->lower_bounds, file.first_path, true);
+        set_path_bound(manifest->upper_bounds, self->upper_bounds, file.last_path, true);
+        set_layout(manifest, &file);
+    }
+    floe_rewritten_clear(&file);
+    return true;
+}
+
+static bool rewrite_entry(void *data, GError **error)
+{
+    const struct manifest *manifest = data;
+    g_auto(entry) self = {0};
+    if (!read_entry(manifest, &self, error))
+        return false;
+    floe_path_field_rewrite(manifest->path, manifest->rewriter, self.path);
+    if (!self.is_position_deletes)
+        return true;
+
+    if (self.referenced_file)
+        floe_path_field_rewrite(manifest->referenced_file, manifest->rewriter,
+                                self.referenced_file);
+    if (!self.is_live || self.kind == FLOE_FILE_VECTORS)
+        map_path_bounds(manifest, &self);
+    return !self.is_live || describe_rewritten_deletes(manifest, &self, error);
+}
+
+static bool each_entry(struct floe_span bytes, struct manifest *manifest, floe_avro_visit_fn *visit,
+                       struct floe_output *output, GError **error)
+{
+    g_autoptr(floe_avro) avro = floe_avro_open(bytes, error);
+    if (!avro)
+        return false;
+    floe_avro_field *file = floe_avro_select(avro, NULL, 2, "data_file");
+    if (!file)
+        return floe_fail(error, EBADMSG, "damaged: not a manifest");
+    manifest->status = floe_avro_select(avro, NULL, 0, "status");
+    manifest->content = floe_avro_select(avro, file, 134, "content");
+    manifest->path = floe_avro_select(avro, file, 100, "file_path");
+    manifest->format = floe_avro_select(avro, file, 101, "file_format");
+    manifest->size = floe_avro_select(avro, file, 104, "file_size_in_bytes");
+    manifest->column_sizes = floe_avro_select(avro, file, 108, "column_sizes");
+    manifest->lower_bounds = floe_avro_select(avro, file, 125, "lower_bounds");
+    manifest->upper_bounds = floe_avro_select(avro, file, 128, "upper_bounds");
+    manifest->split_offsets = floe_avro_select(avro, file, 132, "split_offsets");
+    manifest->referenced_file = floe_avro_select(avro, file, 143, "referenced_data_file");
+    return floe_avro_each(avro, visit, manifest, output, error);
+}
+
+bool floe_manifest_scan(const struct floe_reference *self, struct floe_span bytes,
+                        floe_reference_fn *visit, void *data, GError **error)
+{
+    struct manifest manifest = {.visit = visit, .data = data};
+    if (!each_entry(bytes, &manifest, scan_entry, NULL, error))
+        return false;
+    /* Avro cut between two blocks still parses. Writers get the length or the
+     * counts wrong now and then, so it takes both to show that entries are lost. */
+    if (bytes.size < self->size && manifest.entries < self->entries)
+        return floe_fail(error, EBADMSG,
+                         "damaged: cut short, with %" PRIu64 " of its %" PRIu64 " entries",
+                         manifest.entries, self->entries);
+    return true;
+}
+
+bool floe_manifest_rewrite(struct floe_span bytes, const struct floe_rewriter *rewriter,
+                           struct floe_output *output, GError **error)
+{
+    return each_entry(bytes, &(struct manifest){.rewriter = rewriter}, rewrite_entry, output,
+                      error);
+}

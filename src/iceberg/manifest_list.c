@@ -1,0 +1,74 @@
+#include "src/iceberg/manifest_list.h"
+
+#include "src/iceberg/path_field.h"
+
+struct list {
+    floe_avro_field *path;
+    floe_avro_field *length;
+    floe_avro_field *counts[3];
+    /* For a scan: */
+    floe_reference_fn *visit;
+    void *data;
+    /* For a rewrite: */
+    const struct floe_rewriter *rewriter;
+};
+
+static char *path_of(const struct list *list, GError **error)
+{
+    int64_t length;
+    if (floe_avro_get_long(list->length, &length))
+        return floe_path_field_get(list->path, "manifest_path", error);
+    floe_fail(error, EBADMSG, "damaged: manifest_length is missing");
+    return NULL;
+}
+
+static bool scan_entry(void *data, GError **error)
+{
+    const struct list *list = data;
+    g_autofree char *path = path_of(list, error);
+    struct floe_reference manifest = {
+        .kind = FLOE_FILE_MANIFEST, .path = path, .size = floe_count_field_get(list->length)};
+    for (size_t i = 0; i < G_N_ELEMENTS(list->counts); i++)
+        manifest.entries += floe_count_field_get(list->counts[i]);
+    return path && list->visit(list->data, &manifest, error);
+}
+
+static bool rewrite_entry(void *data, GError **error)
+{
+    const struct list *list = data;
+    g_autofree char *path = path_of(list, error);
+    struct floe_rewritten manifest = {0};
+    if (!path || !list->rewriter->describe(list->rewriter->data, path, &manifest, error))
+        return false;
+    floe_path_field_rewrite(list->path, list->rewriter, path);
+    floe_avro_set_long(list->length, (int64_t)manifest.size);
+    floe_rewritten_clear(&manifest);
+    return true;
+}
+
+static bool each_entry(struct floe_span bytes, struct list *list, floe_avro_visit_fn *visit,
+                       struct floe_output *output, GError **error)
+{
+    g_autoptr(floe_avro) avro = floe_avro_open(bytes, error);
+    if (!avro)
+        return false;
+    list->path = floe_avro_select(avro, NULL, 500, "manifest_path");
+    list->length = floe_avro_select(avro, NULL, 501, "manifest_length");
+    list->counts[0] = floe_avro_select(avro, NULL, 504, "added_files_count");
+    list->counts[1] = floe_avro_select(avro, NULL, 505, "existing_files_count");
+    list->counts[2] = floe_avro_select(avro, NULL, 506, "deleted_files_count");
+    if (!list->path)
+        return floe_fail(error, EBADMSG, "damaged: not a manifest list");
+    return floe_avro_each(avro, visit, list, output, error);
+}
+
+bool floe_list_scan(struct floe_span bytes, floe_reference_fn *visit, void *data, GError **error)
+{
+    return each_entry(bytes, &(struct list){.visit = visit, .data = data}, scan_entry, NULL, error);
+}
+
+bool floe_list_rewrite(struct floe_span bytes, const struct floe_rewriter *rewriter,
+                       struct floe_output *output, GError **error)
+{
+    return each_entry(bytes, &(struct list){.rewriter = rewriter}, rewrite_entry, output, error);
+}

@@ -1,0 +1,230 @@
+#include "src/iceberg/metadata.h"
+
+#include "src/format/codec.h"
+#include "src/iceberg/path_field.h"
+#include "src/store/uri.h"
+
+#include <inttypes.h>
+
+#define MAX_METADATA_BYTES ((size_t)1 << 30)
+#define NEWEST_FORMAT 3
+#define BYTE_ORDER_MARK "\xef\xbb\xbf"
+
+static json_t *parse_json(struct floe_span bytes, GError **error)
+{
+    g_autoptr(GByteArray) inflated = g_byte_array_new();
+    if (floe_span_starts_with(bytes, "\x1f\x8b")) {
+        if (!floe_codec_decode(FLOE_CODEC_GZIP, bytes, 0, MAX_METADATA_BYTES, inflated, error))
+            return NULL;
+        bytes = floe_span_of_array(inflated);
+    }
+    if (bytes.size > MAX_METADATA_BYTES) {
+        floe_fail(error, EFBIG, "it is over 1 GiB");
+        return NULL;
+    }
+    if (floe_span_starts_with(bytes, "AGS1")) {
+        floe_fail(error, ENOTSUP, "it is encrypted, so its paths cannot be rewritten");
+        return NULL;
+    }
+    struct floe_span mark;
+    if (floe_span_starts_with(bytes, BYTE_ORDER_MARK))
+        floe_span_take(&bytes, strlen(BYTE_ORDER_MARK), &mark);
+    json_t *json = floe_json_parse(bytes, error);
+    if (!json)
+        g_prefix_error(error, "damaged: ");
+    return json;
+}
+
+static bool is_absent(const json_t *json)
+{
+    return !json || json_is_null(json);
+}
+
+static uint64_t summary_count(const json_t *snapshot, const char *key)
+{
+    const char *text = floe_json_string(json_object_get(snapshot, "summary"), key);
+    guint64 count = 0;
+    if (text)
+        g_ascii_string_to_unsigned(text, 10, 0, INT64_MAX, &count, NULL);
+    return count;
+}
+
+static bool read_snapshots(floe_metadata *metadata, GError **error)
+{
+    const json_t *snapshots = json_object_get(metadata->json, "snapshots");
+    const json_t *current_id = json_object_get(metadata->json, "current-snapshot-id");
+    if ((!is_absent(snapshots) && !json_is_array(snapshots)) ||
+        (!is_absent(current_id) && !json_is_integer(current_id)))
+        return floe_fail(error, EBADMSG, "damaged: snapshots or current-snapshot-id is malformed");
+
+    bool found = metadata->snapshot_id == FLOE_NO_SNAPSHOT;
+    for (size_t i = 0; i < json_array_size(snapshots); i++) {
+        const json_t *snapshot = json_array_get(snapshots, i);
+        if (!is_absent(json_object_get(snapshot, "key-id")))
+            return floe_fail(error, ENOTSUP,
+                             "the table is encrypted, so its paths cannot be rewritten");
+        if (found || floe_json_integer(snapshot, "snapshot-id", -1) != metadata->snapshot_id)
+            continue;
+        found = true;
+        metadata->total_files = summary_count(snapshot, "total-data-files") +
+                                summary_count(snapshot, "total-delete-files");
+        metadata->total_bytes = summary_count(snapshot, "total-files-size");
+    }
+    return found ||
+           floe_fail(error, EBADMSG,
+                     "damaged: its current snapshot %" PRId64 " is not among its snapshots",
+                     metadata->snapshot_id);
+}
+
+static bool read_fields(floe_metadata *metadata, GError **error)
+{
+    const json_t *json = metadata->json;
+    int64_t format = floe_json_integer(json, "format-version", 0);
+    if (format > NEWEST_FORMAT)
+        return floe_fail(error, ENOTSUP,
+                         "it has format-version %" PRId64 " (v%" PRId64
+                         "), and floefs serves v1 to v%d",
+                         format, format, NEWEST_FORMAT);
+    metadata->location = floe_json_string(json, "location");
+    if (format < 1 || !metadata->location || !*metadata->location)
+        return floe_fail(error, EBADMSG, "damaged or not a table: no format-version or location");
+    if (json_object_get(json, "view-uuid"))
+        return floe_fail(error, EMEDIUMTYPE, "it describes a view, not a table");
+
+    const char *uuid = floe_json_string(json, "table-uuid");
+    metadata->uuid = uuid ? uuid : "";
+    metadata->metadata_folder =
+        floe_json_string(json_object_get(json, "properties"), "write.metadata.path");
+    metadata->snapshot_id = floe_json_integer(json, "current-snapshot-id", FLOE_NO_SNAPSHOT);
+    metadata->updated_ms = floe_json_integer(json, "last-updated-ms", 0);
+    return read_snapshots(metadata, error);
+}
+
+floe_metadata *floe_metadata_parse(struct floe_span bytes, GError **error)
+{
+    g_autoptr(floe_metadata) metadata = g_new0(floe_metadata, 1);
+    metadata->json = parse_json(bytes, error);
+    return metadata->json && read_fields(metadata, error) ? g_steal_pointer(&metadata) : NULL;
+}
+
+void floe_metadata_free(floe_metadata *metadata)
+{
+    json_decref(metadata->json);
+    g_free(metadata);
+}
+
+static char *path_of(const json_t *string, GError **error)
+{
+    struct floe_span bytes = {(const uint8_t *)json_string_value(string),
+                              json_string_length(string)};
+    return floe_path_of_span(bytes, "a file's name", error);
+}
+
+/* Is given each JSON value that should be the path of a file. */
+typedef bool path_fn(void *data, json_t *path, struct floe_reference *file, GError **error);
+
+static bool each_snapshot_path(const json_t *snapshot, struct floe_reference file, path_fn *visit,
+                               void *data, GError **error)
+{
+    const json_t *manifests = json_object_get(snapshot, "manifests");
+    file.kind = FLOE_FILE_MANIFEST;
+    for (size_t i = 0; i < json_array_size(manifests); i++) {
+        if (!visit(data, json_array_get(manifests, i), &file, error))
+            return false;
+    }
+    json_t *list = json_object_get(snapshot, "manifest-list");
+    file.kind = FLOE_FILE_LIST;
+    return (is_absent(list) && json_is_array(manifests)) || visit(data, list, &file, error);
+}
+
+static bool each_path(const floe_metadata *metadata, path_fn *visit, void *data, GError **error)
+{
+    static const char *const keys[] = {"snapshots", "statistics", "partition-statistics"};
+    for (size_t k = 0; k < G_N_ELEMENTS(keys); k++) {
+        const json_t *items = json_object_get(metadata->json, keys[k]);
+        for (size_t i = 0; i < json_array_size(items); i++) {
+            const json_t *item = json_array_get(items, i);
+            struct floe_reference file = {
+                .kind = FLOE_FILE_PLAIN,
+                .size = (uint64_t)MAX(floe_json_integer(item, "file-size-in-bytes", 0), 0),
+                .is_history = floe_json_integer(item, "snapshot-id", 0) != metadata->snapshot_id};
+            if (k == 0 ? !each_snapshot_path(item, file, visit, data, error)
+                       : !visit(data, json_object_get(item, "statistics-path"), &file, error))
+                return false;
+        }
+    }
+    return true;
+}
+
+struct scanner {
+    floe_reference_fn *visit;
+    void *data;
+};
+
+static bool scan_path(void *data, json_t *path, struct floe_reference *file, GError **error)
+{
+    const struct scanner *scanner = data;
+    g_autofree char *recorded = path_of(path, error);
+    file->path = recorded;
+    return recorded && scanner->visit(scanner->data, file, error);
+}
+
+bool floe_metadata_scan(const floe_metadata *metadata, floe_reference_fn *visit, void *data,
+                        GError **error)
+{
+    return each_path(metadata, scan_path, &(struct scanner){visit, data}, error);
+}
+
+static bool set_text(json_t *string, const char *text, GError **error)
+{
+    return json_string_set(string, text) == 0 ||
+           floe_fail(error, EILSEQ, "%s is not UTF-8, which JSON needs", text);
+}
+
+bool floe_json_rewrite_path(json_t *path, const struct floe_rewriter *rewriter, GError **error)
+{
+    if (is_absent(path))
+        return true;
+    g_autofree char *recorded = path_of(path, error);
+    g_autofree char *mapped = recorded ? floe_rewriter_path(rewriter, recorded) : NULL;
+    return mapped && set_text(path, mapped, error);
+}
+
+static bool rewrite_path(void *rewriter, json_t *path, struct floe_reference *file, GError **error)
+{
+    return floe_json_rewrite_path(path, rewriter, error);
+}
+
+/* Left alone, these would send a writer to the primary. */
+static bool rewrite_folders(const json_t *properties, const struct floe_rewriter *rewriter,
+                            GError **error)
+{
+    static const char *const keys[] = {"write.data.path", "write.metadata.path",
+                                       "write.object-storage.path", "write.folder-storage.path"};
+    for (size_t i = 0; i < G_N_ELEMENTS(keys); i++) {
+        const char *recorded = floe_json_string(properties, keys[i]);
+        if (!recorded || !*recorded)
+            continue;
+        /* Naming a file in the folder gives the name that its real files are under. */
+        g_autofree char *folder = floe_uri_folder(recorded);
+        g_autofree char *inside = floe_uri_join(folder, "file");
+        g_autofree char *mapped_inside = floe_rewriter_path(rewriter, inside);
+        g_autofree char *mapped = floe_uri_parent(mapped_inside);
+        if (!set_text(json_object_get(properties, keys[i]), mapped, error))
+            return false;
+    }
+    return true;
+}
+
+bool floe_metadata_rewrite(struct floe_span bytes, const struct floe_rewriter *rewriter,
+                           struct floe_output *output, GError **error)
+{
+    g_autoptr(floe_metadata) metadata = floe_metadata_parse(bytes, error);
+    if (!metadata || !each_path(metadata, rewrite_path, (void *)rewriter, error) ||
+        !rewrite_folders(json_object_get(metadata->json, "properties"), rewriter, error) ||
+        !set_text(json_object_get(metadata->json, "location"), rewriter->location, error))
+        return false;
+    json_array_clear(json_object_get(metadata->json, "metadata-log"));
+    g_autofree char *text = floe_json_format(metadata->json);
+    return floe_output_write(output, floe_span_of_string(text), error);
+}

@@ -1,0 +1,38 @@
+/* A table's metadata file, plain or gzipped, in format 1, 2 or 3. Its tree takes
+ * about seven times the room of its text, so keep none for long. */
+#pragma once
+
+#include "base/json.h"
+#include "src/iceberg/file.h"
+
+#define FLOE_NO_SNAPSHOT (-1)
+
+/* Strings belong to `json`. */
+typedef struct floe_metadata {
+    json_t *json;
+    const char *location;
+    const char *metadata_folder; /* write.metadata.path, or NULL */
+    const char *uuid;            /* "" if there is none */
+    int64_t snapshot_id;
+    int64_t updated_ms;
+    /* What the current snapshot's summary claims, or 0: */
+    uint64_t total_files;
+    uint64_t total_bytes;
+} floe_metadata;
+
+/* Fails with EBADMSG for damage, and ENOTSUP for encryption or a later format. */
+floe_metadata *floe_metadata_parse(struct floe_span bytes, GError **error);
+void floe_metadata_free(floe_metadata *metadata);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(floe_metadata, floe_metadata_free)
+
+/* Reports manifest lists, format 1's inline manifests, and statistics files. */
+bool floe_metadata_scan(const floe_metadata *metadata, floe_reference_fn *visit, void *data,
+                        GError **error);
+
+/* Writes plain JSON. Its metadata-log is empty: the primary's versions are not
+ * served, and the replica's own come and go while this file may never change. */
+bool floe_metadata_rewrite(struct floe_span bytes, const struct floe_rewriter *rewriter,
+                           struct floe_output *output, GError **error);
+
+/* Replaces a JSON string with the replica's path for it. Accepts NULL and null. */
+bool floe_json_rewrite_path(json_t *path, const struct floe_rewriter *rewriter, GError **error);

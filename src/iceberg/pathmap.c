@@ -1,0 +1,120 @@
+/* A segment that a file system or an engine cannot take is escaped: it gains a
+ * leading '~', and its awkward bytes become ~XX. A segment that already starts
+ * with '~' is escaped too, which keeps the map one to one. '%' would not do as
+ * the mark: partition folders are full of it, and must keep their names. */
+#include "src/iceberg/pathmap.h"
+
+#include "base/span.h"
+#include "src/store/uri.h"
+
+#define EXTERNAL_FOLDER "external"
+#define MARK '~'
+#define MAX_NAME_BYTES 255
+/* Of an overlong name, this much of the end stays readable, extension included. */
+#define KEPT_TAIL_BYTES 160
+
+const char *floe_pathmap_below(char *const *prefixes, const char *uri)
+{
+    const char *shortest = NULL;
+    for (; *prefixes; prefixes++) {
+        const char *rest = floe_uri_below(uri, *prefixes);
+        if (rest && (!shortest || rest > shortest))
+            shortest = rest;
+    }
+    return shortest;
+}
+
+/* '#' and '?' cut a file: URI short, and Hadoop takes ':' for a scheme's end. */
+static bool is_awkward(char c)
+{
+    return c == '#' || c == '?' || c == ':' || c == '/' || g_ascii_iscntrl(c);
+}
+
+static bool needs_escape(const char *segment)
+{
+    for (const char *c = segment; *c; c++) {
+        if (is_awkward(*c))
+            return true;
+    }
+    return segment[0] == '\0' || segment[0] == MARK || g_str_equal(segment, ".") ||
+           g_str_equal(segment, "..") || strlen(segment) > MAX_NAME_BYTES;
+}
+
+/* No ordinary escape starts with two marks and a letter that is not a hex digit. */
+static void shorten(GString *escaped, const char *segment)
+{
+    const char *tail = escaped->str + escaped->len - KEPT_TAIL_BYTES;
+    while ((*tail & 0xc0) == 0x80)
+        tail++;
+    g_autofree char *digest = g_compute_checksum_for_string(G_CHECKSUM_SHA256, segment, -1);
+    g_autofree char *name = g_strdup_printf("%c%cx%s-%s", MARK, MARK, digest, tail);
+    g_string_assign(escaped, name);
+}
+
+static void append_escaped(GString *name, const char *segment, bool hide_dots)
+{
+    g_autoptr(GString) escaped = g_string_new(NULL);
+    g_string_append_c(escaped, MARK);
+    for (const char *c = segment; *c; c++) {
+        if (is_awkward(*c) || *c == MARK || (*c == '.' && hide_dots))
+            g_string_append_printf(escaped, "%c%02X", MARK, (unsigned char)*c);
+        else
+            g_string_append_c(escaped, *c);
+    }
+    if (escaped->len > MAX_NAME_BYTES)
+        shorten(escaped, segment);
+    g_string_append(name, escaped->str);
+}
+
+char *floe_pathmap_segment(const char *name)
+{
+    if (!needs_escape(name))
+        return g_strdup(name);
+    GString *escaped = g_string_new(NULL);
+    append_escaped(escaped, name, false);
+    return g_string_free(escaped, FALSE);
+}
+
+/* Whether segment `index` of a path inside the table would take one of our names. */
+static bool clashes(char *const *segments, size_t index)
+{
+    const char *segment = segments[index];
+    if (index == 0)
+        return g_str_equal(segment, EXTERNAL_FOLDER) ||
+               (g_str_equal(segment, FLOE_METADATA_FOLDER) && !segments[1]);
+    return g_str_equal(segments[0], FLOE_METADATA_FOLDER) &&
+           (g_str_equal(segment, FLOE_HINT_FILE) || strstr(segment, ".metadata.json"));
+}
+
+static void append_segments(GString *name, const char *path, bool is_inside)
+{
+    g_auto(GStrv) segments = g_strsplit(path, "/", -1);
+    for (size_t i = 0; segments[i]; i++) {
+        if (name->len > 0)
+            g_string_append_c(name, '/');
+        bool clash = is_inside && clashes(segments, i);
+        if (clash || needs_escape(segments[i]))
+            append_escaped(name, segments[i], clash);
+        else
+            g_string_append(name, segments[i]);
+    }
+}
+
+/* SCHEME/AUTHORITY/PATH. No scheme starts with '_', which holds relative paths. */
+static char *external_path(const char *uri)
+{
+    int length = (int)floe_uri_scheme_length(uri);
+    if (length > 0)
+        return g_strdup_printf("%.*s/%s", length, uri, uri + length + strlen("://"));
+    return g_strconcat(uri[0] == '/' ? "file/localhost" : "_/", uri, NULL);
+}
+
+char *floe_pathmap_name(char *const *prefixes, const char *recorded)
+{
+    g_autofree char *uri = floe_uri_canonical(recorded);
+    const char *rest = floe_pathmap_below(prefixes, uri);
+    GString *name = g_string_new(rest ? "" : EXTERNAL_FOLDER);
+    g_autofree char *external = rest ? NULL : external_path(uri);
+    append_segments(name, rest ? rest : external, rest != NULL);
+    return g_string_free(name, FALSE);
+}
