@@ -1,0 +1,240 @@
+/* The tree is searched a level at a time, with the requests of a level in
+ * parallel. A table costs one listing, and any other folder two. */
+#include "src/catalog/folder.h"
+
+#include "base/latch.h"
+#include "src/catalog/version_names.h"
+#include "src/iceberg/pathmap.h"
+#include "src/store/uri.h"
+
+#define MAX_DEPTH 8
+#define MAX_FOLDERS 200000
+#define MAX_REQUESTS 32
+#define MAX_HINT_BYTES 4096
+
+struct folder_catalog {
+    struct floe_catalog catalog;
+    floe_stores *stores;
+    char *uri;
+};
+
+/* One folder, and what has been learned of it. */
+struct visit {
+    struct floe_list list;
+    struct floe_read read;
+    struct floe_latch *requests;
+    char *uri;
+    char *path;
+    char *request_uri;
+    floe_candidates *candidates;
+    GByteArray *hint;
+    GPtrArray *children; /* names of folders */
+    GError *error;
+};
+
+static struct visit *visit_new(char *uri, char *path)
+{
+    struct visit *visit = g_new0(struct visit, 1);
+    visit->uri = uri;
+    visit->path = path;
+    visit->candidates = floe_candidates_new();
+    visit->hint = g_byte_array_new();
+    visit->children = g_ptr_array_new_with_free_func(g_free);
+    return visit;
+}
+
+static void visit_free(void *data)
+{
+    struct visit *visit = data;
+    g_free(visit->uri);
+    g_free(visit->path);
+    g_free(visit->request_uri);
+    floe_candidates_free(visit->candidates);
+    g_byte_array_unref(visit->hint);
+    g_ptr_array_unref(visit->children);
+    g_clear_error(&visit->error);
+    g_free(visit);
+}
+
+static const char *begin_request(struct visit *visit, const char *below)
+{
+    floe_latch_enter(visit->requests, 1, MAX_REQUESTS);
+    g_free(visit->request_uri);
+    return visit->request_uri = floe_uri_join(visit->uri, below);
+}
+
+static void end_request(struct visit *visit, const GError *error, bool may_be_absent)
+{
+    if (error && !(may_be_absent && (error->code == ENOENT || error->code == ENOTDIR)))
+        visit->error = g_error_new(FLOE_ERROR, error->code, "%s: %s", visit->uri, error->message);
+    floe_latch_leave(visit->requests, 1);
+}
+
+static void on_metadata_entry(struct floe_list *list, const char *name, const char *tag)
+{
+    if (tag)
+        floe_candidates_add(((struct visit *)list)->candidates, name, tag);
+}
+
+static void on_metadata_listed(struct floe_list *list, const GError *error)
+{
+    end_request((struct visit *)list, error, true);
+}
+
+/* Hidden folders hold rubbish bins and stores' own records. */
+static void on_child(struct floe_list *list, const char *name, const char *tag)
+{
+    if (!tag && name[0] != '.')
+        g_ptr_array_add(((struct visit *)list)->children, g_strdup(name));
+}
+
+static void on_children_listed(struct floe_list *list, const GError *error)
+{
+    struct visit *visit = (struct visit *)list;
+    end_request(visit, error, *visit->path != '\0');
+}
+
+static struct visit *visit_of_read(struct floe_read *read)
+{
+    return (struct visit *)((char *)read - offsetof(struct visit, read));
+}
+
+static bool on_hint_begin(struct floe_read *read, uint64_t size, const char *tag, GError **error)
+{
+    return true;
+}
+
+static bool on_hint_bytes(struct floe_read *read, struct floe_span bytes, GError **error)
+{
+    floe_array_append(visit_of_read(read)->hint, bytes);
+    return true;
+}
+
+static void on_hint_read(struct floe_read *read, const GError *error)
+{
+    end_request(visit_of_read(read), error, true);
+}
+
+static void look_for_metadata(floe_stores *stores, struct visit *visit)
+{
+    visit->list = (struct floe_list){begin_request(visit, FLOE_METADATA_FOLDER), on_metadata_entry,
+                                     on_metadata_listed};
+    floe_stores_list(stores, &visit->list, FLOE_PRIORITY_READAHEAD);
+}
+
+static void look_further(floe_stores *stores, struct visit *visit)
+{
+    if (visit->error)
+        return;
+    if (!floe_candidates_exist(visit->candidates)) {
+        visit->list = (struct floe_list){begin_request(visit, ""), on_child, on_children_listed};
+        floe_stores_list(stores, &visit->list, FLOE_PRIORITY_READAHEAD);
+    } else if (floe_candidates_need_hint(visit->candidates)) {
+        visit->read =
+            (struct floe_read){begin_request(visit, FLOE_METADATA_FOLDER "/" FLOE_HINT_FILE),
+                               {0, MAX_HINT_BYTES},
+                               on_hint_begin,
+                               on_hint_bytes,
+                               on_hint_read};
+        floe_stores_read(stores, &visit->read, FLOE_PRIORITY_READAHEAD);
+    }
+}
+
+static void ask_all(floe_stores *stores, const GPtrArray *level,
+                    void (*ask)(floe_stores *, struct visit *))
+{
+    struct floe_latch requests = FLOE_LATCH_INIT;
+    for (guint i = 0; i < level->len; i++) {
+        struct visit *visit = level->pdata[i];
+        visit->requests = &requests;
+        ask(stores, visit);
+    }
+    floe_latch_drain(&requests);
+}
+
+static void add_table(floe_listing *listing, struct visit *visit)
+{
+    struct floe_catalog_entry *entry = floe_listing_add(listing, visit->path);
+    const struct floe_candidate *current =
+        floe_candidates_choose(visit->candidates, floe_span_of_array(visit->hint), &entry->error);
+    g_prefix_error(&entry->error, "%s/" FLOE_METADATA_FOLDER ": ", visit->uri);
+    if (!current)
+        return;
+    entry->metadata_uri = g_strjoin("/", visit->uri, FLOE_METADATA_FOLDER, current->name, NULL);
+    entry->stamp = g_strdup(current->tag);
+    entry->sequence = current->number;
+}
+
+static void add_children(GPtrArray *level, const struct visit *visit)
+{
+    for (guint i = 0; i < visit->children->len; i++) {
+        const char *name = visit->children->pdata[i];
+        g_autofree char *segment = floe_pathmap_segment(name);
+        char *path = *visit->path ? floe_uri_join(visit->path, segment) : g_strdup(segment);
+        g_ptr_array_add(level, visit_new(floe_uri_join(visit->uri, name), path));
+    }
+}
+
+/* Returns the next level. */
+static GPtrArray *search_level(floe_stores *stores, const GPtrArray *level, floe_listing *listing)
+{
+    ask_all(stores, level, look_for_metadata);
+    ask_all(stores, level, look_further);
+    GPtrArray *next = g_ptr_array_new_with_free_func(visit_free);
+    for (guint i = 0; i < level->len; i++) {
+        struct visit *visit = level->pdata[i];
+        if (visit->error && !listing->gap)
+            listing->gap = g_steal_pointer(&visit->error);
+        else if (!visit->error && floe_candidates_exist(visit->candidates))
+            add_table(listing, visit);
+        else
+            add_children(next, visit);
+    }
+    return next;
+}
+
+static floe_listing *list(struct floe_catalog *catalog, GError **error)
+{
+    const struct folder_catalog *self = (struct folder_catalog *)catalog;
+    if (!floe_stores_check(self->stores, self->uri, error)) {
+        g_prefix_error(error, "%s: ", self->uri);
+        return NULL;
+    }
+    g_autoptr(floe_listing) listing = floe_listing_new();
+    g_autoptr(GPtrArray) level = g_ptr_array_new_with_free_func(visit_free);
+    g_ptr_array_add(level, visit_new(g_strdup(self->uri), g_strdup("")));
+    for (unsigned depth = 0, folders = 0; depth <= MAX_DEPTH && level->len > 0; depth++) {
+        if ((folders += level->len) > MAX_FOLDERS) {
+            floe_fail(error, E2BIG, "%s holds over %d folders; name one nearer to the tables",
+                      self->uri, MAX_FOLDERS);
+            return NULL;
+        }
+        g_autoptr(GPtrArray) searched = level;
+        level = search_level(self->stores, searched, listing);
+    }
+    if (listing->entries->len > 0)
+        return g_steal_pointer(&listing);
+
+    /* A lost primary looks just like this, so it is an error and never a drop. */
+    if (listing->gap && listing->gap->code != ENOENT)
+        floe_fail_with(error, listing->gap);
+    else
+        floe_fail(error, ENOENT,
+                  "%s %s no Iceberg table; give a folder that has metadata/*.metadata.json, one "
+                  "above such folders, or a metadata file",
+                  self->uri, listing->gap ? "does not exist, so it holds" : "holds");
+    return NULL;
+}
+
+static void catalog_free(struct floe_catalog *catalog)
+{
+    g_free(((struct folder_catalog *)catalog)->uri);
+    g_free(catalog);
+}
+
+struct floe_catalog *floe_folder_catalog_new(const char *folder, floe_stores *stores)
+{
+    struct folder_catalog *self = g_new(struct folder_catalog, 1);
+    *self = (struct folder_catalog){{list, catalog_free}, stores, g_strdup(folder)};
+    return &self->catalog;
+}

@@ -1,0 +1,31 @@
+/* Brings ranges of objects from their store into the cache. A block is fetched
+ * once however many want it, and each of them is told as soon as its own blocks
+ * have landed, while the transfer streams on. */
+#pragma once
+
+#include "cache/object.h"
+#include "src/plan/task.h"
+#include "src/store/store.h"
+
+/* The most that one request asks for. Larger ranges go in parallel. */
+#define FLOE_TRANSFER_BYTES ((uint64_t)8 << 20)
+
+#define FLOE_WHOLE_FILE ((struct floe_range){0, FLOE_OBJECT_MAX_BYTES})
+#define FLOE_SIZE_ONLY ((struct floe_range){0, 0})
+
+typedef struct floe_fetcher floe_fetcher;
+
+struct floe_remote {
+    floe_object *object;
+    const char *uri;       /* has passed floe_stores_check */
+    uint64_t claimed_size; /* 0 if none; a guide to the first request only */
+};
+
+floe_fetcher *floe_fetcher_new(floe_stores *stores, floe_scheduler *scheduler);
+
+/* Waits for transfers that nobody needs any more; cancel the stores first. */
+void floe_fetcher_free(floe_fetcher *fetcher);
+
+/* Ends once the object is bound and all of `range` that lies inside it is present. */
+floe_task *floe_fetcher_get(floe_fetcher *fetcher, const struct floe_remote *remote,
+                            struct floe_range range, enum floe_priority priority);

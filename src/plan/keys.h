@@ -1,0 +1,16 @@
+/* The tag of each kind of key that the replica keeps in the cache's index.
+ * docs/cache-format.md describes the keys and their values. */
+#pragma once
+
+enum {
+    FLOE_KEY_LAST_INODE = '#',
+    FLOE_KEY_CHILD = 'c',     /* folder, inode */
+    FLOE_KEY_NAME = 'd',      /* folder, name */
+    FLOE_KEY_HEALTH = 'h',    /* table */
+    FLOE_KEY_LINKS = 'l',     /* inode */
+    FLOE_KEY_NODE = 'n',      /* inode */
+    FLOE_KEY_REWRITTEN = 'r', /* object id */
+    FLOE_KEY_SETTING = 's',   /* name */
+    FLOE_KEY_TABLE = 't',     /* inode */
+    FLOE_KEY_VERSION = 'v',   /* inode */
+};

@@ -1,0 +1,92 @@
+#include "src/plan/plan.h"
+
+#define BIG_METADATA_BYTES ((size_t)1 << 20)
+
+floe_plan *floe_plan_new(floe_cache *cache, floe_stores *stores, struct floe_locator locator,
+                         const char *root)
+{
+    floe_plan *plan = g_new(floe_plan, 1);
+    *plan = (floe_plan){.cache = cache,
+                        .index = floe_cache_index(cache),
+                        .stores = stores,
+                        .scheduler = floe_scheduler_new(),
+                        .locator = locator,
+                        .root = root};
+    plan->fetcher = floe_fetcher_new(stores, plan->scheduler);
+    pthread_mutex_init(&plan->big_metadata_lock, NULL);
+    return plan;
+}
+
+void floe_plan_free(floe_plan *plan)
+{
+    floe_scheduler_free(plan->scheduler);
+    floe_fetcher_free(plan->fetcher);
+    pthread_mutex_destroy(&plan->big_metadata_lock);
+    g_free(plan);
+}
+
+static char *resolve(floe_plan *plan, const floe_node *node, GError **error)
+{
+    /* The catalog names this one, and is trusted as the user is. */
+    if (node->kind == FLOE_FILE_METADATA)
+        return g_strdup(node->path);
+    g_autoptr(floe_table) table = floe_table_load(plan->index, node->table, error);
+    return table ? floe_locator_resolve(&plan->locator, &table->placement, node->path, error)
+                 : NULL;
+}
+
+char *floe_plan_locate(floe_plan *plan, const floe_node *node, GError **error)
+{
+    g_autofree char *uri = resolve(plan, node, error);
+    if (uri && floe_stores_check(plan->stores, uri, error))
+        return g_steal_pointer(&uri);
+    g_prefix_error(error, "%s: ", uri ? uri : node->path);
+    return NULL;
+}
+
+floe_task *floe_plan_fetch(floe_plan *plan, const floe_node *node, struct floe_range range,
+                           enum floe_priority priority)
+{
+    g_autoptr(GError) error = NULL;
+    g_autofree char *uri = floe_plan_locate(plan, node, &error);
+    g_autoptr(floe_object) object =
+        uri ? floe_object_open(plan->cache, node->object, &error) : NULL;
+    if (!object)
+        return floe_task_failed(plan->scheduler, error);
+    return floe_fetcher_get(plan->fetcher, &(struct floe_remote){object, uri, node->size}, range,
+                            priority);
+}
+
+floe_task *floe_plan_flush(floe_plan *plan)
+{
+    floe_task *promise = floe_promise_new(plan->scheduler, FLOE_PRIORITY_READ, NULL, NULL);
+    floe_cache_flush(plan->cache, floe_promise_end, promise);
+    return promise;
+}
+
+static bool parse(floe_plan *plan, const floe_node *node, floe_object *original,
+                  floe_parse_fn *work, GError **error)
+{
+    g_autoptr(GBytes) mapped = floe_object_map(original, error);
+    if (!mapped)
+        return false;
+    struct floe_span bytes = floe_span_of_bytes(mapped);
+    if (node->kind != FLOE_FILE_METADATA || bytes.size < BIG_METADATA_BYTES)
+        return work(plan, node, bytes, error);
+    FLOE_LOCK(&plan->big_metadata_lock);
+    return work(plan, node, bytes, error);
+}
+
+enum floe_step floe_plan_parse(floe_plan *plan, floe_task *task, const floe_node *node,
+                               floe_parse_fn *work, GError **error)
+{
+    g_autoptr(floe_object) original = floe_object_open(plan->cache, node->object, error);
+    if (original && !floe_object_is_complete(original))
+        return floe_task_await(
+            task, floe_plan_fetch(plan, node, FLOE_WHOLE_FILE, floe_task_priority(task)));
+    if (original && parse(plan, node, original, work, error))
+        return FLOE_STEP_DONE;
+    g_autofree char *uri = resolve(plan, node, NULL);
+    g_prefix_error(error, "%s: ", uri ? uri : node->path);
+    return FLOE_STEP_FAILED;
+}

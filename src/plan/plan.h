@@ -1,0 +1,56 @@
+/* From a table version to idempotent steps: fetch a file, scan it for the files
+ * that it names, rewrite it for the replica. Each step is a task, does nothing if
+ * its result is already in the cache, and brings about whatever it needs. */
+#pragma once
+
+#include "base/thread.h"
+#include "src/plan/fetcher.h"
+#include "src/plan/table.h"
+
+typedef struct floe_plan {
+    floe_cache *cache;
+    floe_index *index;
+    floe_stores *stores;
+    floe_scheduler *scheduler;
+    floe_fetcher *fetcher;
+    struct floe_locator locator;
+    const char *root; /* the replica, as engines see it; NULL if nothing is served */
+    pthread_mutex_t big_metadata_lock; /* held while a large metadata file is a tree in memory */
+} floe_plan;
+
+/* Borrows all that it is given. */
+floe_plan *floe_plan_new(floe_cache *cache, floe_stores *stores, struct floe_locator locator,
+                         const char *root);
+
+/* Waits for every task; cancel the stores first. */
+void floe_plan_free(floe_plan *plan);
+
+/* Where a file's original is read from. */
+char *floe_plan_locate(floe_plan *plan, const floe_node *node, GError **error);
+
+/* Fetches a range of a file's original. */
+floe_task *floe_plan_fetch(floe_plan *plan, const floe_node *node, struct floe_range range,
+                           enum floe_priority priority);
+
+/* Ends once all that is in the cache now is durable. */
+floe_task *floe_plan_flush(floe_plan *plan);
+
+/* Indexes the names in a file that is not plain, and records its links. For a
+ * metadata file this loads the version, with its original durable. */
+floe_task *floe_plan_scan(floe_plan *plan, uint64_t inode, enum floe_priority priority);
+
+/* Scans the list and manifests of a loaded version's current snapshot. */
+floe_task *floe_plan_scan_snapshot(floe_plan *plan, uint64_t version, enum floe_priority priority);
+
+/* Ends once the file's rewrite is durable, and every name in it indexed. */
+floe_task *floe_plan_rewrite(floe_plan *plan, uint64_t inode, enum floe_priority priority);
+
+/* The object that readers of a file get: its original if plain, else its rewrite. */
+struct floe_object_id floe_plan_served_object(const floe_plan *plan, const floe_node *node);
+
+/* For steps: awaits a file's whole original, or runs `work` on it (alone, if it is
+ * a large metadata file) and names the file in any error. */
+typedef bool floe_parse_fn(floe_plan *plan, const floe_node *node, struct floe_span bytes,
+                           GError **error);
+enum floe_step floe_plan_parse(floe_plan *plan, floe_task *task, const floe_node *node,
+                               floe_parse_fn *work, GError **error);

@@ -1,0 +1,148 @@
+/* Rewriting goes bottom-up, because each level records the sizes of the level
+ * below: delete files, then manifests, then the list. A metadata file records no
+ * such size, and so waits for nothing. A parent needs its children built, but not
+ * synced: they are in the same batch or an earlier one, and come out the same if
+ * they must be built again. */
+#include "cache/writer.h"
+#include "src/iceberg/pathmap.h"
+#include "src/plan/keys.h"
+#include "src/plan/plan.h"
+#include "src/store/uri.h"
+
+#include <inttypes.h>
+
+#define REWRITTEN_TYPE "(ayaytt)"
+#define REWRITTEN_FORMAT "(^ay^aytt)"
+
+/* A node fixes the original and the path map, so it and the root fix the bytes. */
+static struct floe_object_id rewrite_id(const floe_plan *plan, uint64_t inode)
+{
+    g_autofree char *name = g_strdup_printf("rewrite\n%" PRIu64 "\n%s", inode, plan->root);
+    return floe_object_id_of(name);
+}
+
+struct floe_object_id floe_plan_served_object(const floe_plan *plan, const floe_node *node)
+{
+    return node->kind == FLOE_FILE_PLAIN ? node->object : rewrite_id(plan, node->inode);
+}
+
+static struct floe_key rewritten_key(struct floe_object_id id)
+{
+    struct floe_key key = floe_key_of(FLOE_KEY_REWRITTEN);
+    floe_key_add(&key, (struct floe_span){id.bytes, sizeof id.bytes});
+    return key;
+}
+
+struct build {
+    floe_plan *plan;
+    const floe_table *table;
+};
+
+static bool describe(void *data, const char *recorded, struct floe_rewritten *file, GError **error)
+{
+    const struct build *build = data;
+    g_autofree char *name = floe_pathmap_name(build->table->placement.prefixes, recorded);
+    g_autoptr(floe_txn) txn = floe_index_read(build->plan->index);
+    struct floe_object_id id =
+        rewrite_id(build->plan, floe_node_find(txn, build->table->inode, name));
+    g_autoptr(GVariant) record = floe_txn_get_record(txn, rewritten_key(id), REWRITTEN_TYPE);
+    g_autoptr(floe_object) object =
+        floe_txn_check(txn, error) ? floe_object_open(build->plan->cache, id, error) : NULL;
+    if (!object)
+        return false;
+    if (!floe_object_size(object, &file->size))
+        return floe_fail(error, EIO, "the rewrite of %s could not be stored", recorded);
+    if (record)
+        g_variant_get(record, REWRITTEN_FORMAT, &file->first_path, &file->last_path,
+                      &file->path_column_size, &file->pos_column_size);
+    return true;
+}
+
+static bool remember(floe_plan *plan, struct floe_object_id id, const struct floe_rewritten *file,
+                     GError **error)
+{
+    if (!file->first_path)
+        return true;
+    g_autoptr(floe_txn) txn = floe_index_write(plan->index);
+    floe_txn_put_record(txn, rewritten_key(id),
+                        g_variant_new(REWRITTEN_FORMAT, file->first_path, file->last_path,
+                                      file->path_column_size, file->pos_column_size));
+    return floe_txn_commit(txn, error);
+}
+
+static bool write_rewrite(floe_plan *plan, const floe_node *node, struct floe_span original,
+                          GError **error)
+{
+    struct floe_object_id id = rewrite_id(plan, node->inode);
+    g_autoptr(floe_table) table = floe_table_load(plan->index, node->table, error);
+    g_autoptr(floe_object) object = table ? floe_object_open(plan->cache, id, error) : NULL;
+    if (!object)
+        return false;
+    g_autofree char *location = floe_uri_join(plan->root, table->path);
+    struct floe_rewriter rewriter = {table->placement.prefixes, location, describe,
+                                     &(struct build){plan, table}};
+    g_autoptr(floe_writer) writer = floe_writer_new(object, 0);
+    struct floe_output output = floe_writer_output(writer);
+    struct floe_rewritten file = {0};
+    bool written = floe_file_rewrite(node->kind, original, &rewriter, &output, &file, error) &&
+                   remember(plan, id, &file, error) && floe_writer_seal(writer, error);
+    floe_rewritten_clear(&file);
+    return written;
+}
+
+static bool is_built(floe_plan *plan, uint64_t inode)
+{
+    g_autoptr(floe_object) object = floe_object_open(plan->cache, rewrite_id(plan, inode), NULL);
+    return object && floe_object_is_complete(object);
+}
+
+static floe_task *start_build(floe_plan *plan, floe_task *waiter, uint64_t inode);
+
+static enum floe_step await_children(floe_plan *plan, floe_task *task, const floe_node *node)
+{
+    if (node->kind != FLOE_FILE_LIST && node->kind != FLOE_FILE_MANIFEST)
+        return FLOE_STEP_DONE;
+    g_autoptr(GArray) links = floe_links_load(plan->index, node->inode);
+    if (!links)
+        return floe_task_await(task, floe_plan_scan(plan, node->inode, floe_task_priority(task)));
+    enum floe_step step = FLOE_STEP_DONE;
+    for (guint i = 0; i < links->len; i++) {
+        const struct floe_link *link = &g_array_index(links, struct floe_link, i);
+        if (link->kind != FLOE_FILE_PLAIN && !is_built(plan, link->inode))
+            step = floe_task_await(task, start_build(plan, task, link->inode));
+    }
+    return step;
+}
+
+static enum floe_step build_step(floe_task *task, void *owner, uint64_t inode, GError **error)
+{
+    floe_plan *plan = owner;
+    if (is_built(plan, inode))
+        return FLOE_STEP_DONE;
+    g_autoptr(floe_node) node = floe_node_load(plan->index, inode, error);
+    enum floe_step step = node ? await_children(plan, task, node) : FLOE_STEP_FAILED;
+    return step == FLOE_STEP_DONE ? floe_plan_parse(plan, task, node, write_rewrite, error) : step;
+}
+
+static floe_task *start_build(floe_plan *plan, floe_task *waiter, uint64_t inode)
+{
+    return floe_task_start(plan->scheduler, build_step, plan, inode, floe_task_priority(waiter));
+}
+
+static enum floe_step rewrite_step(floe_task *task, void *owner, uint64_t inode, GError **error)
+{
+    floe_plan *plan = owner;
+    if (!is_built(plan, inode))
+        return floe_task_await(task, start_build(plan, task, inode));
+    g_autoptr(floe_txn) txn = floe_index_read(plan->index);
+    if (floe_object_peek(txn, rewrite_id(plan, inode)).complete)
+        return FLOE_STEP_DONE;
+    if (!floe_txn_check(txn, error))
+        return FLOE_STEP_FAILED;
+    return floe_task_await(task, floe_plan_flush(plan));
+}
+
+floe_task *floe_plan_rewrite(floe_plan *plan, uint64_t inode, enum floe_priority priority)
+{
+    return floe_task_start(plan->scheduler, rewrite_step, plan, inode, priority);
+}

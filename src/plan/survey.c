@@ -1,0 +1,128 @@
+#include "src/plan/survey.h"
+
+/* A table's inodes come in runs, so the set is a sparse bitmap. */
+#define PAGE_INODES 4096
+
+struct floe_marks {
+    GHashTable *pages; /* inode / PAGE_INODES -> bits */
+};
+
+floe_marks *floe_marks_new(void)
+{
+    floe_marks *marks = g_new(floe_marks, 1);
+    marks->pages = g_hash_table_new_full(NULL, NULL, NULL, g_free);
+    return marks;
+}
+
+void floe_marks_free(floe_marks *marks)
+{
+    g_hash_table_unref(marks->pages);
+    g_free(marks);
+}
+
+bool floe_marks_has(const floe_marks *marks, uint64_t inode)
+{
+    const uint8_t *page = g_hash_table_lookup(marks->pages, GSIZE_TO_POINTER(inode / PAGE_INODES));
+    return page && (page[inode % PAGE_INODES / 8] >> inode % 8 & 1);
+}
+
+bool floe_marks_add(floe_marks *marks, uint64_t inode)
+{
+    if (floe_marks_has(marks, inode))
+        return false;
+    void *number = GSIZE_TO_POINTER(inode / PAGE_INODES);
+    uint8_t *page = g_hash_table_lookup(marks->pages, number);
+    if (!page)
+        g_hash_table_insert(marks->pages, number, page = g_malloc0(PAGE_INODES / 8));
+    page[inode % PAGE_INODES / 8] |= (uint8_t)(1 << inode % 8);
+    return true;
+}
+
+struct walk {
+    floe_index *index;
+    floe_marks *seen;
+    floe_reached_fn *visit;
+    void *data;
+};
+
+static bool walk_below(const struct walk *walk, uint64_t inode, bool in_history);
+
+static bool walk_link(const struct walk *walk, struct floe_link link)
+{
+    if (!floe_marks_add(walk->seen, link.inode))
+        return true;
+    struct floe_reached file = {.link = link};
+    {
+        g_autoptr(floe_txn) txn = floe_index_read(walk->index);
+        file.original = floe_object_peek(txn, link.object);
+        file.needs_scan = link.kind != FLOE_FILE_PLAIN && !floe_links_exist(txn, link.inode);
+        if (!floe_txn_check(txn, NULL))
+            return false;
+    }
+    if (!walk->visit(walk->data, &file))
+        return false;
+    return link.kind == FLOE_FILE_PLAIN || file.needs_scan || walk_below(walk, link.inode, false);
+}
+
+static bool walk_below(const struct walk *walk, uint64_t inode, bool in_history)
+{
+    g_autoptr(GArray) links = floe_links_load(walk->index, inode);
+    for (guint i = 0; links && i < links->len; i++) {
+        /* Newer history is likelier to be wanted, and still to be there. */
+        guint at = in_history ? links->len - 1 - i : i;
+        struct floe_link link = g_array_index(links, struct floe_link, at);
+        if (link.is_history == in_history && !walk_link(walk, link))
+            return false;
+    }
+    return links;
+}
+
+bool floe_survey_walk(floe_index *index, uint64_t version, enum floe_history history,
+                      floe_marks *seen, floe_reached_fn *visit, void *data)
+{
+    struct walk walk = {index, seen, visit, data};
+    g_autoptr(floe_node) node = floe_node_load(index, version, NULL);
+    if (!node || !walk_link(&walk, floe_link_to(node)))
+        return false;
+    g_autoptr(GArray) loaded = floe_links_load(index, version);
+    return history == FLOE_HISTORY_CURRENT || !loaded || walk_below(&walk, version, true);
+}
+
+static bool count(void *data, const struct floe_reached *file)
+{
+    struct floe_tally *tally = data;
+    tally->files_total++;
+    tally->files_local += file->original.complete && !file->needs_scan;
+    tally->bytes_total += file->original.size_known ? file->original.size
+                                                    : MIN(file->link.size, FLOE_OBJECT_MAX_BYTES);
+    tally->bytes_local += file->original.local_bytes;
+    if (file->needs_scan && file->link.kind <= FLOE_FILE_MANIFEST)
+        tally->is_planned = false;
+    return true;
+}
+
+/* Until every manifest has been read, the snapshot's summary may know better. */
+static void trust_summary(floe_index *index, uint64_t inode, struct floe_tally *tally)
+{
+    g_autoptr(floe_txn) txn = floe_index_read(index);
+    g_autoptr(floe_version) version = floe_version_get(txn, inode, NULL);
+    if (!version)
+        return;
+    tally->files_total = MAX(tally->files_total, version->total_files);
+    tally->bytes_total = MAX(tally->bytes_total, version->total_bytes);
+}
+
+struct floe_tally floe_survey_tally(floe_index *index, uint64_t version, enum floe_history history)
+{
+    struct floe_tally tally = {.is_planned = true};
+    g_autoptr(floe_marks) seen = floe_marks_new();
+    if (!floe_survey_walk(index, version, FLOE_HISTORY_CURRENT, seen, count, &tally))
+        tally.is_planned = false;
+    tally.current_is_local = floe_tally_is_complete(&tally);
+    if (!tally.is_planned)
+        trust_summary(index, version, &tally);
+    if (history == FLOE_HISTORY_ALL &&
+        !floe_survey_walk(index, version, history, seen, count, &tally))
+        tally.is_planned = false;
+    return tally;
+}

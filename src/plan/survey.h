@@ -1,0 +1,52 @@
+/* What a version reaches, and how much of that is local. Work to do is always
+ * files reachable minus files held, so this is all the state that a copy needs. */
+#pragma once
+
+#include "src/plan/table.h"
+
+enum floe_history {
+    FLOE_HISTORY_ALL,
+    FLOE_HISTORY_CURRENT,
+};
+
+/* A set of inodes. */
+typedef struct floe_marks floe_marks;
+floe_marks *floe_marks_new(void);
+void floe_marks_free(floe_marks *marks);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(floe_marks, floe_marks_free)
+
+/* False if it was there already. */
+bool floe_marks_add(floe_marks *marks, uint64_t inode);
+bool floe_marks_has(const floe_marks *marks, uint64_t inode);
+
+struct floe_reached {
+    struct floe_link link;
+    struct floe_object_state original;
+    bool needs_scan; /* so what it names is not yet known */
+};
+
+/* No transaction is open during the call. Returns false to end the walk. */
+typedef bool floe_reached_fn(void *data, const struct floe_reached *file);
+
+/* Visits a version and every file that it is known to reach, leaving out those in
+ * `seen` and adding the rest. The current snapshot's files come first. False if the
+ * walk was ended, or the index could not be read. */
+bool floe_survey_walk(floe_index *index, uint64_t version, enum floe_history history,
+                      floe_marks *seen, floe_reached_fn *visit, void *data);
+
+/* Originals only: a rewrite can always be made from them. Local means durable. */
+struct floe_tally {
+    uint64_t files_total;
+    uint64_t files_local;
+    uint64_t bytes_total;
+    uint64_t bytes_local;
+    bool is_planned;       /* else the totals are a lower bound */
+    bool current_is_local; /* the current snapshot, whatever the history */
+};
+
+struct floe_tally floe_survey_tally(floe_index *index, uint64_t version, enum floe_history history);
+
+static inline bool floe_tally_is_complete(const struct floe_tally *tally)
+{
+    return tally->is_planned && tally->files_local == tally->files_total;
+}
