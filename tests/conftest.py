@@ -94,3 +94,16 @@ def big(shared_warehouse):
         "data/big.parquet", rows, row_group_size=100_000, compression="none", use_dictionary=False
     )
     return primary
+
+
+@pytest.fixture(scope="session")
+def tool():
+    """Finds a program of tests/tools, which is built beside the binary."""
+
+    def find(name):
+        path = binary_under_test().parent / "tests/tools" / name
+        if not path.exists():
+            missing(f"{path} is not built")
+        return path
+
+    return find

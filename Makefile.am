@@ -1,0 +1,141 @@
+AM_CPPFLAGS = -I$(top_srcdir) -include config.h $(DEPS_CFLAGS)
+AM_CFLAGS = -std=c11 -pthread -Wall -Wextra -Wformat=2 -Wmissing-prototypes -Wshadow \
+	-Wstrict-prototypes -Wvla -Wno-unused-parameter $(CHECK_CFLAGS)
+ARFLAGS = cr
+LDADD = libfloe.a $(DEPS_LIBS)
+
+bin_PROGRAMS = floefs
+floefs_SOURCES = src/cli/main.c
+
+# Everything but main, so that tests can link it too.
+noinst_LIBRARIES = libfloe.a
+libfloe_a_SOURCES = \
+	base/error.c base/error.h \
+	base/fd.h \
+	base/json.c base/json.h \
+	base/latch.h \
+	base/log.c base/log.h \
+	base/output.c base/output.h \
+	base/pool.c base/pool.h \
+	base/span.h \
+	base/thread.c base/thread.h \
+	cache/cache.c cache/cache.h \
+	cache/flusher.c \
+	cache/index.c cache/index.h \
+	cache/internal.h \
+	cache/ledger.c \
+	cache/object.c cache/object.h \
+	cache/writer.c cache/writer.h \
+	fuse/internal.h \
+	fuse/ops.c \
+	fuse/server.c fuse/server.h \
+	fuse/tree.h \
+	src/format/avro.c src/format/avro.h \
+	src/format/avro_container.c src/format/avro_container.h \
+	src/format/avro_deletes.c src/format/avro_deletes.h \
+	src/format/avro_schema.c src/format/avro_schema.h \
+	src/format/codec.c src/format/codec.h \
+	src/format/parquet_deletes.h \
+	src/format/parquet_footer.c src/format/parquet_footer.h \
+	src/format/parquet_format.h \
+	src/format/parquet_packed.c src/format/parquet_packed.h \
+	src/format/parquet_page.c src/format/parquet_page.h \
+	src/format/parquet_reader.c \
+	src/format/parquet_values.c src/format/parquet_values.h \
+	src/format/parquet_writer.c \
+	src/format/puffin.c src/format/puffin.h \
+	src/format/thrift.c src/format/thrift.h \
+	src/format/varint.h \
+	src/store/attempt.c src/store/attempt.h \
+	src/store/backend.h \
+	src/store/file.c src/store/file.h \
+	src/store/http.c src/store/http.h \
+	src/store/s3.c src/store/s3.h \
+	src/store/s3_config.c src/store/s3_config.h \
+	src/store/s3_reply.c src/store/s3_reply.h \
+	src/store/sigv4.c src/store/sigv4.h \
+	src/store/store.c src/store/store.h \
+	src/store/uri.c src/store/uri.h \
+	src/iceberg/deletes.c src/iceberg/deletes.h \
+	src/iceberg/file.c src/iceberg/file.h \
+	src/iceberg/locator.c src/iceberg/locator.h \
+	src/iceberg/manifest.c src/iceberg/manifest.h \
+	src/iceberg/manifest_list.c src/iceberg/manifest_list.h \
+	src/iceberg/metadata.c src/iceberg/metadata.h \
+	src/iceberg/path_field.c src/iceberg/path_field.h \
+	src/iceberg/pathmap.c src/iceberg/pathmap.h \
+	src/iceberg/vectors.c src/iceberg/vectors.h \
+	src/catalog/catalog.c src/catalog/catalog.h \
+	src/catalog/folder.c src/catalog/folder.h \
+	src/catalog/version_names.c src/catalog/version_names.h \
+	src/plan/fetcher.c src/plan/fetcher.h \
+	src/plan/keys.h \
+	src/plan/node.c src/plan/node.h \
+	src/plan/plan.c src/plan/plan.h \
+	src/plan/rewrite.c \
+	src/plan/scan.c \
+	src/plan/survey.c src/plan/survey.h \
+	src/plan/table.c src/plan/table.h \
+	src/plan/task.c src/plan/task.h \
+	src/replica/control.c src/replica/control.h \
+	src/replica/copier.c src/replica/copier.h \
+	src/replica/copy_pass.c src/replica/copy_pass.h \
+	src/replica/follower.c src/replica/follower.h \
+	src/replica/health.c src/replica/health.h \
+	src/replica/prefetch.c \
+	src/replica/readahead.c src/replica/readahead.h \
+	src/replica/reader.c src/replica/reader.h \
+	src/replica/replica.c src/replica/replica.h \
+	src/replica/service.c src/replica/service.h \
+	src/replica/status.c \
+	src/replica/tree.c src/replica/tree.h \
+	src/cli/commands.h \
+	src/cli/mount.c \
+	src/cli/mounts.c src/cli/mounts.h \
+	src/cli/options.c src/cli/options.h \
+	src/cli/prefetch.c \
+	src/cli/progress.c src/cli/progress.h \
+	src/cli/status.c \
+	src/cli/target.c src/cli/target.h \
+	src/cli/units.c src/cli/units.h \
+	src/cli/unmount.c
+
+UNIT_TESTS = \
+	tests/unit/test_avro \
+	tests/unit/test_codec \
+	tests/unit/test_fetcher \
+	tests/unit/test_index \
+	tests/unit/test_locator \
+	tests/unit/test_object \
+	tests/unit/test_parquet_reader \
+	tests/unit/test_parquet_writer \
+	tests/unit/test_pathmap \
+	tests/unit/test_pool \
+	tests/unit/test_puffin \
+	tests/unit/test_s3_reply \
+	tests/unit/test_sigv4 \
+	tests/unit/test_task \
+	tests/unit/test_thrift \
+	tests/unit/test_uri \
+	tests/unit/test_version_names
+
+check_PROGRAMS = $(UNIT_TESTS) tests/bench/manifest tests/tools/parquet_deletes
+TESTS = $(UNIT_TESTS)
+
+EXTRA_DIST = README.md docs examples scripts
+
+ALL_C = cd $(top_srcdir) && find base cache fuse src tests -name '*.[ch]' | sort
+
+.PHONY: units format format-check tidy
+units: $(check_PROGRAMS)
+
+format:
+	$(ALL_C) | xargs clang-format -i
+
+format-check:
+	$(ALL_C) | xargs clang-format --dry-run --Werror
+
+# Libraries count as system headers, so that only this project's code is judged.
+tidy: config.h
+	$(ALL_C) | grep '\.c$$' | xargs -P "$$(nproc)" -I FILE clang-tidy --quiet --header-filter='.*' \
+		FILE -- -std=c11 -I. -include $(abs_builddir)/config.h $(patsubst -I%,-isystem %,$(DEPS_CFLAGS))

@@ -1,0 +1,12 @@
+/* The commands, a file each. One reports its own errors, and returns the exit code. */
+#pragma once
+
+#include "src/cli/options.h"
+
+enum floe_exit floe_command_mount(const floe_options *options);
+enum floe_exit floe_command_unmount(const floe_options *options);
+enum floe_exit floe_command_prefetch(const floe_options *options);
+enum floe_exit floe_command_status(const floe_options *options);
+
+/* Prints the error, and returns FLOE_EXIT_FAILED. */
+enum floe_exit floe_command_fail(const GError *error);

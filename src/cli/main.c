@@ -1,0 +1,125 @@
+#include "base/log.h"
+#include "src/cli/commands.h"
+
+#include <fcntl.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#define MAX_DESCRIPTORS 1048576
+
+static const struct command {
+    const char *name;
+    enum floe_command_id id;
+    const char *operands;
+    unsigned min_operands;
+    unsigned max_operands;
+    enum floe_exit (*run)(const floe_options *options);
+    const char *help;
+} commands[] = {
+    {"mount", FLOE_MOUNT, "SOURCE MOUNTPOINT", 2, 2, floe_command_mount,
+     "mount a replica, which engines can query at once"},
+    {"unmount", FLOE_UNMOUNT, "MOUNTPOINT", 1, 1, floe_command_unmount,
+     "unmount, and wait until all is on disk"},
+    {"prefetch", FLOE_PREFETCH, "PATH...", 1, G_MAXUINT, floe_command_prefetch,
+     "make a full copy now, which reads with the primary gone"},
+    {"status", FLOE_STATUS, "[PATH]", 0, 1, floe_command_status,
+     "show how current and how local each table is"},
+};
+
+static const char operand_help[] =
+    "SOURCE is a table's folder, one metadata file, or a folder of tables: s3://... or local.\n"
+    "PATH is a mount, a folder in one, or a SOURCE that need not be mounted.\n"
+    "S3 is reached through the usual AWS_* variables, AWS_ENDPOINT_URL among them.\n";
+
+enum floe_exit floe_command_fail(const GError *error)
+{
+    floe_log("%s", error->message);
+    return FLOE_EXIT_FAILED;
+}
+
+static enum floe_exit print_help(void)
+{
+    printf("floefs mounts a local replica of Apache Iceberg tables.\n\nCommands:\n");
+    for (size_t i = 0; i < G_N_ELEMENTS(commands); i++) {
+        g_autofree char *form = g_strjoin(" ", commands[i].name, commands[i].operands, NULL);
+        printf("  %-26s%s\n", form, commands[i].help);
+    }
+    printf("\n%s\nOptions:\n", operand_help);
+    floe_options_print_help(G_MAXUINT);
+    printf("  %-26s%s\n", "--version", "print the version");
+    return FLOE_EXIT_DONE;
+}
+
+static enum floe_exit print_command_help(const struct command *command)
+{
+    printf("Usage: floefs %s %s [OPTIONS]\n\n%c%s.\n\n%s\nOptions:\n", command->name,
+           command->operands, g_ascii_toupper(command->help[0]), command->help + 1, operand_help);
+    floe_options_print_help(command->id);
+    return FLOE_EXIT_DONE;
+}
+
+static enum floe_exit run_command(const struct command *command, char **arguments)
+{
+    g_autoptr(GError) error = NULL;
+    g_autoptr(floe_options) options = floe_options_parse(command->id, arguments, &error);
+    if (!options) {
+        floe_log("%s; see floefs %s --help", error->message, command->name);
+        return FLOE_EXIT_USAGE;
+    }
+    if (options->help)
+        return print_command_help(command);
+    if (options->operands->len < command->min_operands ||
+        options->operands->len > command->max_operands) {
+        floe_log("usage: floefs %s %s [OPTIONS]", command->name, command->operands);
+        return FLOE_EXIT_USAGE;
+    }
+    return command->run(options);
+}
+
+static enum floe_exit run(const char *name, char **arguments)
+{
+    for (size_t i = 0; i < G_N_ELEMENTS(commands); i++) {
+        if (g_str_equal(name, commands[i].name))
+            return run_command(&commands[i], arguments);
+    }
+    if (g_str_equal(name, "--help") || g_str_equal(name, "-h") || g_str_equal(name, "help"))
+        return print_help();
+    if (g_str_equal(name, "--version")) {
+        printf("%s\n", PACKAGE_STRING);
+        return FLOE_EXIT_DONE;
+    }
+    floe_log("there is no command \"%s\"; see floefs --help", name);
+    return FLOE_EXIT_USAGE;
+}
+
+static void prepare_process(void)
+{
+    /* With stderr closed, the cache's index could take its number, and be logged into. */
+    for (int fd = 0; fd <= STDERR_FILENO; fd++) {
+        if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", O_RDWR) < 0)
+            _exit(FLOE_EXIT_FAILED);
+    }
+    signal(SIGPIPE, SIG_IGN);
+    /* Every open file of a mount, and every file in flight, holds a descriptor. */
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_NOFILE, &limit) == 0 && limit.rlim_cur < MAX_DESCRIPTORS) {
+        limit.rlim_cur = MIN(limit.rlim_max, MAX_DESCRIPTORS);
+        setrlimit(RLIMIT_NOFILE, &limit);
+    }
+}
+
+int main(int argc, char **argv)
+{
+    prepare_process();
+    if (argc < 2) {
+        floe_log("a command is needed; see floefs --help");
+        return FLOE_EXIT_USAGE;
+    }
+    enum floe_exit code = run(argv[1], argv + 2);
+    if (fflush(stdout) == 0 || errno == EPIPE)
+        return (int)code;
+    floe_log("cannot write the result: %s", g_strerror(errno));
+    return FLOE_EXIT_FAILED;
+}

@@ -1,0 +1,173 @@
+/* `floefs mount`. The daemon is forked before any thread starts or the index is
+ * opened, does all the work itself, and tells the waiting command when it is ready. */
+#include "base/fd.h"
+#include "base/log.h"
+#include "fuse/server.h"
+#include "src/cli/commands.h"
+#include "src/cli/mounts.h"
+#include "src/replica/control.h"
+#include "src/replica/follower.h"
+#include "src/replica/tree.h"
+#include "src/store/uri.h"
+
+#include <fcntl.h>
+#include <signal.h>
+#include <sys/stat.h>
+#include <sys/statfs.h>
+#include <sys/wait.h>
+
+#define LOG_NAME "floefs.log"
+/* A log over this size is set aside at the next mount. */
+#define MAX_LOG_BYTES (8 << 20)
+
+struct daemon {
+    const floe_options *options;
+    struct floe_replica_config config;
+    int ready_fd; /* -1 in the foreground */
+    bool has_mounted;
+};
+
+static char *root_of(const floe_options *options, const char *mountpoint)
+{
+    /* Under file:, some engines cut a path short at these; a bare path is safe. */
+    char *root = options->root
+                     ? g_strdup(options->root)
+                     : g_strconcat(strpbrk(mountpoint, "#?") ? "" : "file://", mountpoint, NULL);
+    for (size_t length = strlen(root); length > 1 && root[length - 1] == '/'; length--)
+        root[length - 1] = '\0';
+    return root;
+}
+
+/* The daemon would wait on itself. */
+static bool check_apart(const struct floe_replica_config *config, GError **error)
+{
+    g_autofree char *cache = floe_mountpoint_resolve(config->cache_folder);
+    if (floe_uri_below(cache, config->mountpoint) || floe_uri_below(config->mountpoint, cache))
+        return floe_fail(error, EINVAL,
+                         "the mountpoint and the cache %s overlap; choose another --cache",
+                         config->cache_folder);
+    g_autofree char *source =
+        config->source[0] == '/' ? floe_mountpoint_resolve(config->source) : NULL;
+    if (source &&
+        (floe_uri_below(config->mountpoint, source) || floe_uri_below(source, config->mountpoint)))
+        return floe_fail(error, EINVAL, "the mountpoint and the source %s overlap; mount elsewhere",
+                         config->source);
+    return g_utf8_validate(config->root, -1, NULL) ||
+           floe_fail(error, EILSEQ, "%s is not UTF-8, which Iceberg's paths must be", config->root);
+}
+
+static int open_log(const char *cache_folder)
+{
+    g_autofree char *path = g_build_filename(cache_folder, LOG_NAME, NULL);
+    g_autofree char *older = g_strconcat(path, ".1", NULL);
+    struct stat log;
+    if (stat(path, &log) == 0 && log.st_size > MAX_LOG_BYTES)
+        rename(path, older);
+    return open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
+}
+
+/* Until here the daemon shares the command's terminal, for its errors and for Ctrl-C. */
+static void detach(struct daemon *daemon)
+{
+    g_auto(floe_fd) nothing = open("/dev/null", O_RDWR | O_CLOEXEC);
+    g_auto(floe_fd) log = open_log(daemon->config.cache_folder);
+    setsid();
+    dup2(nothing, STDIN_FILENO);
+    dup2(nothing, STDOUT_FILENO);
+    dup2(log >= 0 ? log : nothing, STDERR_FILENO);
+    if (chdir("/") != 0 || write(daemon->ready_fd, "", 1) != 1)
+        floe_log("cannot detach: %s", g_strerror(errno));
+    floe_fd_close(&daemon->ready_fd);
+}
+
+/* A second signal must not cut the final flush short. */
+static void block_stop_signals(void)
+{
+    sigset_t signals = floe_stop_signals();
+    pthread_sigmask(SIG_BLOCK, &signals, NULL);
+}
+
+static bool serve(struct daemon *daemon, floe_replica *replica, GError **error)
+{
+    g_autoptr(floe_tree) tree = floe_tree_new(replica);
+    struct floe_mount mount = {daemon->config.mountpoint, daemon->config.source,
+                               (char *const *)daemon->options->fuse_options->pdata,
+                               &floe_replica_tree_ops, tree};
+    floe_server *server = floe_server_mount(&mount, error);
+    if (!server)
+        return false;
+    daemon->has_mounted = true;
+    if (daemon->ready_fd >= 0)
+        detach(daemon);
+    floe_log("serving %s at %s", mount.label, mount.mountpoint);
+    floe_follower_start(replica->follower);
+
+    bool served = floe_server_run(server, error);
+    block_stop_signals();
+    floe_replica_interrupt(replica);
+    floe_server_free(server);
+    return served;
+}
+
+static bool run_replica(struct daemon *daemon, GError **error)
+{
+    g_autoptr(floe_replica) replica = floe_replica_open(&daemon->config, error);
+    floe_control *control = replica ? floe_control_listen(replica, error) : NULL;
+    if (!control)
+        return false;
+    bool served = floe_follower_prepare(replica->follower, error) && serve(daemon, replica, error);
+    floe_replica_interrupt(replica);
+    floe_control_free(control);
+    return served;
+}
+
+static enum floe_exit run_daemon(struct daemon *daemon)
+{
+    g_autoptr(GError) error = NULL;
+    bool made_mountpoint = false;
+    if (check_apart(&daemon->config, &error) &&
+        floe_mountpoint_prepare(daemon->config.mountpoint, &made_mountpoint, &error) &&
+        run_replica(daemon, &error))
+        return FLOE_EXIT_DONE;
+    if (made_mountpoint && !daemon->has_mounted)
+        rmdir(daemon->config.mountpoint);
+    return floe_command_fail(error);
+}
+
+static enum floe_exit wait_for_daemon(pid_t daemon, int ready_fd, const char *mountpoint)
+{
+    char byte;
+    struct statfs unused;
+    /* statfs returns only once the daemon answers the kernel. */
+    if (TEMP_FAILURE_RETRY(read(ready_fd, &byte, 1)) == 1 && statfs(mountpoint, &unused) == 0)
+        return FLOE_EXIT_DONE;
+    int status = 0;
+    waitpid(daemon, &status, 0);
+    if (WIFSIGNALED(status))
+        floe_log("the daemon was ended by a signal: %s", g_strsignal(WTERMSIG(status)));
+    return FLOE_EXIT_FAILED;
+}
+
+enum floe_exit floe_command_mount(const floe_options *options)
+{
+    g_autofree char *source = floe_source_normalise(options->operands->pdata[0]);
+    g_autofree char *mountpoint = floe_mountpoint_resolve(options->operands->pdata[1]);
+    g_autofree char *cache_folder = floe_options_cache_folder(options, source);
+    g_autofree char *root = root_of(options, mountpoint);
+    struct daemon daemon = {options, floe_options_config(options, source, cache_folder), -1, false};
+    daemon.config.mountpoint = mountpoint;
+    daemon.config.root = root;
+    daemon.config.background = !options->no_background;
+    if (options->foreground)
+        return run_daemon(&daemon);
+
+    int ends[2];
+    pid_t child = pipe2(ends, O_CLOEXEC) == 0 ? fork() : -1;
+    if (child < 0) {
+        floe_log("cannot start the daemon: %s", g_strerror(errno));
+        return FLOE_EXIT_FAILED;
+    }
+    close(ends[child == 0 ? 0 : 1]);
+    daemon.ready_fd = ends[1];
+    return child == 0 ? run_daemon(&daemon) : wait_for_daemon(child, ends[0], mountpoint);
+}

@@ -1,0 +1,247 @@
+#include "src/cli/options.h"
+
+#include "src/cli/units.h"
+#include "src/store/uri.h"
+
+#include <stdio.h>
+
+#define WITH_SOURCE (FLOE_MOUNT | FLOE_PREFETCH | FLOE_STATUS)
+#define EVERY_COMMAND G_MAXUINT
+
+/* `field` points at the option's member of floe_options. */
+typedef bool parse_fn(floe_options *options, void *field, const char *value, GError **error);
+
+static bool parse_flag(floe_options *options, void *field, const char *value, GError **error)
+{
+    *(bool *)field = true;
+    return true;
+}
+
+static bool parse_text(floe_options *options, void *field, const char *value, GError **error)
+{
+    *(const char **)field = value;
+    return *value || floe_fail(error, EINVAL, "it is empty");
+}
+
+static bool parse_list(floe_options *options, void *field, const char *value, GError **error)
+{
+    g_ptr_array_add(*(GPtrArray **)field, (char *)value);
+    return *value || floe_fail(error, EINVAL, "it is empty");
+}
+
+static bool parse_period(floe_options *options, void *field, const char *value, GError **error)
+{
+    int64_t *period_ms = field;
+    return (floe_duration_parse(value, period_ms) && *period_ms > 0) ||
+           floe_fail(error, EINVAL, "\"%s\" is not a time such as 500ms, 30s or 1h30m", value);
+}
+
+static bool parse_history(floe_options *options, void *field, const char *value, GError **error)
+{
+    options->has_history = true;
+    options->history = g_str_equal(value, "all") ? FLOE_HISTORY_ALL : FLOE_HISTORY_CURRENT;
+    return g_str_equal(value, "all") || g_str_equal(value, "current") ||
+           floe_fail(error, EINVAL, "\"%s\" is neither all nor current", value);
+}
+
+static bool parse_root(floe_options *options, void *field, const char *value, GError **error)
+{
+    options->root = value;
+    return (g_utf8_validate(value, -1, NULL) && (value[0] == '/' || strstr(value, ":/"))) ||
+           floe_fail(error, EINVAL, "\"%s\" is not a URI or an absolute path", value);
+}
+
+/* Partition folders hold '=' too, so one that an absolute NEW follows is preferred. */
+static const char *find_remap_separator(const char *value)
+{
+    for (const char *at = strchr(value, '='); at; at = strchr(at + 1, '=')) {
+        if (at[1] == '/' || floe_uri_scheme_length(at + 1) > 0 || g_str_has_prefix(at + 1, "file:"))
+            return at;
+    }
+    return strchr(value, '=');
+}
+
+static bool parse_remap(floe_options *options, void *field, const char *value, GError **error)
+{
+    const char *separator = find_remap_separator(value);
+    if (!separator || separator == value || !separator[1])
+        return floe_fail(error, EINVAL, "\"%s\" is not OLD=NEW", value);
+    g_autofree char *from = g_strndup(value, (size_t)(separator - value));
+    g_autofree char *to = floe_source_normalise(separator + 1);
+    struct floe_remap remap = {floe_uri_folder(from), floe_uri_folder(to)};
+    g_array_append_val(options->remaps, remap);
+    return true;
+}
+
+/* No message shows the value, which may be a secret. */
+static bool parse_setting(floe_options *options, void *field, const char *value, GError **error)
+{
+    const char *separator = strchr(value, '=');
+    if (!separator)
+        return floe_fail(error, EINVAL, "it takes KEY=VALUE");
+    g_autofree char *key = g_strndup(value, (size_t)(separator - value));
+    if (!floe_store_knows_setting(key))
+        return floe_fail(error, EINVAL, "there is no setting \"%s\"", key);
+    g_hash_table_insert(options->settings, g_steal_pointer(&key), (char *)separator + 1);
+    return true;
+}
+
+#define FIELD(name) offsetof(floe_options, name)
+
+static const struct option {
+    const char *name;
+    const char *alias;
+    const char *value; /* its name in the help; NULL for a flag */
+    unsigned commands;
+    parse_fn *parse;
+    size_t field;
+    const char *help;
+} table[] = {
+    {"--cache", NULL, "DIR", WITH_SOURCE, parse_text, FIELD(cache),
+     "where the replica lives (default: under ~/.local/share/floefs)"},
+    {"--no-background", NULL, NULL, FLOE_MOUNT, parse_flag, FIELD(no_background),
+     "fetch only what is read or prefetched"},
+    {"--history", NULL, "all|current", WITH_SOURCE, parse_history, 0,
+     "which snapshots a full copy covers (default: all)"},
+    {"--remap", NULL, "OLD=NEW", WITH_SOURCE, parse_remap, 0,
+     "read what the metadata records under OLD from NEW; repeatable"},
+    {"--root", NULL, "URI", FLOE_MOUNT, parse_root, 0,
+     "the mount as engines see it (default: file://MOUNTPOINT)"},
+    {"--interval", NULL, "TIME", FLOE_MOUNT, parse_period, FIELD(interval_ms),
+     "how often to look for commits (default: 5s)"},
+    {"--timeout", NULL, "TIME", WITH_SOURCE, parse_period, FIELD(timeout_ms),
+     "how long a read waits without progress (default: 30s)"},
+    {"--set", NULL, "KEY=VALUE", WITH_SOURCE, parse_setting, 0,
+     "a store setting, such as s3.endpoint; repeatable"},
+    {"--foreground", "-f", NULL, FLOE_MOUNT, parse_flag, FIELD(foreground),
+     "stay in the foreground, and log to stderr"},
+    {"-o", NULL, "OPTIONS", FLOE_MOUNT, parse_list, FIELD(fuse_options),
+     "FUSE mount options, such as allow_other"},
+    {"--json", NULL, NULL, FLOE_STATUS, parse_flag, FIELD(json), "print the status as JSON"},
+    {"--help", "-h", NULL, EVERY_COMMAND, parse_flag, FIELD(help), "print this help"},
+};
+
+static const struct option *find_option(const char *name)
+{
+    for (size_t i = 0; i < G_N_ELEMENTS(table); i++) {
+        if (g_str_equal(name, table[i].name) || g_strcmp0(name, table[i].alias) == 0)
+            return &table[i];
+    }
+    return NULL;
+}
+
+/* Takes "--name VALUE", "--name=VALUE", "-o VALUE" and "-oVALUE". */
+static bool parse_option(floe_options *options, enum floe_command_id command, char ***arguments,
+                         GError **error)
+{
+    const char *argument = **arguments;
+    bool is_long = argument[1] == '-';
+    g_autofree char *name = g_strndup(argument, is_long ? strcspn(argument, "=") : 2);
+    const char *value = argument[strlen(name)] ? argument + strlen(name) + is_long : NULL;
+
+    const struct option *option = find_option(name);
+    if (!option)
+        return floe_fail(error, EINVAL, "there is no option %s", name);
+    if (!(option->commands & command))
+        return floe_fail(error, EINVAL, "this command does not take %s", name);
+    if (!option->value && value)
+        return floe_fail(error, EINVAL, "%s takes no value", name);
+    if (option->value && !value && !(value = *++*arguments))
+        return floe_fail(error, EINVAL, "%s needs %s", name, option->value);
+    if (option->parse(options, (char *)options + option->field, value, error))
+        return true;
+    g_prefix_error(error, "%s: ", name);
+    return false;
+}
+
+static void remap_clear(void *data)
+{
+    struct floe_remap *remap = data;
+    g_free(remap->from);
+    g_free(remap->to);
+}
+
+static floe_options *options_new(void)
+{
+    floe_options *options = g_new(floe_options, 1);
+    *options = (floe_options){
+        .operands = g_ptr_array_new(),
+        .remaps = g_array_new(FALSE, FALSE, sizeof(struct floe_remap)),
+        .settings = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
+        .fuse_options = g_ptr_array_new_null_terminated(1, NULL, TRUE),
+        .timeout_ms = 30000,
+        .interval_ms = 5000,
+    };
+    g_array_set_clear_func(options->remaps, remap_clear);
+    return options;
+}
+
+floe_options *floe_options_parse(enum floe_command_id command, char **arguments, GError **error)
+{
+    g_autoptr(floe_options) options = options_new();
+    for (bool only_operands = false; *arguments; arguments++) {
+        const char *argument = *arguments;
+        if (!*argument) {
+            floe_fail(error, EINVAL, "an argument is empty");
+            return NULL;
+        }
+        if (only_operands || argument[0] != '-' || !argument[1])
+            g_ptr_array_add(options->operands, *arguments);
+        else if (g_str_equal(argument, "--"))
+            only_operands = true;
+        else if (!parse_option(options, command, &arguments, error))
+            return NULL;
+    }
+    return g_steal_pointer(&options);
+}
+
+void floe_options_free(floe_options *options)
+{
+    g_ptr_array_unref(options->operands);
+    g_array_unref(options->remaps);
+    g_hash_table_unref(options->settings);
+    g_ptr_array_unref(options->fuse_options);
+    g_free(options);
+}
+
+void floe_options_print_help(unsigned commands)
+{
+    for (const struct option *option = table; option < table + G_N_ELEMENTS(table); option++) {
+        g_autofree char *form = g_strdup_printf("%s%s%s %s", option->alias ? option->alias : "",
+                                                option->alias ? ", " : "", option->name,
+                                                option->value ? option->value : "");
+        if (option->commands & commands)
+            printf("  %-26s%s\n", form, option->help);
+    }
+}
+
+/* The same bucket name on two servers is two sources, so the endpoint counts. */
+char *floe_options_cache_folder(const floe_options *options, const char *source)
+{
+    if (options->cache)
+        return g_canonicalize_filename(options->cache, NULL);
+    g_autofree char *endpoint = floe_uri_folder(floe_store_endpoint(options->settings, source));
+    g_autofree char *identity = g_strjoin("\n", source, endpoint, NULL);
+    g_autofree char *digest = g_compute_checksum_for_string(G_CHECKSUM_SHA256, identity, -1);
+    g_autofree char *label = floe_source_table_name(source);
+    g_strcanon(label, G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "_-", '_');
+    g_autofree char *name = g_strdup_printf("floefs/%.64s-%.16s", label, digest);
+    g_autofree char *base = g_canonicalize_filename(g_get_user_data_dir(), NULL);
+    return g_build_filename(base, name, NULL);
+}
+
+struct floe_replica_config floe_options_config(const floe_options *options, const char *source,
+                                               const char *cache_folder)
+{
+    return (struct floe_replica_config){
+        .source = source,
+        .cache_folder = cache_folder,
+        .settings = options->settings,
+        .remaps = (const struct floe_remap *)(void *)options->remaps->data,
+        .remap_count = options->remaps->len,
+        .history = options->history,
+        .has_history = options->has_history,
+        .timeout_ms = options->timeout_ms,
+        .interval_ms = options->interval_ms,
+    };
+}

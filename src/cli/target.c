@@ -1,0 +1,173 @@
+#include "src/cli/target.h"
+
+#include "base/fd.h"
+#include "base/log.h"
+#include "src/cli/mounts.h"
+#include "src/replica/control.h"
+#include "src/replica/tree.h"
+#include "src/store/uri.h"
+
+#include <poll.h>
+#include <sys/eventfd.h>
+#include <sys/signalfd.h>
+#include <sys/xattr.h>
+
+static char *get_attribute(const char *path, const char *name)
+{
+    char value[2 * PATH_MAX];
+    ssize_t size = getxattr(path, name, value, sizeof value);
+    return size >= 0 ? g_strndup(value, (size_t)size) : NULL;
+}
+
+char *floe_mount_cache_folder(const char *path)
+{
+    return get_attribute(path, FLOE_XATTR_CACHE);
+}
+
+static bool ignore_progress(void *data, const json_t *report)
+{
+    return true;
+}
+
+static json_t *call_owner(const char *cache_folder, const struct floe_call *call, GError **error)
+{
+    g_auto(floe_fd) connection = floe_control_connect(cache_folder, error);
+    return connection >= 0 ? floe_control_call(connection, call->request, &call->client, error)
+                           : NULL;
+}
+
+/* Ctrl-C ends the command in order, so that what has arrived is synced and kept. */
+struct watcher {
+    floe_replica *replica;
+    int signal_fd;
+    int done_fd;
+};
+
+static void *interrupt_on_signal(void *data)
+{
+    const struct watcher *watcher = data;
+    struct pollfd events[] = {{watcher->signal_fd, POLLIN, 0}, {watcher->done_fd, POLLIN, 0}};
+    TEMP_FAILURE_RETRY(poll(events, G_N_ELEMENTS(events), -1));
+    struct signalfd_siginfo taken;
+    if (events[0].revents && read(watcher->signal_fd, &taken, sizeof taken) > 0)
+        floe_replica_interrupt(watcher->replica);
+    return NULL;
+}
+
+/* The stop signals that this process was not told to ignore, as by nohup. */
+static sigset_t heeded_signals(void)
+{
+    sigset_t signals = floe_stop_signals();
+    for (int number = 1; number <= SIGTERM; number++) {
+        struct sigaction action;
+        if (sigaction(number, NULL, &action) == 0 && action.sa_handler == SIG_IGN)
+            sigdelset(&signals, number);
+    }
+    return signals;
+}
+
+static json_t *serve_here(floe_replica *replica, const struct floe_call *call, GError **error)
+{
+    floe_control *control = floe_control_listen(replica, error);
+    if (!control)
+        return NULL;
+    sigset_t signals = heeded_signals(), before;
+    pthread_sigmask(SIG_BLOCK, &signals, &before);
+    g_auto(floe_fd) signal_fd = signalfd(-1, &signals, SFD_CLOEXEC);
+    g_auto(floe_fd) done_fd = eventfd(0, EFD_CLOEXEC);
+    struct watcher watcher = {replica, signal_fd, done_fd};
+    pthread_t thread = floe_thread_start("signals", interrupt_on_signal, &watcher);
+
+    json_t *answer = floe_service_run(replica, call->request, &call->client);
+    json_object_set_new(answer, "interrupted", json_boolean(replica->stopping));
+    eventfd_write(done_fd, 1);
+    pthread_join(thread, NULL);
+    floe_replica_interrupt(replica);
+    floe_control_free(control);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    return answer;
+}
+
+static json_t *call_source(const char *path, const struct floe_call *call, GError **error)
+{
+    g_autofree char *source = floe_source_normalise(path);
+    g_autofree char *cache_folder = floe_options_cache_folder(call->options, source);
+    if (!call->makes_replica && !floe_cache_exists(cache_folder)) {
+        floe_fail(error, ENOENT,
+                  "%s is not in a floefs mount, and has no replica in %s; give "
+                  "the --cache that it was copied to",
+                  source, cache_folder);
+        return NULL;
+    }
+    json_object_set_new(call->request, "source", json_string(source));
+    g_auto(floe_fd) connection = floe_control_connect(cache_folder, NULL);
+    if (connection >= 0)
+        return floe_control_call(connection, call->request, &call->client, error);
+
+    struct floe_replica_config config = floe_options_config(call->options, source, cache_folder);
+    config.only_looks = !call->makes_replica;
+    g_autoptr(floe_replica) replica = floe_replica_open(&config, error);
+    return replica ? serve_here(replica, call, error) : NULL;
+}
+
+/* The mount that a path which cannot be read would be in, or NULL. */
+static char *mount_around(const char *path)
+{
+    g_autofree char *resolved = floe_mountpoint_resolve(path);
+    g_autoptr(GPtrArray) mountpoints = floe_mounts_list();
+    for (guint i = 0; i < mountpoints->len; i++) {
+        if (floe_uri_below(resolved, mountpoints->pdata[i]))
+            return g_strdup(mountpoints->pdata[i]);
+    }
+    return NULL;
+}
+
+static json_t *call_path(const char *path, const struct floe_call *call, GError **error)
+{
+    if (floe_uri_scheme_length(path) > 0)
+        return call_source(path, call, error);
+    g_autofree char *cache_folder = floe_mount_cache_folder(path);
+    g_autofree char *inside = cache_folder ? get_attribute(path, FLOE_XATTR_PATH) : NULL;
+    int code = errno;
+    if (inside) {
+        json_object_set_new(call->request, "path", floe_json_text(inside));
+        return call_owner(cache_folder, call, error);
+    }
+    g_autofree char *mountpoint = mount_around(path);
+    if (!mountpoint)
+        return call_source(path, call, error);
+    if (floe_mountpoint_is_dead(mountpoint))
+        floe_fail(error, ENOTCONN, "the daemon behind %s has died; mount it again", mountpoint);
+    else
+        floe_fail(error, code, "%s: %s", path, g_strerror(code));
+    return NULL;
+}
+
+json_t *floe_target_call(const char *path, const struct floe_call *given)
+{
+    g_autoptr(json_t) request = json_copy(given->request);
+    struct floe_call call = *given;
+    call.request = request;
+    if (!call.client.progress)
+        call.client.progress = ignore_progress;
+    if (call.options->has_history)
+        json_object_set_new(
+            request, "history",
+            json_string(call.options->history == FLOE_HISTORY_ALL ? "all" : "current"));
+    g_autoptr(GError) error = NULL;
+    json_t *answer = call_path(path, &call, &error);
+    return answer ? answer : json_pack("{s[o]}", "errors", floe_json_text(error->message));
+}
+
+static size_t print_lines(const json_t *lines, const char *prefix)
+{
+    for (size_t i = 0; i < json_array_size(lines); i++)
+        floe_log("%s%s", prefix, json_string_value(json_array_get(lines, i)));
+    return json_array_size(lines);
+}
+
+bool floe_answer_report(const json_t *answer)
+{
+    print_lines(json_object_get(answer, "warnings"), "warning: ");
+    return print_lines(json_object_get(answer, "errors"), "") == 0;
+}

@@ -1,0 +1,22 @@
+/* Runs a command on a PATH: a mount, a folder in one, or a SOURCE. Whichever
+ * process owns the cache does the work; if none does, this one takes it. */
+#pragma once
+
+#include "src/cli/options.h"
+#include "src/replica/service.h"
+
+/* The cache behind a path in a live mount, or NULL. */
+char *floe_mount_cache_folder(const char *path);
+
+struct floe_call {
+    const floe_options *options;
+    json_t *request; /* gains the path and the common options */
+    struct floe_client client;
+    bool makes_replica; /* else a SOURCE must have one already, and is not asked */
+};
+
+/* Returns the answer. One that stands for a failure to get any has that as its error. */
+json_t *floe_target_call(const char *path, const struct floe_call *call);
+
+/* Prints an answer's warnings and errors. False if it has errors. */
+bool floe_answer_report(const json_t *answer);

@@ -1,0 +1,19 @@
+/* Times and sizes, as people type and read them. */
+#pragma once
+
+#include <glib.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+/* "500ms", "1.5s", "1h30m", "7d"; a bare number is seconds. */
+bool floe_duration_parse(const char *text, int64_t *duration_ms);
+
+struct floe_words {
+    char text[32];
+};
+
+/* "45s", "12m", "3h", "9d". */
+struct floe_words floe_duration_words(double seconds);
+
+/* "512 B", "1.4 MB", in powers of 1000. */
+struct floe_words floe_size_words(uint64_t bytes);

@@ -1,0 +1,207 @@
+#include "src/replica/copy_pass.h"
+
+#include "src/replica/health.h"
+
+/* Small files are bound by round trips and want many connections; large ones are
+ * bound by bandwidth and want fewer. So a transfer weighs by its size. */
+#define WINDOW 96
+#define BYTES_PER_WEIGHT ((uint64_t)3 << 20)
+
+#define MAX_NAMED_FAILURES 5
+/* After this many failures that are no one file's fault, the rest would fail too. */
+#define MAX_GENERAL_FAILURES 100
+
+struct pass {
+    struct floe_copy_terms *terms;
+    floe_marks *tried;
+    bool found_more;        /* a scan has begun that may name more files */
+    struct floe_latch jobs; /* of this pass */
+
+    pthread_mutex_t lock; /* guards the rest */
+    GPtrArray *messages;
+    int code;
+    unsigned unnamed_failures;
+    unsigned general_failures;
+};
+
+struct job {
+    struct pass *pass;
+    unsigned weight;
+};
+
+static bool is_general(const GError *error)
+{
+    return error->code == EHOSTDOWN || error->code == ECANCELED || error->code == ENOSPC ||
+           error->code == EDQUOT || error->code == ENXIO;
+}
+
+static void note_failure(struct pass *pass, const GError *error)
+{
+    FLOE_LOCK(&pass->lock);
+    if (g_ptr_array_find_with_equal_func(pass->messages, error->message, g_str_equal, NULL))
+        return;
+    bool is_repeat = is_general(error) && pass->general_failures++ > 0;
+    if (is_repeat || pass->messages->len == MAX_NAMED_FAILURES)
+        pass->unnamed_failures++;
+    else
+        g_ptr_array_add(pass->messages, g_strdup(error->message));
+    /* A failure that may pass decides when the next attempt is made. */
+    if (pass->code == 0 || !(floe_error_is_refusal(error) || error->code == ENOENT))
+        pass->code = error->code;
+}
+
+static bool may_go_on(struct pass *pass)
+{
+    FLOE_LOCK(&pass->lock);
+    return !pass->terms->cancelled && !pass->terms->replica->stopping &&
+           pass->general_failures < MAX_GENERAL_FAILURES;
+}
+
+static struct job *job_begin(struct pass *pass, uint64_t bytes)
+{
+    struct job job = {pass, 1 + (unsigned)(MIN(bytes, FLOE_TRANSFER_BYTES) / BYTES_PER_WEIGHT)};
+    floe_cache_throttle(pass->terms->replica->cache);
+    floe_latch_enter(&pass->terms->window, job.weight, WINDOW);
+    floe_latch_enter(&pass->jobs, 1, G_MAXUINT);
+    return g_memdup2(&job, sizeof job);
+}
+
+static void job_end(void *data, const GError *error)
+{
+    g_autofree struct job *job = data;
+    if (error)
+        note_failure(job->pass, error);
+    floe_latch_leave(&job->pass->terms->window, job->weight);
+    floe_latch_leave(&job->pass->jobs, 1);
+}
+
+/* A piece at a time, so that a reader never waits behind a long queue of them. The
+ * last piece has no end, since the recorded size may be short. */
+static void fetch_in_pieces(struct pass *pass, const floe_node *node, floe_object *object)
+{
+    for (uint64_t offset = 0; may_go_on(pass); offset += FLOE_TRANSFER_BYTES) {
+        uint64_t size;
+        bool is_bound = floe_object_size(object, &size);
+        if (!is_bound)
+            size = MIN(node->size, WINDOW * FLOE_TRANSFER_BYTES);
+        uint64_t left = size - MIN(size, offset);
+        bool is_last = left <= FLOE_TRANSFER_BYTES;
+        struct floe_range piece = {offset, is_last ? FLOE_OBJECT_MAX_BYTES : FLOE_TRANSFER_BYTES};
+        struct job *job = job_begin(pass, left);
+        floe_task_then(
+            floe_plan_fetch(pass->terms->replica->plan, node, piece, pass->terms->priority),
+            job_end, job);
+        if (is_last)
+            return;
+    }
+}
+
+static void fetch(struct pass *pass, const struct floe_link *link)
+{
+    floe_replica *replica = pass->terms->replica;
+    g_autoptr(GError) error = NULL;
+    g_autoptr(floe_object) object = floe_object_open(replica->cache, link->object, &error);
+    if (object && floe_object_is_complete(object))
+        return;
+    g_autoptr(floe_node) node = object ? floe_node_load(replica->index, link->inode, &error) : NULL;
+    if (node)
+        fetch_in_pieces(pass, node, object);
+    else
+        note_failure(pass, error);
+}
+
+static bool visit(void *data, const struct floe_reached *file)
+{
+    struct pass *pass = data;
+    const struct floe_copy_terms *terms = pass->terms;
+    /* A prefetch vouches for the copy, so it also opens what the index calls local. */
+    bool is_done =
+        file->original.complete && !file->needs_scan && terms->priority == FLOE_PRIORITY_BACKGROUND;
+    if (is_done || !floe_marks_add(pass->tried, file->link.inode))
+        return !terms->replica->stopping;
+    if (file->needs_scan) {
+        pass->found_more |= file->link.kind <= FLOE_FILE_MANIFEST;
+        struct job *job = job_begin(pass, file->link.size);
+        floe_task_then(floe_plan_scan(terms->replica->plan, file->link.inode, terms->priority),
+                       job_end, job);
+    } else {
+        fetch(pass, &file->link);
+    }
+    return may_go_on(pass);
+}
+
+/* Each round reaches one level further down. */
+static void copy_rounds(struct pass *pass, uint64_t version, enum floe_history history)
+{
+    floe_replica *replica = pass->terms->replica;
+    do {
+        pass->found_more = false;
+        g_autoptr(floe_marks) seen = floe_marks_new();
+        floe_survey_walk(replica->index, version, history, seen, visit, pass);
+        floe_latch_drain(&pass->jobs);
+    } while (pass->found_more && may_go_on(pass));
+
+    g_autoptr(GError) error = NULL;
+    if (!floe_task_join(floe_plan_flush(replica->plan), &error))
+        note_failure(pass, error);
+}
+
+static void mark_complete(struct pass *pass, uint64_t inode, uint64_t version)
+{
+    g_autoptr(GError) error = NULL;
+    g_autoptr(floe_txn) txn = floe_index_write(pass->terms->replica->index);
+    g_autoptr(floe_table) table = floe_table_get(txn, inode, &error);
+    if (table && table->complete < version) {
+        table->complete = version;
+        floe_table_put(txn, table);
+    }
+    if (!table || !floe_txn_commit(txn, &error))
+        note_failure(pass, error);
+}
+
+static bool explain(struct pass *pass, GError **error)
+{
+    if (pass->terms->cancelled || pass->terms->replica->stopping)
+        return floe_fail(error, ECANCELED, "interrupted; what was copied is kept");
+    if (pass->messages->len == 0)
+        return floe_fail(error, EIO, "part of the copy could not be synced to the cache's disk");
+    if (pass->unnamed_failures > 0)
+        g_ptr_array_add(pass->messages, g_strdup_printf("and %u more", pass->unnamed_failures));
+    g_ptr_array_add(pass->messages, NULL);
+    g_autofree char *message = g_strjoinv("; ", (char **)pass->messages->pdata);
+    return floe_fail(error, pass->code, "%s", message);
+}
+
+static bool run(struct pass *pass, uint64_t table, uint64_t version, GError **error)
+{
+    floe_replica *replica = pass->terms->replica;
+    copy_rounds(pass, version, FLOE_HISTORY_CURRENT);
+    bool current_is_local =
+        floe_survey_tally(replica->index, version, FLOE_HISTORY_CURRENT).current_is_local;
+    if (current_is_local)
+        mark_complete(pass, table, version);
+    if (pass->terms->history == FLOE_HISTORY_ALL && may_go_on(pass))
+        copy_rounds(pass, version, FLOE_HISTORY_ALL);
+
+    struct floe_tally tally =
+        floe_health_count(replica->health, table, version, pass->terms->history);
+    if (floe_tally_is_complete(&tally) && pass->messages->len == 0)
+        return true;
+    explain(pass, error);
+    if (current_is_local && pass->code == ENOENT)
+        g_prefix_error(error, "the current snapshot is local, but the primary has lost history "
+                              "(--history current does without): ");
+    return false;
+}
+
+bool floe_copy_pass(struct floe_copy_terms *terms, uint64_t table, uint64_t version, GError **error)
+{
+    g_autoptr(floe_marks) tried = floe_marks_new();
+    g_autoptr(GPtrArray) messages = g_ptr_array_new_with_free_func(g_free);
+    struct pass pass = {.terms = terms,
+                        .tried = tried,
+                        .jobs = FLOE_LATCH_INIT,
+                        .lock = PTHREAD_MUTEX_INITIALIZER,
+                        .messages = messages};
+    return run(&pass, table, version, error);
+}

@@ -1,0 +1,225 @@
+#include "src/replica/health.h"
+
+#include "base/log.h"
+#include "src/plan/keys.h"
+
+#define HEALTH_TYPE "(ayaytyttttbb)"
+#define HEALTH_FORMAT "(^ay^aytyttttbb)"
+
+/* Tables with more files than this are counted in the background. */
+#define QUICK_COUNT_FILES 20000
+/* Background counting takes at most this share of one core. */
+#define COUNT_DUTY 10
+
+struct count {
+    uint64_t version;
+    enum floe_history history;
+    struct floe_tally tally;
+    uint64_t generation; /* of the index */
+    int64_t next_ms;
+};
+
+struct record {
+    uint64_t table;
+    char *errors[FLOE_CONCERNS];
+    struct count count;
+    struct count wanted; /* only its version and history */
+    bool unsaved;
+};
+
+struct floe_health {
+    floe_replica *replica;
+    pthread_mutex_t lock; /* guards the records */
+    GHashTable *records;  /* table -> struct record */
+};
+
+bool floe_error_is_refusal(const GError *error)
+{
+    return error->code == EBADMSG || error->code == ENOTSUP || error->code == EFBIG ||
+           error->code == EPERM || error->code == EEXIST || error->code == ENOTDIR;
+}
+
+static void record_free(void *data)
+{
+    struct record *record = data;
+    for (int concern = 0; concern < FLOE_CONCERNS; concern++)
+        g_free(record->errors[concern]);
+    g_free(record);
+}
+
+static void load_record(floe_health *health, struct record *record)
+{
+    g_autoptr(floe_txn) txn = floe_index_read(health->replica->index);
+    g_autoptr(GVariant) saved =
+        floe_txn_get_record(txn, floe_key_of_number(FLOE_KEY_HEALTH, record->table), HEALTH_TYPE);
+    if (!saved)
+        return;
+    struct floe_tally *tally = &record->count.tally;
+    uint8_t history;
+    gboolean is_planned, current_is_local;
+    g_variant_get(saved, HEALTH_FORMAT, &record->errors[FLOE_CONCERN_LOAD],
+                  &record->errors[FLOE_CONCERN_COPY], &record->count.version, &history,
+                  &tally->files_total, &tally->files_local, &tally->bytes_total,
+                  &tally->bytes_local, &is_planned, &current_is_local);
+    record->count.history = history;
+    tally->is_planned = is_planned;
+    tally->current_is_local = current_is_local;
+    for (int concern = 0; concern < FLOE_CONCERNS; concern++) {
+        if (record->errors[concern] && !*record->errors[concern])
+            g_clear_pointer(&record->errors[concern], g_free);
+    }
+}
+
+static GVariant *serialise(const struct record *record)
+{
+    const struct floe_tally *tally = &record->count.tally;
+    const char *load = record->errors[FLOE_CONCERN_LOAD], *copy = record->errors[FLOE_CONCERN_COPY];
+    return g_variant_new(HEALTH_FORMAT, load ? load : "", copy ? copy : "", record->count.version,
+                         (uint8_t)record->count.history, tally->files_total, tally->files_local,
+                         tally->bytes_total, tally->bytes_local, (gboolean)tally->is_planned,
+                         (gboolean)tally->current_is_local);
+}
+
+/* With the lock held. */
+static struct record *record_of(floe_health *health, uint64_t table)
+{
+    struct record *record = g_hash_table_lookup(health->records, &table);
+    if (!record) {
+        record = g_new0(struct record, 1);
+        record->table = table;
+        load_record(health, record);
+        g_hash_table_insert(health->records, &record->table, record);
+    }
+    return record;
+}
+
+floe_health *floe_health_new(floe_replica *replica)
+{
+    floe_health *health = g_new0(floe_health, 1);
+    health->replica = replica;
+    pthread_mutex_init(&health->lock, NULL);
+    health->records = g_hash_table_new_full(g_int64_hash, g_int64_equal, NULL, record_free);
+    return health;
+}
+
+void floe_health_free(floe_health *health)
+{
+    floe_health_save(health);
+    g_hash_table_unref(health->records);
+    pthread_mutex_destroy(&health->lock);
+    g_free(health);
+}
+
+static bool set_error(floe_health *health, uint64_t table, enum floe_concern concern,
+                      const char *message)
+{
+    FLOE_LOCK(&health->lock);
+    struct record *record = record_of(health, table);
+    if (g_strcmp0(record->errors[concern], message) == 0)
+        return false;
+    g_free(record->errors[concern]);
+    record->errors[concern] = g_strdup(message);
+    record->unsaved |= concern != FLOE_CONCERN_READ;
+    return true;
+}
+
+void floe_health_report(floe_health *health, uint64_t inode, enum floe_concern concern,
+                        const GError *error)
+{
+    floe_replica *replica = health->replica;
+    if (error && error->code == ECANCELED)
+        return;
+    if (!set_error(health, inode, concern, error ? error->message : NULL) || !error ||
+        !replica->logs_errors)
+        return;
+    g_autoptr(floe_table) table = floe_table_load(replica->index, inode, NULL);
+    g_autofree char *name = table ? floe_replica_table_name(replica, table) : g_strdup("?");
+    floe_log("%s: %s", name, error->message);
+}
+
+char *floe_health_error(floe_health *health, uint64_t table, enum floe_concern last)
+{
+    FLOE_LOCK(&health->lock);
+    const struct record *record = record_of(health, table);
+    for (enum floe_concern concern = 0; concern <= last; concern++) {
+        if (record->errors[concern])
+            return g_strdup(record->errors[concern]);
+    }
+    return NULL;
+}
+
+struct floe_tally floe_health_count(floe_health *health, uint64_t table, uint64_t version,
+                                    enum floe_history history)
+{
+    floe_index *index = health->replica->index;
+    int64_t start_ms = floe_now_ms();
+    struct count count = {version, history, .generation = floe_index_generation(index)};
+    count.tally = floe_survey_tally(index, version, history);
+    count.next_ms = start_ms + (floe_now_ms() - start_ms) * COUNT_DUTY;
+
+    FLOE_LOCK(&health->lock);
+    struct record *record = record_of(health, table);
+    if (count.generation >= record->count.generation) {
+        record->unsaved |= count.tally.files_total > QUICK_COUNT_FILES &&
+                           (count.version != record->count.version ||
+                            count.tally.files_local != record->count.tally.files_local);
+        record->count = count;
+    }
+    return count.tally;
+}
+
+static enum floe_step count_step(floe_task *task, void *owner, uint64_t table, GError **error)
+{
+    floe_health *health = owner;
+    struct count wanted;
+    {
+        FLOE_LOCK(&health->lock);
+        wanted = record_of(health, table)->wanted;
+    }
+    floe_health_count(health, table, wanted.version, wanted.history);
+    return FLOE_STEP_DONE;
+}
+
+struct floe_tally floe_health_tally(floe_health *health, uint64_t table, uint64_t version,
+                                    enum floe_history history)
+{
+    struct count last;
+    {
+        FLOE_LOCK(&health->lock);
+        struct record *record = record_of(health, table);
+        record->wanted = (struct count){.version = version, .history = history};
+        last = record->count;
+    }
+    bool same_question = last.version == version && last.history == history;
+    if (same_question && last.generation == floe_index_generation(health->replica->index))
+        return last.tally;
+    if (last.tally.files_total <= QUICK_COUNT_FILES)
+        return floe_health_count(health, table, version, history);
+
+    if (floe_now_ms() >= last.next_ms)
+        floe_task_unref(floe_task_start(health->replica->plan->scheduler, count_step, health, table,
+                                        FLOE_PRIORITY_PREFETCH));
+    last.tally.is_planned &= same_question;
+    last.tally.current_is_local &= last.version == version;
+    return last.tally;
+}
+
+static void save_record(void *table, void *value, void *txn)
+{
+    struct record *record = value;
+    if (record->unsaved)
+        floe_txn_put_record(txn, floe_key_of_number(FLOE_KEY_HEALTH, record->table),
+                            serialise(record));
+    record->unsaved = false;
+}
+
+/* Nothing here is needed to read the replica, so a failure to save is let pass. */
+void floe_health_save(floe_health *health)
+{
+    g_autoptr(floe_txn) txn = floe_index_write(health->replica->index);
+    {
+        FLOE_LOCK(&health->lock);
+        g_hash_table_foreach(health->records, save_record, txn);
+    }
+    floe_txn_commit(txn, NULL);
+}

@@ -1,0 +1,41 @@
+/* What is wrong with each table, and how much of it is local. Kept in memory, and
+ * saved now and then so that the next run can answer at once. Thread-safe. */
+#pragma once
+
+#include "src/replica/replica.h"
+
+typedef struct floe_health floe_health;
+
+/* In the order in which their errors matter. */
+enum floe_concern {
+    FLOE_CONCERN_LOAD, /* of the table's newest version */
+    FLOE_CONCERN_COPY,
+    FLOE_CONCERN_READ,
+};
+#define FLOE_CONCERNS (FLOE_CONCERN_READ + 1)
+
+floe_health *floe_health_new(floe_replica *replica);
+
+/* Saves first. */
+void floe_health_free(floe_health *health);
+
+/* Sets the concern's error, or clears it with NULL, and logs a new one. Never waits. */
+void floe_health_report(floe_health *health, uint64_t table, enum floe_concern concern,
+                        const GError *error);
+
+/* The first error among the concerns up to `last`, or NULL. */
+char *floe_health_error(floe_health *health, uint64_t table, enum floe_concern last);
+
+/* The tally of a version. For a table so large that counting takes a while, this is
+ * the previous count while a new one is made; it then never overstates what is local. */
+struct floe_tally floe_health_tally(floe_health *health, uint64_t table, uint64_t version,
+                                    enum floe_history history);
+
+/* The same, but counted now. */
+struct floe_tally floe_health_count(floe_health *health, uint64_t table, uint64_t version,
+                                    enum floe_history history);
+
+void floe_health_save(floe_health *health);
+
+/* Whether trying again is of no use until the table changes. */
+bool floe_error_is_refusal(const GError *error);

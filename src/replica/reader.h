@@ -1,0 +1,20 @@
+/* An open file of the mount. A read is answered from the cache, at once or when
+ * its blocks have landed. */
+#pragma once
+
+#include "fuse/tree.h"
+#include "src/replica/replica.h"
+
+typedef struct floe_reader floe_reader;
+
+/* `object` is bound, or NULL for a hint. Takes both it and `node`. */
+floe_reader *floe_reader_new(floe_replica *replica, floe_node *node, floe_object *object);
+void floe_reader_free(floe_reader *reader);
+
+uint64_t floe_reader_size(const floe_reader *reader);
+
+void floe_reader_read(floe_reader *reader, floe_request *request, struct floe_range range);
+
+/* Ends a request with EIO, and leaves the reason in the table's health and the log. */
+void floe_reply_failure(floe_replica *replica, floe_request *request, uint64_t table,
+                        const GError *error);

@@ -1,0 +1,64 @@
+/* A local replica of one source: its cache, the plan that fills it, and the
+ * parts that keep it current. It needs no mount; tree.h gives it one. */
+#pragma once
+
+#include "src/catalog/catalog.h"
+#include "src/plan/plan.h"
+#include "src/plan/survey.h"
+
+#include <stdatomic.h>
+
+struct floe_replica_config {
+    const char *source; /* normalised */
+    const char *cache_folder;
+    const char *mountpoint; /* NULL, like the root, without a mount */
+    const char *root;
+    GHashTable *settings;
+    const struct floe_remap *remaps;
+    size_t remap_count;
+    enum floe_history history;
+    bool has_history; /* else it is the default */
+    bool background;
+    bool only_looks; /* keeps the settings of the run before, as `status` needs */
+    int64_t timeout_ms;
+    int64_t interval_ms;
+};
+
+typedef struct floe_replica {
+    struct floe_replica_config config;
+    char *scope;
+    floe_cache *cache;
+    floe_index *index;
+    floe_stores *stores;
+    struct floe_catalog *catalog;
+    floe_plan *plan;
+    struct floe_health *health;
+    struct floe_follower *follower;
+    struct floe_copier *copier; /* the background one, or NULL */
+    atomic_bool logs_errors;    /* else a command is there to report them */
+    atomic_bool stopping;
+} floe_replica;
+
+/* Takes the cache, and makes no request. What `config` points to must outlive the
+ * replica. Fails with EBUSY if another process owns the cache. */
+floe_replica *floe_replica_open(const struct floe_replica_config *config, GError **error);
+
+/* Makes whatever waits for the primary fail, now and from now on. */
+void floe_replica_interrupt(floe_replica *replica);
+
+/* Interrupts and flushes. A cache that this run made, and in which no table was
+ * ever published, is removed again. */
+void floe_replica_close(floe_replica *replica);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(floe_replica, floe_replica_close)
+
+/* The tables at, below or around a path in the replica. */
+GPtrArray *floe_replica_tables(floe_replica *replica, const char *path);
+
+bool floe_replica_has_published(floe_replica *replica);
+
+/* What people call a table. */
+char *floe_replica_table_name(const floe_replica *replica, const floe_table *table);
+
+/* Values that the cache keeps from run to run. An absent one is NULL. */
+char *floe_setting_get(floe_txn *txn, const char *name);
+void floe_setting_put(floe_txn *txn, const char *name, const char *value);

@@ -1,0 +1,342 @@
+/* `lookup` and `readdir` answer from the index alone, but for a lookup inside a
+ * table that has yet to be loaded. The other methods wait for a task, and are then
+ * run again. */
+#include "src/replica/tree.h"
+
+#include "src/replica/follower.h"
+#include "src/replica/health.h"
+#include "src/replica/reader.h"
+
+G_STATIC_ASSERT(FLOE_ROOT_NODE == FLOE_ROOT_INODE);
+
+struct floe_tree {
+    floe_replica *replica;
+    pthread_mutex_t lock; /* guards `planned` */
+    floe_marks *planned;  /* versions whose current snapshot is known to be scanned */
+};
+
+floe_tree *floe_tree_new(floe_replica *replica)
+{
+    floe_tree *tree = g_new(floe_tree, 1);
+    *tree = (floe_tree){.replica = replica, .planned = floe_marks_new()};
+    pthread_mutex_init(&tree->lock, NULL);
+    return tree;
+}
+
+void floe_tree_free(floe_tree *tree)
+{
+    floe_marks_free(tree->planned);
+    pthread_mutex_destroy(&tree->lock);
+    g_free(tree);
+}
+
+/* A request that waits for a task. */
+struct pending {
+    floe_tree *tree;
+    floe_request *request;
+    floe_node *node;
+    char *name;       /* for a lookup */
+    uint64_t version; /* for an opendir */
+};
+typedef struct pending pending;
+
+static void pending_free(pending *self)
+{
+    g_free(self->node);
+    g_free(self->name);
+    g_free(self);
+}
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(pending, pending_free)
+
+static void wait_for(floe_task *task, floe_ended_fn *ended, pending self)
+{
+    floe_task_then(task, ended, g_memdup2(&self, sizeof self));
+}
+
+static bool fail_if(const pending *self, const GError *error)
+{
+    if (error)
+        floe_reply_failure(self->tree->replica, self->request, self->node->table, error);
+    return error;
+}
+
+/* Replies with an error and returns NULL if the node cannot be had. */
+static floe_node *load_node(floe_tree *tree, floe_request *request, uint64_t inode)
+{
+    g_autoptr(GError) error = NULL;
+    floe_node *node = floe_node_load(tree->replica->index, inode, &error);
+    if (!node)
+        floe_reply_error(request, error->code == ENOENT ? ENOENT : EIO);
+    return node;
+}
+
+static struct floe_attr attr_of(floe_tree *tree, const floe_node *node)
+{
+    struct floe_attr attr = {.inode = node->inode,
+                             .size = node->size,
+                             .mtime_s = node->mtime_s,
+                             .is_folder = floe_node_is_folder(node),
+                             .name_moves = node->type == FLOE_NODE_HINT};
+    if (node->type != FLOE_NODE_FILE)
+        return attr;
+    g_autoptr(floe_txn) txn = floe_index_read(tree->replica->index);
+    struct floe_object_state served =
+        floe_object_peek(txn, floe_plan_served_object(tree->replica->plan, node));
+    attr.size = served.size_known ? served.size : MIN(node->size, FLOE_OBJECT_MAX_BYTES);
+    attr.size_is_guess = !served.size_known;
+    return attr;
+}
+
+static uint64_t published_version(floe_tree *tree, uint64_t inode)
+{
+    g_autoptr(floe_table) table = floe_table_load(tree->replica->index, inode, NULL);
+    return table ? table->published : 0;
+}
+
+static floe_task *start_publishing(floe_tree *tree, const floe_node *node)
+{
+    return floe_follower_publish(tree->replica->follower, node->table, FLOE_PRIORITY_READ);
+}
+
+/* False, with no reply, if the name is not there. */
+static bool reply_entry(floe_tree *tree, floe_request *request, uint64_t folder, const char *name)
+{
+    uint64_t inode;
+    bool is_sound;
+    {
+        g_autoptr(floe_txn) txn = floe_index_read(tree->replica->index);
+        inode = floe_node_find(txn, folder, name);
+        is_sound = floe_txn_check(txn, NULL);
+    }
+    g_autoptr(floe_node) node = inode ? load_node(tree, request, inode) : NULL;
+    if (node)
+        floe_reply_attr(request, attr_of(tree, node));
+    else if (!is_sound)
+        floe_reply_error(request, EIO);
+    return inode != 0 || !is_sound;
+}
+
+static void resume_lookup(void *data, const GError *error)
+{
+    g_autoptr(pending) self = data;
+    if (!fail_if(self, error) &&
+        !reply_entry(self->tree, self->request, self->node->inode, self->name))
+        floe_reply_error(self->request, ENOENT);
+}
+
+static void lookup(void *data, floe_request *request, uint64_t inode, const char *name)
+{
+    floe_tree *tree = data;
+    if (reply_entry(tree, request, inode, name))
+        return;
+    g_autoptr(floe_node) folder = load_node(tree, request, inode);
+    if (!folder)
+        return;
+    if (folder->type == FLOE_NODE_METADATA_FOLDER && published_version(tree, folder->table) == 0) {
+        floe_task *publishing = start_publishing(tree, folder);
+        wait_for(publishing, resume_lookup,
+                 (pending){tree, request, g_steal_pointer(&folder), .name = g_strdup(name)});
+    } else if (!reply_entry(tree, request, inode, name)) { /* it may just have been published */
+        floe_reply_error(request, ENOENT);
+    }
+}
+
+/* The file's object if it can be served now; else NULL, with an error or without. */
+static floe_object *open_served(floe_tree *tree, const floe_node *node, GError **error)
+{
+    floe_replica *replica = tree->replica;
+    g_autoptr(floe_object) object =
+        floe_object_open(replica->cache, floe_plan_served_object(replica->plan, node), error);
+    uint64_t size;
+    if (!object || !floe_object_size(object, &size))
+        return NULL;
+    if (node->kind == FLOE_FILE_PLAIN)
+        return g_steal_pointer(&object);
+    /* A rewrite is durable before it is visible. */
+    g_autoptr(floe_txn) txn = floe_index_read(replica->index);
+    bool is_durable = floe_object_peek(txn, floe_plan_served_object(replica->plan, node)).complete;
+    return is_durable ? g_steal_pointer(&object) : NULL;
+}
+
+static floe_object *open_prepared(const pending *self, const GError *failure, GError **error)
+{
+    floe_object *object = failure ? NULL : open_served(self->tree, self->node, error);
+    if (failure)
+        floe_fail_with(error, failure);
+    else if (!object && !*error)
+        floe_fail(error, EIO, "%s: it could not be kept in the cache", self->node->path);
+    return object;
+}
+
+static floe_task *start_preparing(floe_tree *tree, const floe_node *node)
+{
+    floe_plan *plan = tree->replica->plan;
+    return node->kind == FLOE_FILE_PLAIN
+               ? floe_plan_fetch(plan, node, FLOE_SIZE_ONLY, FLOE_PRIORITY_READ)
+               : floe_plan_rewrite(plan, node->inode, FLOE_PRIORITY_READ);
+}
+
+static void resume_getattr(void *data, const GError *failure)
+{
+    g_autoptr(pending) self = data;
+    g_autoptr(GError) error = NULL;
+    g_autoptr(floe_object) object = open_prepared(self, failure, &error);
+    /* With the primary gone, the manifest's word is good enough for `ls -l`. */
+    if (self->node->kind != FLOE_FILE_PLAIN && fail_if(self, error))
+        return;
+    struct floe_attr attr = attr_of(self->tree, self->node);
+    if (object)
+        attr.size_is_guess = !floe_object_size(object, &attr.size);
+    floe_reply_attr(self->request, attr);
+}
+
+static void getattr(void *data, floe_request *request, uint64_t inode)
+{
+    floe_tree *tree = data;
+    g_autoptr(floe_node) node = load_node(tree, request, inode);
+    if (!node)
+        return;
+    struct floe_attr attr = attr_of(tree, node);
+    if (!attr.size_is_guess) {
+        floe_reply_attr(request, attr);
+        return;
+    }
+    floe_task *preparing = start_preparing(tree, node);
+    wait_for(preparing, resume_getattr, (pending){tree, request, .node = g_steal_pointer(&node)});
+}
+
+static void reply_reader(floe_tree *tree, floe_request *request, floe_node *node,
+                         floe_object *object)
+{
+    floe_reader *reader = floe_reader_new(tree->replica, node, object);
+    floe_reply_file(request, reader, floe_reader_size(reader));
+}
+
+static void resume_open(void *data, const GError *failure)
+{
+    g_autoptr(pending) self = data;
+    g_autoptr(GError) error = NULL;
+    floe_object *object = open_prepared(self, failure, &error);
+    if (!fail_if(self, error))
+        reply_reader(self->tree, self->request, g_steal_pointer(&self->node), object);
+}
+
+static void open_file(void *data, floe_request *request, uint64_t inode)
+{
+    floe_tree *tree = data;
+    floe_node *node = load_node(tree, request, inode);
+    if (!node)
+        return;
+    floe_object *object = node->type == FLOE_NODE_FILE ? open_served(tree, node, NULL) : NULL;
+    if (object || node->type == FLOE_NODE_HINT)
+        reply_reader(tree, request, node, object);
+    else
+        wait_for(start_preparing(tree, node), resume_open, (pending){tree, request, .node = node});
+}
+
+static void on_planned(void *data, const GError *error)
+{
+    g_autoptr(pending) self = data;
+    if (fail_if(self, error))
+        return;
+    {
+        FLOE_LOCK(&self->tree->lock);
+        floe_marks_add(self->tree->planned, self->version);
+    }
+    floe_reply_ready(self->request);
+}
+
+static bool is_planned(floe_tree *tree, uint64_t version)
+{
+    FLOE_LOCK(&tree->lock);
+    return floe_marks_has(tree->planned, version);
+}
+
+static void open_folder(void *data, floe_request *request, uint64_t inode);
+
+static void resume_opendir(void *data, const GError *error)
+{
+    g_autoptr(pending) self = data;
+    if (!fail_if(self, error))
+        open_folder(self->tree, self->request, self->node->inode);
+}
+
+static void open_folder(void *data, floe_request *request, uint64_t inode)
+{
+    floe_tree *tree = data;
+    floe_node *folder = load_node(tree, request, inode);
+    if (!folder)
+        return;
+    uint64_t version = folder->table ? published_version(tree, folder->table) : 0;
+    pending self = {tree, request, folder, .version = version};
+    if (folder->table != 0 && version == 0) {
+        wait_for(start_publishing(tree, folder), resume_opendir, self);
+    } else if (version != 0 && folder->type == FLOE_NODE_FOLDER && !is_planned(tree, version)) {
+        wait_for(floe_plan_scan_snapshot(tree->replica->plan, version, FLOE_PRIORITY_READ),
+                 on_planned, self);
+    } else {
+        g_free(folder);
+        floe_reply_ready(request);
+    }
+}
+
+struct lister {
+    floe_txn *txn;
+    floe_entry_fn *add;
+    void *listing;
+};
+
+/* `ls -l` would otherwise fetch and rewrite every manifest of the table's history. */
+static bool is_listed(floe_txn *txn, const floe_node *node)
+{
+    bool is_lazy = node->kind == FLOE_FILE_LIST || node->kind == FLOE_FILE_MANIFEST;
+    return !is_lazy || floe_links_exist(txn, node->inode);
+}
+
+static bool list_child(void *data, const floe_node *node)
+{
+    const struct lister *lister = data;
+    return !is_listed(lister->txn, node) || lister->add(lister->listing, node->name, node->inode,
+                                                        floe_node_is_folder(node), node->inode);
+}
+
+static int list_folder(void *data, uint64_t folder, uint64_t cursor, floe_entry_fn *add,
+                       void *listing)
+{
+    const floe_tree *tree = data;
+    g_autoptr(floe_txn) txn = floe_index_read(tree->replica->index);
+    floe_node_each_child(txn, folder, cursor, list_child, &(struct lister){txn, add, listing});
+    return floe_txn_check(txn, NULL) ? 0 : EIO;
+}
+
+static void read_file(void *tree, floe_request *request, void *reader, struct floe_range range)
+{
+    floe_reader_read(reader, request, range);
+}
+
+static void release(void *tree, void *reader)
+{
+    floe_reader_free(reader);
+}
+
+static char *get_xattr(void *data, uint64_t inode, const char *name)
+{
+    const floe_tree *tree = data;
+    if (g_str_equal(name, FLOE_XATTR_CACHE))
+        return g_strdup(tree->replica->config.cache_folder);
+    if (!g_str_equal(name, FLOE_XATTR_PATH))
+        return NULL;
+    g_autoptr(floe_txn) txn = floe_index_read(tree->replica->index);
+    return floe_node_path(txn, inode);
+}
+
+const struct floe_tree_ops floe_replica_tree_ops = {
+    .lookup = lookup,
+    .getattr = getattr,
+    .opendir = open_folder,
+    .readdir = list_folder,
+    .open = open_file,
+    .read = read_file,
+    .release = release,
+    .getxattr = get_xattr,
+};
