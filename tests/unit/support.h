@@ -5,6 +5,9 @@
 #include "base/latch.h"
 #include "base/span.h"
 
+#include <ftw.h>
+#include <stdio.h>
+
 #define BYTES(text) ((struct floe_span){(const uint8_t *)(text), sizeof(text) - 1})
 
 /* Registers test_NAME as /MODULE/NAME. */
@@ -82,11 +85,25 @@ static inline GBytes *with_flipped_bytes(const GByteArray *bytes, GRand *rand)
     return g_bytes_new_take(copy, bytes->len);
 }
 
-/* A path in a folder that goes with the case. Needs G_TEST_OPTION_ISOLATE_DIRS. */
+static inline int remove_entry(const char *path, const struct stat *info, int type,
+                               struct FTW *walk)
+{
+    return remove(path);
+}
+
+static inline void remove_scratch(void *folder)
+{
+    g_assert_no_errno(nftw(folder, remove_entry, 8, FTW_DEPTH | FTW_PHYS));
+    g_free(folder);
+}
+
+/* A path in a new folder that goes with the case. GLib 2.74's isolated folders leak. */
 static inline char *scratch_path(const char *name)
 {
-    g_assert_cmpint(g_mkdir_with_parents(g_get_user_data_dir(), 0700), ==, 0);
-    return g_build_filename(g_get_user_data_dir(), name, NULL);
+    char *folder;
+    ASSERT_OK(folder = g_dir_make_tmp("floefs-XXXXXX", &error));
+    g_test_queue_destroy(remove_scratch, folder);
+    return g_build_filename(folder, name, NULL);
 }
 
 static inline void write_file(const char *path, struct floe_span bytes)

@@ -23,9 +23,7 @@ typedef struct {
 
 static fixture fixture_of(uint64_t size, uint64_t claimed_size)
 {
-    g_autofree char *folder = scratch_path("XXXXXX");
-    g_assert_nonnull(g_mkdtemp(folder));
-    fixture f = {.path = g_build_filename(folder, "primary", NULL),
+    fixture f = {.path = scratch_path("primary"),
                  .content = seeded_bytes(1, size),
                  .settings = g_hash_table_new(g_str_hash, g_str_equal),
                  .scheduler = floe_scheduler_new()};
@@ -33,7 +31,7 @@ static fixture fixture_of(uint64_t size, uint64_t claimed_size)
     f.stores = floe_stores_new(f.settings, 60000);
     f.fetcher = floe_fetcher_new(f.stores, f.scheduler);
     f.remote = (struct floe_remote){.uri = f.path, .claimed_size = claimed_size};
-    g_autofree char *cache = g_build_filename(folder, "cache", NULL);
+    g_autofree char *cache = scratch_path("cache");
     ASSERT_OK(f.cache = floe_cache_open(cache, &error));
     ASSERT_OK(f.remote.object = floe_object_open(f.cache, floe_object_id_of(f.path), &error));
     return f;
@@ -307,7 +305,7 @@ static void test_cancelling_the_stores_ends_every_waiter(void)
 
 int main(int argc, char **argv)
 {
-    g_test_init(&argc, &argv, G_TEST_OPTION_ISOLATE_DIRS, NULL);
+    g_test_init(&argc, &argv, NULL);
     ADD_TEST("fetcher", range_brings_only_its_blocks);
     ADD_TEST("fetcher", whole_file_may_take_several_transfers);
     ADD_TEST("fetcher", size_comes_with_all_of_a_small_file_or_the_tail_of_a_large_one);

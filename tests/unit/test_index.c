@@ -3,12 +3,17 @@
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(floe_index, floe_index_close)
 
-static floe_index *open_index(void)
+static floe_index *open_index(const char *path)
 {
-    g_autofree char *path = scratch_path("index");
     floe_index *index;
     ASSERT_OK(index = floe_index_open(path, &error));
     return index;
+}
+
+static floe_index *new_index(void)
+{
+    g_autofree char *path = scratch_path("index");
+    return open_index(path);
 }
 
 static void commit_number(floe_index *index, struct floe_key key, uint64_t number)
@@ -28,7 +33,8 @@ static uint64_t read_number(floe_index *index, struct floe_key key)
 
 static void test_only_commits_survive_reopening(void)
 {
-    g_autoptr(floe_index) index = open_index();
+    g_autofree char *path = scratch_path("index");
+    g_autoptr(floe_index) index = open_index(path);
     commit_number(index, floe_key_of('a'), UINT64_MAX);
     floe_txn *dropped = floe_index_write(index);
     floe_txn_delete(dropped, floe_key_of('a'));
@@ -36,14 +42,14 @@ static void test_only_commits_survive_reopening(void)
     floe_txn_free(dropped);
 
     floe_index_close(index);
-    index = open_index();
+    index = open_index(path);
     g_assert_cmpuint(read_number(index, floe_key_of('a')), ==, UINT64_MAX);
     g_assert_cmpuint(read_number(index, floe_key_of('b')), ==, 0);
 }
 
 static void test_reader_keeps_its_snapshot(void)
 {
-    g_autoptr(floe_index) index = open_index();
+    g_autoptr(floe_index) index = new_index();
     commit_number(index, floe_key_of('a'), 1);
     g_autoptr(floe_txn) reader = floe_index_read(index);
     commit_number(index, floe_key_of('a'), 2);
@@ -53,7 +59,7 @@ static void test_reader_keeps_its_snapshot(void)
 
 static void test_empty_value_differs_from_absence(void)
 {
-    g_autoptr(floe_index) index = open_index();
+    g_autoptr(floe_index) index = new_index();
     g_autoptr(floe_txn) txn = floe_index_write(index);
     struct floe_span value = BYTES("stale");
     floe_txn_put(txn, floe_key_of('a'), (struct floe_span){0});
@@ -67,7 +73,7 @@ static void test_empty_value_differs_from_absence(void)
 
 static void test_records_round_trip_under_the_longest_key(void)
 {
-    g_autoptr(floe_index) index = open_index();
+    g_autoptr(floe_index) index = new_index();
     g_autoptr(floe_txn) txn = floe_index_write(index);
     struct floe_key key = floe_key_of('r');
     g_autoptr(GByteArray) name = seeded_bytes(1, sizeof key.bytes - key.size);
@@ -97,7 +103,7 @@ static char *scan_from(floe_index *index, char tag, uint64_t number)
 
 static void test_scan_is_in_number_order_and_keeps_to_its_prefix(void)
 {
-    g_autoptr(floe_index) index = open_index();
+    g_autoptr(floe_index) index = new_index();
     assert_new_string(scan_from(index, 'k', 0), "");
     const uint64_t numbers[] = {65536, 255, 1, 256};
     for (size_t i = 0; i < G_N_ELEMENTS(numbers); i++)
@@ -111,7 +117,7 @@ static void test_scan_is_in_number_order_and_keeps_to_its_prefix(void)
 
 static void test_first_failure_is_remembered_and_commits_nothing(void)
 {
-    g_autoptr(floe_index) index = open_index();
+    g_autoptr(floe_index) index = new_index();
     {
         g_autoptr(floe_txn) txn = floe_index_write(index);
         floe_txn_put_number(txn, floe_key_of('a'), 1);
@@ -126,7 +132,7 @@ static void test_first_failure_is_remembered_and_commits_nothing(void)
 
 static void test_generation_grows_only_with_changes(void)
 {
-    g_autoptr(floe_index) index = open_index();
+    g_autoptr(floe_index) index = new_index();
     uint64_t before = floe_index_generation(index);
     g_autoptr(floe_txn) idle = floe_index_write(index);
     ASSERT_OK(floe_txn_commit(idle, &error));
@@ -145,7 +151,7 @@ static void test_foreign_file_is_refused(void)
 
 int main(int argc, char **argv)
 {
-    g_test_init(&argc, &argv, G_TEST_OPTION_ISOLATE_DIRS, NULL);
+    g_test_init(&argc, &argv, NULL);
     ADD_TEST("index", only_commits_survive_reopening);
     ADD_TEST("index", reader_keeps_its_snapshot);
     ADD_TEST("index", empty_value_differs_from_absence);

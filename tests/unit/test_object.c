@@ -364,8 +364,8 @@ static void test_short_file_is_never_zeros(void)
 static void assert_refused_untouched(const char *name, const char *text, int code,
                                      const char *words)
 {
-    g_autofree char *folder = scratch_path("folder-XXXXXX");
-    g_assert_nonnull(g_mkdtemp(folder));
+    g_autofree char *folder = scratch_path("folder");
+    g_assert_no_errno(mkdir(folder, 0700));
     g_assert_no_errno(chmod(folder, 0755));
     g_autofree char *path = g_build_filename(folder, name, NULL);
     write_file(path, floe_span_of_string(text));
@@ -407,7 +407,7 @@ static void test_cache_is_private_and_has_one_owner(void)
 
 int main(int argc, char **argv)
 {
-    g_test_init(&argc, &argv, G_TEST_OPTION_ISOLATE_DIRS, NULL);
+    g_test_init(&argc, &argv, NULL);
     ADD_TEST("object", id_is_half_of_the_sha256);
     ADD_TEST("object", blocks_are_readable_before_the_sync_and_recorded_after);
     ADD_TEST("object", failed_sync_discards_its_batch);

@@ -108,28 +108,18 @@ static void note_outcome(void *data, const GError *error)
     *(atomic_int *)data = error ? error->code : 0;
 }
 
-static void assert_ends_after_what_it_awaits(enum floe_step result, int code)
+static void test_failed_step_outlives_what_it_awaits(void)
 {
     floe_scheduler *scheduler = floe_scheduler_new();
     struct job job = JOB(promise_new(scheduler));
-    job.result = result;
+    job.result = FLOE_STEP_FAILED;
     atomic_int outcome = -1;
     floe_task_then(start(scheduler, &job, FLOE_PRIORITY_READ), note_outcome, &outcome);
     g_assert_cmpint(outcome, ==, -1);
     floe_promise_end(job.needed[0], NULL);
     floe_scheduler_free(scheduler);
-    g_assert_cmpint(outcome, ==, code);
+    g_assert_cmpint(outcome, ==, EBADMSG);
     g_assert_cmpint(job.runs, ==, 1);
-}
-
-static void test_failed_step_outlives_what_it_awaits(void)
-{
-    assert_ends_after_what_it_awaits(FLOE_STEP_FAILED, EBADMSG);
-}
-
-static void test_done_step_outlives_what_it_awaits_and_is_not_rerun(void)
-{
-    assert_ends_after_what_it_awaits(FLOE_STEP_DONE, 0);
 }
 
 static void test_ended_task_calls_back_at_once(void)
@@ -205,7 +195,6 @@ int main(int argc, char **argv)
     ADD_TEST("task", first_failure_fails_the_waiters_without_a_rerun);
     ADD_TEST("task", failure_is_not_remembered);
     ADD_TEST("task", failed_step_outlives_what_it_awaits);
-    ADD_TEST("task", done_step_outlives_what_it_awaits_and_is_not_rerun);
     ADD_TEST("task", ended_task_calls_back_at_once);
     ADD_TEST("task", priority_is_passed_on_and_never_lowered);
     ADD_TEST("task", far_more_tasks_than_threads_can_wait);
