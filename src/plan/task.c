@@ -32,6 +32,7 @@ struct floe_task {
     GSList *needed;    /* floe_task, awaited since its step began */
     unsigned pending;  /* how many of them have not ended, plus one while it steps */
     GSList *listeners; /* struct listener */
+    bool is_over;      /* its step is not run again */
     bool has_ended;
     GError *error;
 };
@@ -154,10 +155,10 @@ static void run_step(void *unused, void *data)
 {
     floe_task *task = data;
     g_autoptr(GError) error = NULL;
-    bool is_over =
-        task->error || task->step(task, task->owner, task->subject, &error) != FLOE_STEP_AGAIN;
-    /* Even a step that fails has to outlive what it began to await. */
-    if (is_over && !task->needed)
+    task->is_over = task->is_over || task->error ||
+                    task->step(task, task->owner, task->subject, &error) != FLOE_STEP_AGAIN;
+    /* Even a step that is over has to outlive what it began to await. */
+    if (task->is_over && !task->needed)
         end_task(task, error);
     else
         count_off(task, error);

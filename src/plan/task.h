@@ -20,8 +20,8 @@ typedef struct floe_task floe_task;
 
 enum floe_step {
     FLOE_STEP_FAILED, /* with an error */
-    FLOE_STEP_DONE,   /* having awaited nothing in this run */
-    FLOE_STEP_AGAIN,  /* once what it awaits has ended */
+    FLOE_STEP_DONE,
+    FLOE_STEP_AGAIN, /* once what it awaits has ended */
 };
 
 typedef enum floe_step floe_step_fn(floe_task *task, void *owner, uint64_t subject, GError **error);

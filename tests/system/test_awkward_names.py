@@ -29,6 +29,8 @@ def test_unescaped_keys_keep_their_names_and_bytes(floefs, warehouse):
         primary.add_file(f"data/kind={value}/part.parquet", tables.events(index, count=1))
 
     mount = floefs.mount(primary.uri, "--no-background")
+    served_files = {path for path in (mount.path / "data").rglob("*") if path.is_file()}
+    assert served_files == {mount.path / primary.relative(uri) for uri in primary.data_files()}
     for uri in primary.data_files():
         assert (mount.path / primary.relative(uri)).read_bytes() == primary.read(uri)
 

@@ -69,7 +69,8 @@ def test_finished_prefetch_of_a_source_fetches_nothing_again(floefs, proxy, even
 
 @pytest.mark.parametrize("interruption", [signal.SIGINT, signal.SIGKILL], ids=lambda s: s.name)
 def test_interrupted_prefetch_resumes(floefs, proxy, events, interruption):
-    source = (events.uri, "--cache", floefs.cache)
+    # History would wait for the held-back file, since the current snapshot goes first.
+    source = (events.uri, "--cache", floefs.cache, "--history", "current")
     held_back = events.data_files()[0]
     stall = proxy.stall(is_fetch_of(held_back))
 
