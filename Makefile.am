@@ -62,11 +62,15 @@ libfloe_a_SOURCES = \
 	src/iceberg/manifest.c src/iceberg/manifest.h \
 	src/iceberg/manifest_list.c src/iceberg/manifest_list.h \
 	src/iceberg/metadata.c src/iceberg/metadata.h \
+	src/iceberg/overrides.h \
 	src/iceberg/path_field.c src/iceberg/path_field.h \
 	src/iceberg/pathmap.c src/iceberg/pathmap.h \
+	src/iceberg/point.c src/iceberg/point.h \
 	src/iceberg/vectors.c src/iceberg/vectors.h \
 	src/catalog/catalog.c src/catalog/catalog.h \
+	src/catalog/filter.c src/catalog/filter.h \
 	src/catalog/folder.c src/catalog/folder.h \
+	src/catalog/source.c src/catalog/source.h \
 	src/catalog/version_names.c src/catalog/version_names.h \
 	src/plan/fetcher.c src/plan/fetcher.h \
 	src/plan/keys.h \

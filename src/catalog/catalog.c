@@ -1,7 +1,7 @@
 #include "src/catalog/catalog.h"
 
 #include "src/catalog/folder.h"
-#include "src/catalog/version_names.h"
+#include "src/catalog/source.h"
 #include "src/iceberg/pathmap.h"
 #include "src/store/uri.h"
 
@@ -9,6 +9,7 @@ static void entry_free(void *data)
 {
     struct floe_catalog_entry *entry = data;
     g_free(entry->path);
+    g_free(entry->group);
     g_free(entry->metadata_uri);
     g_free(entry->stamp);
     g_clear_error(&entry->error);
@@ -33,39 +34,21 @@ struct floe_catalog_entry *floe_listing_add(floe_listing *listing, const char *p
 {
     struct floe_catalog_entry *entry = g_new0(struct floe_catalog_entry, 1);
     entry->path = g_strdup(path);
-    entry->sequence = -1;
+    entry->overrides = FLOE_NO_OVERRIDES;
     g_ptr_array_add(listing->entries, entry);
     return entry;
 }
 
-char *floe_source_normalise(const char *source)
+char *floe_catalog_path(const char *folder, const char *name)
 {
-    g_autofree char *uri = floe_uri_canonical(source);
-    if (floe_uri_scheme_length(uri) > 0)
-        return floe_uri_folder(uri);
-    /* Not realpath: the primary may be gone. */
-    return g_canonicalize_filename(uri, NULL);
-}
-
-char *floe_source_scope(const char *source)
-{
-    if (!floe_is_metadata_name(source))
-        return floe_uri_folder(source);
-    g_autofree char *folder = floe_uri_parent(source);
-    return g_str_equal(floe_uri_name(folder), FLOE_METADATA_FOLDER) ? floe_uri_parent(folder)
-                                                                    : g_steal_pointer(&folder);
-}
-
-char *floe_source_table_name(const char *source)
-{
-    g_autofree char *scope = floe_source_scope(source);
-    return g_strdup(floe_uri_name(scope));
+    g_autofree char *segment = floe_pathmap_segment(name);
+    return *folder ? floe_uri_join(folder, segment) : g_steal_pointer(&segment);
 }
 
 /* One metadata file is a catalog that never changes. */
 struct single {
     struct floe_catalog catalog;
-    char *uri;
+    const char *uri;
 };
 
 static floe_listing *list_single(struct floe_catalog *catalog, GError **error)
@@ -73,21 +56,39 @@ static floe_listing *list_single(struct floe_catalog *catalog, GError **error)
     floe_listing *listing = floe_listing_new();
     struct floe_catalog_entry *entry = floe_listing_add(listing, "");
     entry->metadata_uri = g_strdup(((struct single *)catalog)->uri);
-    entry->stamp = g_strdup("");
     return listing;
 }
 
 static void free_single(struct floe_catalog *catalog)
 {
-    g_free(((struct single *)catalog)->uri);
     g_free(catalog);
 }
 
-struct floe_catalog *floe_catalog_new(const char *source, floe_stores *stores)
+static struct floe_catalog *single_catalog_new(const struct floe_catalog_config *config)
 {
-    if (!floe_is_metadata_name(source))
-        return floe_folder_catalog_new(source, stores);
     struct single *single = g_new(struct single, 1);
-    *single = (struct single){{list_single, free_single}, g_strdup(source)};
+    *single = (struct single){{.list = list_single, .free = free_single}, config->source};
     return &single->catalog;
+}
+
+static const struct {
+    struct floe_catalog *(*make)(const struct floe_catalog_config *config);
+    bool (*knows_setting)(const char *key);
+} kinds[FLOE_SOURCE_SQL + 1] = {
+    [FLOE_SOURCE_FOLDER] = {floe_folder_catalog_new, NULL},
+    [FLOE_SOURCE_FILE] = {single_catalog_new, NULL},
+};
+
+struct floe_catalog *floe_catalog_new(const struct floe_catalog_config *config)
+{
+    return kinds[floe_source_kind(config->source)].make(config);
+}
+
+bool floe_catalog_knows_setting(const char *key)
+{
+    for (size_t i = 0; i < G_N_ELEMENTS(kinds); i++) {
+        if (kinds[i].knows_setting && kinds[i].knows_setting(key))
+            return true;
+    }
+    return false;
 }

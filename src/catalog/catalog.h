@@ -1,21 +1,28 @@
 /* "Which tables, at which metadata file?" */
 #pragma once
 
+#include "src/catalog/filter.h"
+#include "src/iceberg/overrides.h"
+#include "src/iceberg/point.h"
 #include "src/store/store.h"
 
 struct floe_catalog_entry {
     char *path; /* its folder in the replica; "" when the source is one table */
+    /* Optional. The entries of a group come from one commit, which the catalog
+     * vouches for. They change together, and need not be newer than those before. */
+    char *group;
     /* Either these: */
-    char *metadata_uri; /* canonical */
-    char *stamp;        /* changes if that file does */
-    int64_t sequence;   /* its place in commit order, or -1 */
+    char *metadata_uri;
+    char *stamp; /* optional; changes if that file does */
+    struct floe_overrides overrides;
     /* Or why the table's version cannot be told: */
     GError *error;
 };
 
+/* A table that a listing without a gap lacks has been dropped. */
 typedef struct floe_listing {
     GPtrArray *entries;
-    GError *gap; /* why tables may be missing; NULL if the listing is complete */
+    GError *gap; /* why tables may be missing */
 } floe_listing;
 
 floe_listing *floe_listing_new(void);
@@ -25,20 +32,35 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(floe_listing, floe_listing_free)
 /* Adds an entry that has only its path. */
 struct floe_catalog_entry *floe_listing_add(floe_listing *listing, const char *path);
 
-struct floe_catalog {
-    /* Blocks. For one thread at a time. */
-    floe_listing *(*list)(struct floe_catalog *catalog, GError **error);
-    void (*free)(struct floe_catalog *catalog);
+/* The path of `name` in `folder`, which is a path or "". Any name gets one segment. */
+char *floe_catalog_path(const char *folder, const char *name);
+
+/* All of it outlives the catalog. */
+struct floe_catalog_config {
+    const char *source;  /* normalised, and so fit to show */
+    const char *address; /* as typed, with any password */
+    GHashTable *settings;
+    char *const *refs; /* --ref; NULL-terminated */
+    struct floe_point at;
+    struct floe_filter filter; /* a catalog may leave out what it does not want */
+    floe_stores *stores;
+    int64_t timeout_ms;
 };
 
-/* One spelling of a SOURCE as typed: canonical, absolute, with no trailing slash. */
-char *floe_source_normalise(const char *source);
+/* For one thread at a time. Methods block, but each wait ends within the timeout,
+ * and at once when the stores are cancelled. */
+struct floe_catalog {
+    /* Bad settings are reported here too. */
+    floe_listing *(*list)(struct floe_catalog *catalog, GError **error);
+    void (*free)(struct floe_catalog *catalog);
+    /* Optional; called about once a second, to renew credentials that are about to expire. */
+    void (*refresh)(struct floe_catalog *catalog);
+    /* It lists the tables as of --at. Else each table's own history is searched. */
+    bool handles_at;
+};
 
-/* The folder outside which a source's tables may not name local files. */
-char *floe_source_scope(const char *source);
+/* Makes no request. */
+struct floe_catalog *floe_catalog_new(const struct floe_catalog_config *config);
 
-/* What the source's one table is called, if that is what it holds. */
-char *floe_source_table_name(const char *source);
-
-/* Makes no request. Borrows `stores`. */
-struct floe_catalog *floe_catalog_new(const char *source, floe_stores *stores);
+/* Whether some catalog reads this setting. */
+bool floe_catalog_knows_setting(const char *key);

@@ -15,7 +15,7 @@
 struct folder_catalog {
     struct floe_catalog catalog;
     floe_stores *stores;
-    char *uri;
+    const char *uri;
 };
 
 /* One folder, and what has been learned of it. */
@@ -162,16 +162,14 @@ static void add_table(floe_listing *listing, struct visit *visit)
         return;
     entry->metadata_uri = g_strjoin("/", visit->uri, FLOE_METADATA_FOLDER, current->name, NULL);
     entry->stamp = g_strdup(current->tag);
-    entry->sequence = current->number;
 }
 
 static void add_children(GPtrArray *level, const struct visit *visit)
 {
     for (guint i = 0; i < visit->children->len; i++) {
         const char *name = visit->children->pdata[i];
-        g_autofree char *segment = floe_pathmap_segment(name);
-        char *path = *visit->path ? floe_uri_join(visit->path, segment) : g_strdup(segment);
-        g_ptr_array_add(level, visit_new(floe_uri_join(visit->uri, name), path));
+        g_ptr_array_add(level, visit_new(floe_uri_join(visit->uri, name),
+                                         floe_catalog_path(visit->path, name)));
     }
 }
 
@@ -228,13 +226,13 @@ static floe_listing *list(struct floe_catalog *catalog, GError **error)
 
 static void catalog_free(struct floe_catalog *catalog)
 {
-    g_free(((struct folder_catalog *)catalog)->uri);
     g_free(catalog);
 }
 
-struct floe_catalog *floe_folder_catalog_new(const char *folder, floe_stores *stores)
+struct floe_catalog *floe_folder_catalog_new(const struct floe_catalog_config *config)
 {
     struct folder_catalog *self = g_new(struct folder_catalog, 1);
-    *self = (struct folder_catalog){{list, catalog_free}, stores, g_strdup(folder)};
+    *self = (struct folder_catalog){
+        {.list = list, .free = catalog_free}, config->stores, config->source};
     return &self->catalog;
 }

@@ -4,4 +4,4 @@
 
 #include "src/catalog/catalog.h"
 
-struct floe_catalog *floe_folder_catalog_new(const char *folder, floe_stores *stores);
+struct floe_catalog *floe_folder_catalog_new(const struct floe_catalog_config *config);

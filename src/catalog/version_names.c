@@ -39,6 +39,12 @@ static int64_t number_of(const char *stem)
     return g_ascii_strtoll(digits, NULL, 10);
 }
 
+int64_t floe_metadata_number(const char *name)
+{
+    g_autofree char *stem = stem_of(name);
+    return stem ? number_of(stem) : -1;
+}
+
 static void candidate_free(void *data)
 {
     struct floe_candidate *candidate = data;

@@ -10,6 +10,9 @@
 /* NAME.metadata.json, NAME.gz.metadata.json or NAME.metadata.json.gz. */
 bool floe_is_metadata_name(const char *name);
 
+/* The number in such a name, or -1. */
+int64_t floe_metadata_number(const char *name);
+
 struct floe_candidate {
     char *name;
     char *tag;

@@ -47,11 +47,11 @@ static bool check_apart(const struct floe_replica_config *config, GError **error
                          "the mountpoint and the cache %s overlap; choose another --cache",
                          config->cache_folder);
     g_autofree char *source =
-        config->source[0] == '/' ? floe_mountpoint_resolve(config->source) : NULL;
+        config->catalog.source[0] == '/' ? floe_mountpoint_resolve(config->catalog.source) : NULL;
     if (source &&
         (floe_uri_below(config->mountpoint, source) || floe_uri_below(source, config->mountpoint)))
         return floe_fail(error, EINVAL, "the mountpoint and the source %s overlap; mount elsewhere",
-                         config->source);
+                         config->catalog.source);
     return g_utf8_validate(config->root, -1, NULL) ||
            floe_fail(error, EILSEQ, "%s is not UTF-8, which Iceberg's paths must be", config->root);
 }
@@ -90,7 +90,7 @@ static void block_stop_signals(void)
 static bool serve(struct daemon *daemon, floe_replica *replica, GError **error)
 {
     g_autoptr(floe_tree) tree = floe_tree_new(replica);
-    struct floe_mount mount = {daemon->config.mountpoint, daemon->config.source,
+    struct floe_mount mount = {daemon->config.mountpoint, daemon->config.catalog.source,
                                (char *const *)daemon->options->fuse_options->pdata,
                                &floe_replica_tree_ops, tree};
     floe_server *server = floe_server_mount(&mount, error);
@@ -154,7 +154,9 @@ enum floe_exit floe_command_mount(const floe_options *options)
     g_autofree char *mountpoint = floe_mountpoint_resolve(options->operands->pdata[1]);
     g_autofree char *cache_folder = floe_options_cache_folder(options, source);
     g_autofree char *root = root_of(options, mountpoint);
-    struct daemon daemon = {options, floe_options_config(options, source, cache_folder), -1, false};
+    struct daemon daemon = {
+        options, floe_options_config(options, options->operands->pdata[0], source, cache_folder),
+        -1, false};
     daemon.config.mountpoint = mountpoint;
     daemon.config.root = root;
     daemon.config.background = !options->no_background;

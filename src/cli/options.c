@@ -80,7 +80,7 @@ static bool parse_setting(floe_options *options, void *field, const char *value,
     if (!separator)
         return floe_fail(error, EINVAL, "it takes KEY=VALUE");
     g_autofree char *key = g_strndup(value, (size_t)(separator - value));
-    if (!floe_store_knows_setting(key))
+    if (!floe_store_knows_setting(key) && !floe_catalog_knows_setting(key))
         return floe_fail(error, EINVAL, "there is no setting \"%s\"", key);
     g_hash_table_insert(options->settings, g_steal_pointer(&key), (char *)separator + 1);
     return true;
@@ -103,6 +103,14 @@ static const struct option {
      "fetch only what is read or prefetched"},
     {"--history", NULL, "all|current", WITH_SOURCE, parse_history, 0,
      "which snapshots a full copy covers (default: all)"},
+    {"--at", NULL, "POINT", WITH_SOURCE, parse_text, FIELD(at),
+     "stay at a snapshot id, time, branch, tag or Nessie commit"},
+    {"--ref", NULL, "NAME", WITH_SOURCE, parse_list, FIELD(refs),
+     "the Nessie branch or tag; repeatable, or a glob"},
+    {"--include", NULL, "GLOB", WITH_SOURCE, parse_list, FIELD(include),
+     "only these tables, such as 'sales.*'; repeatable"},
+    {"--exclude", NULL, "GLOB", WITH_SOURCE, parse_list, FIELD(exclude),
+     "not these tables; repeatable"},
     {"--remap", NULL, "OLD=NEW", WITH_SOURCE, parse_remap, 0,
      "read what the metadata records under OLD from NEW; repeatable"},
     {"--root", NULL, "URI", FLOE_MOUNT, parse_root, 0,
@@ -112,7 +120,7 @@ static const struct option {
     {"--timeout", NULL, "TIME", WITH_SOURCE, parse_period, FIELD(timeout_ms),
      "how long a read waits without progress (default: 30s)"},
     {"--set", NULL, "KEY=VALUE", WITH_SOURCE, parse_setting, 0,
-     "a store setting, such as s3.endpoint; repeatable"},
+     "a store or catalog setting, such as s3.endpoint; repeatable"},
     {"--foreground", "-f", NULL, FLOE_MOUNT, parse_flag, FIELD(foreground),
      "stay in the foreground, and log to stderr"},
     {"-o", NULL, "OPTIONS", FLOE_MOUNT, parse_list, FIELD(fuse_options),
@@ -169,6 +177,9 @@ static floe_options *options_new(void)
         .remaps = g_array_new(FALSE, FALSE, sizeof(struct floe_remap)),
         .settings = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
         .fuse_options = g_ptr_array_new_null_terminated(1, NULL, TRUE),
+        .refs = g_ptr_array_new_null_terminated(1, NULL, TRUE),
+        .include = g_ptr_array_new_null_terminated(1, NULL, TRUE),
+        .exclude = g_ptr_array_new_null_terminated(1, NULL, TRUE),
         .timeout_ms = 30000,
         .interval_ms = 5000,
     };
@@ -201,6 +212,9 @@ void floe_options_free(floe_options *options)
     g_array_unref(options->remaps);
     g_hash_table_unref(options->settings);
     g_ptr_array_unref(options->fuse_options);
+    g_ptr_array_unref(options->refs);
+    g_ptr_array_unref(options->include);
+    g_ptr_array_unref(options->exclude);
     g_free(options);
 }
 
@@ -213,6 +227,11 @@ void floe_options_print_help(unsigned commands)
         if (option->commands & commands)
             printf("  %-26s%s\n", form, option->help);
     }
+}
+
+static char *const *strings_of(const GPtrArray *array)
+{
+    return (char *const *)array->pdata;
 }
 
 /* The same bucket name on two servers is two sources, so the endpoint counts. */
@@ -230,18 +249,23 @@ char *floe_options_cache_folder(const floe_options *options, const char *source)
     return g_build_filename(base, name, NULL);
 }
 
-struct floe_replica_config floe_options_config(const floe_options *options, const char *source,
-                                               const char *cache_folder)
+struct floe_replica_config floe_options_config(const floe_options *options, const char *address,
+                                               const char *source, const char *cache_folder)
 {
     return (struct floe_replica_config){
-        .source = source,
+        .catalog = {.source = source,
+                    .address = address,
+                    .settings = options->settings,
+                    .refs = strings_of(options->refs),
+                    .at = floe_point_parse(options->at),
+                    .filter = {strings_of(options->include), strings_of(options->exclude),
+                               floe_source_has_ref_folders(strings_of(options->refs))},
+                    .timeout_ms = options->timeout_ms},
         .cache_folder = cache_folder,
-        .settings = options->settings,
         .remaps = (const struct floe_remap *)(void *)options->remaps->data,
         .remap_count = options->remaps->len,
         .history = options->history,
         .has_history = options->has_history,
-        .timeout_ms = options->timeout_ms,
         .interval_ms = options->interval_ms,
     };
 }

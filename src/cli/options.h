@@ -22,9 +22,15 @@ typedef struct floe_options {
     GPtrArray *operands;
     const char *cache;
     const char *root;
+    const char *at;
     GArray *remaps; /* struct floe_remap */
     GHashTable *settings;
-    GPtrArray *fuse_options; /* NULL-terminated */
+    /* These are NULL-terminated: */
+    GPtrArray *fuse_options;
+    GPtrArray *refs;
+    GPtrArray *include;
+    GPtrArray *exclude;
+
     enum floe_history history;
     bool has_history;
     int64_t timeout_ms;
@@ -46,6 +52,6 @@ void floe_options_print_help(unsigned commands);
 /* The cache of a normalised source: --cache, or else its default. Absolute. */
 char *floe_options_cache_folder(const floe_options *options, const char *source);
 
-/* A replica's settings, but for those of a mount. */
-struct floe_replica_config floe_options_config(const floe_options *options, const char *source,
-                                               const char *cache_folder);
+/* A replica's settings, but for those of a mount. `address` is the source as typed. */
+struct floe_replica_config floe_options_config(const floe_options *options, const char *address,
+                                               const char *source, const char *cache_folder);

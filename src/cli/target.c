@@ -104,7 +104,8 @@ static json_t *call_source(const char *path, const struct floe_call *call, GErro
     if (connection >= 0)
         return floe_control_call(connection, call->request, &call->client, error);
 
-    struct floe_replica_config config = floe_options_config(call->options, source, cache_folder);
+    struct floe_replica_config config =
+        floe_options_config(call->options, path, source, cache_folder);
     config.only_looks = !call->makes_replica;
     g_autoptr(floe_replica) replica = floe_replica_open(&config, error);
     return replica ? serve_here(replica, call, error) : NULL;

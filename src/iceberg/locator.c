@@ -102,6 +102,8 @@ char *floe_placement_identify(const struct floe_placement *placement, const char
 
 static bool is_in_reach(const char *scope, const char *uri)
 {
+    if (!scope)
+        return true;
     size_t length = floe_uri_scheme_length(scope);
     if (length > 0)
         return strncmp(uri, scope, length + strlen("://")) == 0;

@@ -4,8 +4,7 @@
 
 #include "base/json.h"
 #include "src/iceberg/file.h"
-
-#define FLOE_NO_SNAPSHOT (-1)
+#include "src/iceberg/overrides.h"
 
 /* Strings belong to `json`. */
 typedef struct floe_metadata {

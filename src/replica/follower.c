@@ -71,7 +71,7 @@ static bool is_version(floe_txn *txn, uint64_t inode, const struct floe_catalog_
 {
     g_autoptr(floe_version) version = floe_version_get(txn, inode, NULL);
     return version && g_str_equal(version->uri, entry->metadata_uri) &&
-           g_str_equal(version->stamp, entry->stamp);
+           g_str_equal(version->stamp, entry->stamp ? entry->stamp : "");
 }
 
 static void stage_entry(floe_txn *txn, floe_table *table, const struct floe_catalog_entry *entry)
@@ -84,7 +84,7 @@ static void stage_entry(floe_txn *txn, floe_table *table, const struct floe_cata
         return;
     }
     floe_version version = {
-        .uri = entry->metadata_uri, .stamp = entry->stamp, .sequence = entry->sequence};
+        .uri = entry->metadata_uri, .stamp = entry->stamp ? entry->stamp : "", .sequence = -1};
     floe_version_stage(txn, table, &version);
 }
 

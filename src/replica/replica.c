@@ -31,11 +31,11 @@ static bool claim_cache(floe_replica *replica, GError **error)
     struct floe_replica_config *config = &replica->config;
     g_autoptr(floe_txn) txn = floe_index_write(replica->index);
     g_autofree char *source = floe_setting_get(txn, "source");
-    if (source && !g_str_equal(source, config->source))
+    if (source && !g_str_equal(source, config->catalog.source))
         return floe_fail(error, EEXIST, "cache %s is the replica of %s; choose another --cache",
                          config->cache_folder, source);
     if (!source) {
-        floe_setting_put(txn, "source", config->source);
+        floe_setting_put(txn, "source", config->catalog.source);
         floe_node_put(txn, &(floe_node){.type = FLOE_NODE_FOLDER});
     }
 
@@ -64,9 +64,10 @@ floe_replica *floe_replica_open(const struct floe_replica_config *config, GError
     replica->config = *config;
     if (!open_cache(replica, error))
         return NULL;
-    replica->scope = floe_source_scope(config->source);
-    replica->stores = floe_stores_new(config->settings, config->timeout_ms);
-    replica->catalog = floe_catalog_new(config->source, replica->stores);
+    replica->scope = floe_source_scope(config->catalog.source);
+    replica->stores = floe_stores_new(config->catalog.settings, config->catalog.timeout_ms);
+    replica->config.catalog.stores = replica->stores;
+    replica->catalog = floe_catalog_new(&replica->config.catalog);
     struct floe_locator locator = {replica->scope, config->remaps, config->remap_count};
     replica->plan = floe_plan_new(replica->cache, replica->stores, locator, config->root);
     replica->health = floe_health_new(replica);
@@ -126,5 +127,6 @@ bool floe_replica_has_published(floe_replica *replica)
 
 char *floe_replica_table_name(const floe_replica *replica, const floe_table *table)
 {
-    return *table->path ? g_strdup(table->path) : floe_source_table_name(replica->config.source);
+    return *table->path ? g_strdup(table->path)
+                        : floe_source_table_name(replica->config.catalog.source);
 }

@@ -3,24 +3,23 @@
 #pragma once
 
 #include "src/catalog/catalog.h"
+#include "src/catalog/source.h"
 #include "src/plan/plan.h"
 #include "src/plan/survey.h"
 
 #include <stdatomic.h>
 
 struct floe_replica_config {
-    const char *source; /* normalised */
+    struct floe_catalog_config catalog; /* but for its stores */
     const char *cache_folder;
     const char *mountpoint; /* NULL, like the root, without a mount */
     const char *root;
-    GHashTable *settings;
     const struct floe_remap *remaps;
     size_t remap_count;
     enum floe_history history;
     bool has_history; /* else it is the default */
     bool background;
     bool only_looks; /* keeps the settings of the run before, as `status` needs */
-    int64_t timeout_ms;
     int64_t interval_ms;
 };
 

@@ -44,9 +44,9 @@ json_t *floe_service_run(floe_replica *replica, const json_t *request,
     };
     json_t *answer = json_pack("{s[]s[]}", "errors", "warnings");
     const char *source = floe_json_string(request, "source");
-    if (source && !g_str_equal(source, replica->config.source)) {
+    if (source && !g_str_equal(source, replica->config.catalog.source)) {
         floe_answer_add(answer, "errors", "cache %s is the replica of %s; choose another --cache",
-                        replica->config.cache_folder, replica->config.source);
+                        replica->config.cache_folder, replica->config.catalog.source);
         return answer;
     }
     for (size_t i = 0; i < G_N_ELEMENTS(commands); i++) {

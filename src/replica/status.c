@@ -60,8 +60,8 @@ void floe_serve_status(floe_replica *replica, const json_t *request,
 
     const struct floe_replica_config *config = &replica->config;
     json_object_set_new(answer, "status",
-                        json_pack("{sososososo}", "source", floe_json_text(config->source), "cache",
-                                  floe_json_text(config->cache_folder), "mountpoint",
+                        json_pack("{sososososo}", "source", floe_json_text(config->catalog.source),
+                                  "cache", floe_json_text(config->cache_folder), "mountpoint",
                                   floe_json_text(config->mountpoint), "error",
                                   floe_json_text(poll_error), "tables", rows));
 }

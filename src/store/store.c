@@ -45,6 +45,16 @@ void floe_stores_free(floe_stores *stores)
     g_free(stores);
 }
 
+struct floe_http *floe_stores_http(floe_stores *stores)
+{
+    return stores->http;
+}
+
+bool floe_stores_are_cancelled(floe_stores *stores)
+{
+    return stores->cancelled;
+}
+
 bool floe_stores_check(floe_stores *stores, const char *uri, GError **error)
 {
     struct floe_backend *store = backend_for(stores, uri);

@@ -39,6 +39,10 @@ floe_stores *floe_stores_new(GHashTable *settings, int64_t timeout_ms);
 void floe_stores_cancel(floe_stores *stores);
 void floe_stores_free(floe_stores *stores);
 
+/* The transfer engine, which catalogs share. */
+struct floe_http *floe_stores_http(floe_stores *stores);
+bool floe_stores_are_cancelled(floe_stores *stores);
+
 /* Whether a request for `uri` could be made at all. Requests need this to hold. */
 bool floe_stores_check(floe_stores *stores, const char *uri, GError **error);
 

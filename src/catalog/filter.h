@@ -1,0 +1,17 @@
+/* Which tables --include and --exclude choose. */
+#pragma once
+
+#include <stdbool.h>
+
+struct floe_filter {
+    char *const *include; /* globs; NULL-terminated */
+    char *const *exclude;
+    bool has_ref_folders; /* paths start with a Nessie reference */
+};
+
+/* A glob may spell a table's path with '/' or with '.', may leave out the
+ * reference, and takes in all that is below a namespace which it matches. */
+bool floe_filter_wants(const struct floe_filter *filter, const char *path);
+
+/* Whether an --include asks for the table, rather than there being none. */
+bool floe_filter_names(const struct floe_filter *filter, const char *path);

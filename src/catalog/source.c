@@ -1,0 +1,94 @@
+#include "src/catalog/source.h"
+
+#include "src/catalog/version_names.h"
+#include "src/iceberg/pathmap.h"
+#include "src/store/uri.h"
+
+enum floe_source_kind floe_source_kind(const char *source)
+{
+    static const struct {
+        const char *start;
+        enum floe_source_kind kind;
+    } catalogs[] = {
+        {"rest+http://", FLOE_SOURCE_REST},     {"rest+https://", FLOE_SOURCE_REST},
+        {"nessie+http://", FLOE_SOURCE_NESSIE}, {"nessie+https://", FLOE_SOURCE_NESSIE},
+        {"glue://", FLOE_SOURCE_GLUE},          {"sqlite://", FLOE_SOURCE_SQL},
+        {"postgresql://", FLOE_SOURCE_SQL},     {"postgres://", FLOE_SOURCE_SQL},
+    };
+    for (size_t i = 0; i < G_N_ELEMENTS(catalogs); i++) {
+        if (g_str_has_prefix(source, catalogs[i].start))
+            return catalogs[i].kind;
+    }
+    return floe_is_metadata_name(source) ? FLOE_SOURCE_FILE : FLOE_SOURCE_FOLDER;
+}
+
+static bool is_catalog(const char *source)
+{
+    return floe_source_kind(source) > FLOE_SOURCE_FILE;
+}
+
+static char *remove_matches(const char *pattern, const char *text, const char *kept)
+{
+    g_autoptr(GRegex) regex = g_regex_new(pattern, G_REGEX_RAW, 0, NULL);
+    return g_regex_replace(regex, text, -1, 0, kept, 0, NULL);
+}
+
+static char *without_password(const char *uri)
+{
+    return remove_matches("^([^/]*//[^:/?]*):[^/]*@", uri, "\\1@");
+}
+
+/* As in SQLAlchemy, the path follows the third slash: sqlite:////ABSOLUTE. People
+ * write sqlite:///ABSOLUTE too, so that is meant unless the relative file exists. */
+static char *normalise_sqlite(const char *path)
+{
+    bool is_relative =
+        path[0] != '/' || (path[1] != '/' && g_file_test(path + 1, G_FILE_TEST_EXISTS));
+    g_autofree char *rooted = g_strconcat(is_relative ? "" : "/", path + strspn(path, "/"), NULL);
+    g_autofree char *absolute = g_canonicalize_filename(rooted, NULL);
+    return g_strconcat("sqlite://", absolute, NULL);
+}
+
+static char *normalise_catalog(const char *source)
+{
+    if (g_str_has_prefix(source, "sqlite://"))
+        return normalise_sqlite(source + strlen("sqlite://"));
+    g_autofree char *no_login = without_password(source);
+    g_autofree char *no_query = remove_matches("(?<=[?&])(ssl)?password=[^&]*&?", no_login, "");
+    return remove_matches("(?<![:/])[/?&]+$", no_query, "");
+}
+
+char *floe_source_normalise(const char *source)
+{
+    if (is_catalog(source))
+        return normalise_catalog(source);
+    g_autofree char *uri = floe_uri_canonical(source);
+    if (floe_uri_scheme_length(uri) > 0) {
+        g_autofree char *no_login = without_password(uri);
+        return floe_uri_folder(no_login);
+    }
+    /* Not realpath: the primary may be gone. */
+    return g_canonicalize_filename(uri, NULL);
+}
+
+char *floe_source_scope(const char *source)
+{
+    if (is_catalog(source))
+        return NULL;
+    if (floe_source_kind(source) == FLOE_SOURCE_FOLDER)
+        return floe_uri_folder(source);
+    g_autofree char *folder = floe_uri_parent(source);
+    return g_str_equal(floe_uri_name(folder), FLOE_METADATA_FOLDER) ? floe_uri_parent(folder)
+                                                                    : g_steal_pointer(&folder);
+}
+
+char *floe_source_table_name(const char *source)
+{
+    g_autofree char *scope = floe_source_scope(source);
+    return scope ? g_strdup(floe_uri_name(scope)) : g_strndup(source, strcspn(source, "+:"));
+}
+
+bool floe_source_has_ref_folders(char *const *refs)
+{
+    return refs[0] && (refs[1] || strpbrk(refs[0], "*?["));
+}

@@ -1,0 +1,18 @@
+/* What to present as current, in place of what a metadata file says. */
+#pragma once
+
+#include <stdint.h>
+
+#define FLOE_NO_SNAPSHOT (-1)
+#define FLOE_AS_RECORDED INT64_MIN
+
+struct floe_overrides {
+    int64_t snapshot_id; /* may be FLOE_NO_SNAPSHOT */
+    int64_t schema_id;
+    int64_t spec_id;
+    int64_t sort_order_id;
+};
+
+#define FLOE_NO_OVERRIDES                                                                          \
+    ((struct floe_overrides){FLOE_AS_RECORDED, FLOE_AS_RECORDED, FLOE_AS_RECORDED,                 \
+                             FLOE_AS_RECORDED})
