@@ -39,12 +39,15 @@ static char *without_password(const char *uri)
 }
 
 /* As in SQLAlchemy, the path follows the third slash: sqlite:////ABSOLUTE. People
- * write sqlite:///ABSOLUTE too, so that is meant unless the relative file exists. */
+ * also write sqlite:///ABSOLUTE, which is meant if it starts with a folder of / and
+ * names no file here. The database may be gone, so it need not exist itself. */
 static char *normalise_sqlite(const char *path)
 {
-    bool is_relative =
-        path[0] != '/' || (path[1] != '/' && g_file_test(path + 1, G_FILE_TEST_EXISTS));
-    g_autofree char *rooted = g_strconcat(is_relative ? "" : "/", path + strspn(path, "/"), NULL);
+    const char *rest = path + strspn(path, "/");
+    g_autofree char *first = g_strdup_printf("/%.*s", (int)strcspn(rest, "/"), rest);
+    bool is_absolute = rest - path > 1 || (rest > path && g_file_test(first, G_FILE_TEST_IS_DIR) &&
+                                           !g_file_test(rest, G_FILE_TEST_EXISTS));
+    g_autofree char *rooted = g_strconcat(is_absolute ? "/" : "", rest, NULL);
     g_autofree char *absolute = g_canonicalize_filename(rooted, NULL);
     return g_strconcat("sqlite://", absolute, NULL);
 }

@@ -107,6 +107,7 @@ bool floe_deletes_rewrite(enum floe_file_kind kind, struct floe_span bytes,
             : !floe_parquet_read_deletes(bytes, collect_row, &collector, error))
         return false;
 
+    result->rows = collector.rows;
     g_autoptr(GArray) sorted = g_array_new(FALSE, FALSE, sizeof(struct floe_deleted_rows));
     g_tree_foreach(files, add_sorted, sorted);
     return write_rows(kind, (const void *)sorted->data, sorted->len, output, result, error);

@@ -8,6 +8,8 @@
 #include "src/iceberg/vectors.h"
 #include "src/store/uri.h"
 
+#include <inttypes.h>
+
 void floe_rewritten_clear(struct floe_rewritten *rewritten)
 {
     g_free(rewritten->first_path);
@@ -26,13 +28,24 @@ static bool check_readable(struct floe_span bytes, GError **error)
            floe_fail(error, ENOTSUP, "it is encrypted, so its paths cannot be rewritten");
 }
 
+bool floe_file_check_whole(const struct floe_reference *self, struct floe_span bytes,
+                           uint64_t entries, GError **error)
+{
+    return bytes.size >= self->size || entries >= self->entries ||
+           floe_fail(error, EBADMSG,
+                     "damaged: cut short, with %" PRIu64 " of its %" PRIu64 " entries", entries,
+                     self->entries);
+}
+
 /* Delete files name no live files; a rewrite that goes nowhere proves them sound. */
-static bool try_rewrite(enum floe_file_kind kind, struct floe_span bytes, GError **error)
+static bool try_rewrite(const struct floe_reference *self, struct floe_span bytes, GError **error)
 {
     struct floe_rewriter rewriter = {.prefixes = (char *[]){NULL}, .location = ""};
     struct floe_output nowhere = floe_output_to_nowhere();
     struct floe_rewritten result = {0};
-    bool sound = floe_file_rewrite(kind, bytes, &rewriter, &nowhere, &result, error);
+    bool sound = floe_file_rewrite(self->kind, bytes, &rewriter, &nowhere, &result, error) &&
+                 (self->kind != FLOE_FILE_AVRO_DELETES ||
+                  floe_file_check_whole(self, bytes, result.rows, error));
     floe_rewritten_clear(&result);
     return sound;
 }
@@ -43,10 +56,10 @@ bool floe_file_scan(const struct floe_reference *self, struct floe_span bytes,
     if (!check_readable(bytes, error))
         return false;
     if (self->kind == FLOE_FILE_LIST)
-        return floe_list_scan(bytes, visit, data, error);
+        return floe_list_scan(self, bytes, visit, data, error);
     if (self->kind == FLOE_FILE_MANIFEST)
         return floe_manifest_scan(self, bytes, visit, data, error);
-    return try_rewrite(self->kind, bytes, error);
+    return try_rewrite(self, bytes, error);
 }
 
 static bool rewrite(enum floe_file_kind kind, struct floe_span bytes,

@@ -21,7 +21,7 @@ struct floe_reference {
     enum floe_file_kind kind;
     const char *path;
     uint64_t size;
-    uint64_t entries; /* of a manifest */
+    uint64_t entries; /* its records; for a manifest list, a lower bound */
     bool is_history;  /* from a metadata file: the current snapshot does not name it */
 };
 
@@ -31,6 +31,7 @@ typedef bool floe_reference_fn(void *data, const struct floe_reference *referenc
 struct floe_rewritten {
     uint64_t size;
     /* For position deletes that have rows: */
+    uint64_t rows;
     char *first_path;
     char *last_path;
     /* For those in Parquet: */
@@ -57,6 +58,11 @@ char *floe_rewriter_path(const struct floe_rewriter *rewriter, const char *recor
  * rewritten; a file that passes can be rewritten. */
 bool floe_file_scan(const struct floe_reference *self, struct floe_span bytes,
                     floe_reference_fn *visit, void *data, GError **error);
+
+/* Avro cut between two blocks still parses. Writers get a length or a count wrong
+ * now and then, so it takes both to show that records are lost. */
+bool floe_file_check_whole(const struct floe_reference *self, struct floe_span bytes,
+                           uint64_t entries, GError **error);
 
 /* The same input always gives the same output. `result` starts zeroed. */
 bool floe_file_rewrite(enum floe_file_kind kind, struct floe_span bytes,

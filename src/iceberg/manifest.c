@@ -3,8 +3,6 @@
 #include "src/iceberg/deletes.h"
 #include "src/iceberg/path_field.h"
 
-#include <inttypes.h>
-
 enum {
     STATUS_DELETED = 2,
     CONTENT_POSITION_DELETES = 1,
@@ -16,6 +14,7 @@ struct manifest {
     floe_avro_field *content;
     floe_avro_field *path;
     floe_avro_field *format;
+    floe_avro_field *records;
     floe_avro_field *size;
     floe_avro_field *column_sizes;
     floe_avro_field *lower_bounds;
@@ -114,8 +113,10 @@ static bool scan_entry(void *data, GError **error)
     if (!read_entry(manifest, &self, error))
         return false;
     manifest->entries++;
-    struct floe_reference file = {
-        .kind = self.kind, .path = self.path, .size = floe_count_field_get(manifest->size)};
+    struct floe_reference file = {.kind = self.kind,
+                                  .path = self.path,
+                                  .size = floe_count_field_get(manifest->size),
+                                  .entries = floe_count_field_get(manifest->records)};
     /* Expiry may have removed a deleted entry's file, so it is never opened. */
     return !self.is_live || manifest->visit(manifest->data, &file, error);
 }
@@ -236,6 +237,7 @@ static bool each_entry(struct floe_span bytes, struct manifest *manifest, floe_a
     manifest->content = floe_avro_select(avro, file, 134, "content");
     manifest->path = floe_avro_select(avro, file, 100, "file_path");
     manifest->format = floe_avro_select(avro, file, 101, "file_format");
+    manifest->records = floe_avro_select(avro, file, 103, "record_count");
     manifest->size = floe_avro_select(avro, file, 104, "file_size_in_bytes");
     manifest->column_sizes = floe_avro_select(avro, file, 108, "column_sizes");
     manifest->lower_bounds = floe_avro_select(avro, file, 125, "lower_bounds");
@@ -249,15 +251,8 @@ bool floe_manifest_scan(const struct floe_reference *self, struct floe_span byte
                         floe_reference_fn *visit, void *data, GError **error)
 {
     struct manifest manifest = {.visit = visit, .data = data};
-    if (!each_entry(bytes, &manifest, scan_entry, NULL, error))
-        return false;
-    /* Avro cut between two blocks still parses. Writers get the length or the
-     * counts wrong now and then, so it takes both to show that entries are lost. */
-    if (bytes.size < self->size && manifest.entries < self->entries)
-        return floe_fail(error, EBADMSG,
-                         "damaged: cut short, with %" PRIu64 " of its %" PRIu64 " entries",
-                         manifest.entries, self->entries);
-    return true;
+    return each_entry(bytes, &manifest, scan_entry, NULL, error) &&
+           floe_file_check_whole(self, bytes, manifest.entries, error);
 }
 
 bool floe_manifest_rewrite(struct floe_span bytes, const struct floe_rewriter *rewriter,

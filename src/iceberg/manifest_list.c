@@ -9,6 +9,7 @@ struct list {
     /* For a scan: */
     floe_reference_fn *visit;
     void *data;
+    uint64_t entries;
     /* For a rewrite: */
     const struct floe_rewriter *rewriter;
 };
@@ -24,7 +25,8 @@ static char *path_of(const struct list *list, GError **error)
 
 static bool scan_entry(void *data, GError **error)
 {
-    const struct list *list = data;
+    struct list *list = data;
+    list->entries++;
     g_autofree char *path = path_of(list, error);
     struct floe_reference manifest = {
         .kind = FLOE_FILE_MANIFEST, .path = path, .size = floe_count_field_get(list->length)};
@@ -62,9 +64,15 @@ static bool each_entry(struct floe_span bytes, struct list *list, floe_avro_visi
     return floe_avro_each(avro, visit, list, output, error);
 }
 
-bool floe_list_scan(struct floe_span bytes, floe_reference_fn *visit, void *data, GError **error)
+bool floe_list_scan(const struct floe_reference *self, struct floe_span bytes,
+                    floe_reference_fn *visit, void *data, GError **error)
 {
-    return each_entry(bytes, &(struct list){.visit = visit, .data = data}, scan_entry, NULL, error);
+    struct list list = {.visit = visit, .data = data};
+    if (!each_entry(bytes, &list, scan_entry, NULL, error))
+        return false;
+    return list.entries >= self->entries ||
+           floe_fail(error, EBADMSG,
+                     "damaged: cut short, with no manifest for the files that its snapshot added");
 }
 
 bool floe_list_rewrite(struct floe_span bytes, const struct floe_rewriter *rewriter,

@@ -134,6 +134,7 @@ static bool each_snapshot_path(const json_t *snapshot, struct floe_reference fil
     }
     json_t *list = json_object_get(snapshot, "manifest-list");
     file.kind = FLOE_FILE_LIST;
+    file.entries = summary_count(snapshot, "added-data-files") > 0;
     return (is_absent(list) && json_is_array(manifests)) || visit(data, list, &file, error);
 }
 

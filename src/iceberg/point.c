@@ -5,13 +5,14 @@
 /* GLib wants the seconds, which people leave out. */
 static GDateTime *parse_time(const char *text)
 {
-    g_autoptr(GString) full = g_string_new(text);
-    if (g_pattern_match_simple("????-??-??", text))
-        g_string_append(full, "T00:00:00");
-    else if (g_pattern_match_simple("????-??-?????:??*", text) && text[16] != ':')
-        g_string_insert(full, 16, ":00");
-    else if (!g_pattern_match_simple("????-??-??*", text))
+    size_t length = strlen(text), date = strlen("2000-01-01"), minute = strlen("2000-01-01T00:00");
+    if (length < date || text[4] != '-')
         return NULL;
+    g_autoptr(GString) full = g_string_new(text);
+    if (length == date)
+        g_string_append(full, "T00:00:00");
+    else if (length >= minute && text[minute] != ':')
+        g_string_insert(full, (gssize)minute, ":00");
     g_autoptr(GTimeZone) utc = g_time_zone_new_utc();
     return g_date_time_new_from_iso8601(full->str, utc);
 }

@@ -100,7 +100,9 @@ static floe_task *start_build(floe_plan *plan, floe_task *waiter, uint64_t inode
 
 static enum floe_step await_children(floe_plan *plan, floe_task *task, const floe_node *node)
 {
-    if (node->kind != FLOE_FILE_LIST && node->kind != FLOE_FILE_MANIFEST)
+    /* These record no rewritten size, and a scan would check nothing more. */
+    if (node->kind == FLOE_FILE_PARQUET_DELETES || node->kind == FLOE_FILE_VECTORS ||
+        node->kind == FLOE_FILE_METADATA)
         return FLOE_STEP_DONE;
     g_autoptr(GArray) links = floe_links_load(plan->index, node->inode);
     if (!links)
