@@ -71,6 +71,10 @@ libfloe_a_SOURCES = \
 	src/catalog/filter.c src/catalog/filter.h \
 	src/catalog/folder.c src/catalog/folder.h \
 	src/catalog/source.c src/catalog/source.h \
+	src/catalog/sql.c src/catalog/sql.h \
+	src/catalog/sql_database.h \
+	src/catalog/sql_postgres.c \
+	src/catalog/sql_sqlite.c \
 	src/catalog/version_names.c src/catalog/version_names.h \
 	src/plan/fetcher.c src/plan/fetcher.h \
 	src/plan/keys.h \

@@ -26,6 +26,24 @@ PKG_CHECK_MODULES([DEPS], [
     libxxhash >= 0.8
 ])
 
+dnl FLOE_OPTIONAL(NAME, VARIABLE, MODULE): uses a library if it is found, and defines HAVE_VARIABLE.
+AC_DEFUN([FLOE_OPTIONAL], [
+    AC_ARG_WITH([$1],
+        [AS_HELP_STRING([--without-$1], [build the SQL catalog without $1 (default: use it if found)])])
+    AS_IF([test "x$with_$1" != xno], [
+        PKG_CHECK_MODULES([$2], [$3], [
+            AC_DEFINE([HAVE_$2], [1], [Define to build with $1.])
+            DEPS_CFLAGS="$DEPS_CFLAGS $$2_CFLAGS"
+            DEPS_LIBS="$DEPS_LIBS $$2_LIBS"
+        ], [
+            AS_IF([test "x$with_$1" = xyes], [AC_MSG_ERROR([--with-$1 needs $3])])
+            AC_MSG_WARN([$3 is missing, so the SQL catalog is built without it])
+        ])
+    ])
+])
+FLOE_OPTIONAL([sqlite], [SQLITE], [sqlite3])
+FLOE_OPTIONAL([libpq], [LIBPQ], [libpq])
+
 AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [treat warnings as errors])])
 AS_IF([test "x$enable_werror" = xyes], [CHECK_CFLAGS="-Werror"])
 

@@ -2,6 +2,7 @@
 
 #include "src/catalog/folder.h"
 #include "src/catalog/source.h"
+#include "src/catalog/sql.h"
 #include "src/iceberg/pathmap.h"
 #include "src/store/uri.h"
 
@@ -77,6 +78,7 @@ static const struct {
 } kinds[FLOE_SOURCE_SQL + 1] = {
     [FLOE_SOURCE_FOLDER] = {floe_folder_catalog_new, NULL},
     [FLOE_SOURCE_FILE] = {single_catalog_new, NULL},
+    [FLOE_SOURCE_SQL] = {floe_sql_catalog_new, floe_sql_catalog_knows_setting},
 };
 
 struct floe_catalog *floe_catalog_new(const struct floe_catalog_config *config)

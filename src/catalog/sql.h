@@ -1,0 +1,7 @@
+/* The SQL catalog that PyIceberg and Java's JdbcCatalog share, in SQLite or PostgreSQL. */
+#pragma once
+
+#include "src/catalog/catalog.h"
+
+struct floe_catalog *floe_sql_catalog_new(const struct floe_catalog_config *config);
+bool floe_sql_catalog_knows_setting(const char *key);

@@ -1,0 +1,28 @@
+/* A database that is only read. For one thread at a time. */
+#pragma once
+
+#include "src/catalog/catalog.h"
+
+/* Borrowed for one call. Every value is text, or NULL. */
+struct floe_sql_row {
+    int count;
+    const char **columns;
+    const char **values;
+};
+
+/* Must not wait: the database's writers may be waiting for it. */
+typedef void floe_sql_row_fn(void *data, const struct floe_sql_row *row);
+
+struct floe_sql_database {
+    /* Runs one SELECT, connecting if need be. It ends within the timeout, and soon
+     * after the stores are cancelled. A failure may follow some of the rows. The error
+     * names the source, and never a password. */
+    bool (*select)(struct floe_sql_database *database, const char *query, floe_sql_row_fn *on_row,
+                   void *data, GError **error);
+    void (*free)(struct floe_sql_database *database);
+};
+
+/* These make no connection. They fail on a bad address, or in a build that lacks the library. */
+struct floe_sql_database *floe_sqlite_new(const struct floe_catalog_config *config, GError **error);
+struct floe_sql_database *floe_postgres_new(const struct floe_catalog_config *config,
+                                            GError **error);
