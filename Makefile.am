@@ -67,6 +67,12 @@ libfloe_a_SOURCES = \
 	src/iceberg/pathmap.c src/iceberg/pathmap.h \
 	src/iceberg/point.c src/iceberg/point.h \
 	src/iceberg/vectors.c src/iceberg/vectors.h \
+	src/catalog/api.c src/catalog/api.h \
+	src/catalog/api_exchange.c src/catalog/api_exchange.h \
+	src/catalog/api_refusal.c src/catalog/api_refusal.h \
+	src/catalog/auth.c src/catalog/auth.h \
+	src/catalog/auth_aws.c src/catalog/auth_aws.h \
+	src/catalog/auth_oauth.c src/catalog/auth_oauth.h \
 	src/catalog/catalog.c src/catalog/catalog.h \
 	src/catalog/filter.c src/catalog/filter.h \
 	src/catalog/folder.c src/catalog/folder.h \

@@ -84,6 +84,8 @@ struct floe_attempt *floe_attempt_new(const struct floe_http_call *call, void *o
     curl_easy_setopt(curl, CURLOPT_BUFFERSIZE, RECEIVE_BUFFER_BYTES);
     curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, on_bytes);
     curl_easy_setopt(curl, CURLOPT_WRITEDATA, attempt);
+    if (attempt->request.body)
+        curl_easy_setopt(curl, CURLOPT_POSTFIELDS, attempt->request.body);
     trust(curl, attempt->request.ca_file);
     return attempt;
 }

@@ -15,6 +15,7 @@ typedef struct floe_http floe_http;
 struct floe_http_request {
     char *url;            /* sent as it is, with no dot segments removed */
     GPtrArray *headers;   /* "Name: value" strings, which it owns */
+    const char *body;     /* makes it a POST, which must be safe to repeat */
     const char *ca_file;  /* NULL for the system's certificates */
     const char *ca_cure;  /* advice for a certificate that does not verify */
     const char *url_cure; /* advice for a server that cannot be reached */

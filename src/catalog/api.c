@@ -1,0 +1,276 @@
+/* A call is waiting, or holds one place of the budget: under way, answered but
+ * not yet handed over, or resting before a retry. So at most that many bodies
+ * are in memory, and a server that asks for fewer requests gets fewer. */
+#include "src/catalog/api.h"
+
+#include "src/catalog/api_refusal.h"
+#include "src/store/uri.h"
+
+#define MAX_CALLS 32
+#define MAX_PAGES 100000
+#define MAX_RETRIES 4
+#define FIRST_BACKOFF_MS 50
+
+struct call {
+    char *url;
+    char **headers;
+    char *body;
+    char *etag;
+    floe_api_fn *done;
+    void *data;
+    unsigned retries;
+    bool was_rejected;
+    int64_t retry_ms;
+};
+
+struct floe_api {
+    floe_http *http;
+    char *url;
+    char *server;
+    const char *cure;
+    floe_auth *auth; /* NULL with a `config_error` */
+    GError *config_error;
+
+    GQueue waiting;
+    GQueue resting; /* by retry_ms */
+    unsigned under_way;
+    unsigned failures_in_a_row;
+    struct floe_inbox inbox;
+};
+
+floe_api *floe_api_new(enum floe_dialect dialect, const char *url, GHashTable *settings,
+                       floe_stores *stores)
+{
+    floe_api *api = g_new0(floe_api, 1);
+    api->http = floe_stores_http(stores);
+    api->url = floe_uri_folder(url);
+    api->server = g_strconcat("the catalog at ", api->url, NULL);
+    api->cure = dialect == FLOE_DIALECT_GLUE ? "check the network, the region and glue.endpoint"
+                                             : "check the network and the catalog's address";
+    api->inbox = FLOE_INBOX_INIT;
+    /* The value stays out of the message: it may hold a password. */
+    if (floe_is_plain_url(api->url))
+        api->auth = floe_auth_new(dialect, api->url, settings, api->http, &api->config_error);
+    else
+        floe_fail(&api->config_error, EINVAL,
+                  "a catalog's address must look like https://HOST[:PORT][/PATH], with no login "
+                  "or query; give those with --set");
+    return api;
+}
+
+void floe_api_free(floe_api *api)
+{
+    g_free(api->url);
+    g_free(api->server);
+    g_clear_pointer(&api->auth, floe_auth_free);
+    g_clear_error(&api->config_error);
+    g_free(api);
+}
+
+static int compare_fields(const void *a, const void *b)
+{
+    return strcmp(*(char *const *)a, *(char *const *)b);
+}
+
+/* The query is sorted, as a signature needs it. */
+static char *url_of(const floe_api *api, const struct floe_api_request *request)
+{
+    g_autoptr(GPtrArray) fields = g_ptr_array_new_with_free_func(g_free);
+    for (const char *const *pair = request->query; pair && pair[0]; pair += 2) {
+        g_autofree char *value = pair[1] ? floe_uri_encode(pair[1], NULL) : NULL;
+        if (value)
+            g_ptr_array_add(fields, g_strconcat(pair[0], "=", value, NULL));
+    }
+    g_ptr_array_sort(fields, compare_fields);
+    GString *url = g_string_append(g_string_new(api->url), request->path);
+    for (guint i = 0; i < fields->len; i++)
+        g_string_append_printf(url, "%c%s", i == 0 ? '?' : '&', (char *)fields->pdata[i]);
+    return g_string_free(url, FALSE);
+}
+
+void floe_api_submit(floe_api *api, const struct floe_api_request *request, floe_api_fn *done,
+                     void *data)
+{
+    struct call *call = g_new(struct call, 1);
+    *call = (struct call){.url = url_of(api, request),
+                          .headers = g_strdupv((char **)request->headers),
+                          .body = g_strdup(request->body),
+                          .etag = g_strdup(request->etag),
+                          .done = done,
+                          .data = data};
+    g_queue_push_tail(&api->waiting, call);
+}
+
+static void end_call(struct call *call, const struct floe_api_reply *reply)
+{
+    call->done(call->data, reply);
+    g_free(call->url);
+    g_strfreev(call->headers);
+    g_free(call->body);
+    g_free(call->etag);
+    g_free(call);
+}
+
+static floe_exchange *exchange_for(floe_api *api, struct call *call, GError **error)
+{
+    if (api->config_error) {
+        floe_fail_with(error, api->config_error);
+        return NULL;
+    }
+    g_autoptr(floe_exchange) exchange =
+        floe_exchange_new(api->server, api->cure, floe_auth_ca_file(api->auth));
+    exchange->url = g_strdup(call->url);
+    exchange->body = call->body;
+    exchange->data = call;
+    g_ptr_array_add(exchange->headers, g_strdup("accept: application/json"));
+    for (char **header = call->headers; header && *header; header++)
+        g_ptr_array_add(exchange->headers, g_strdup(*header));
+    if (call->etag)
+        g_ptr_array_add(exchange->headers, g_strconcat("if-none-match: ", call->etag, NULL));
+    return floe_auth_apply(api->auth, exchange, error) ? g_steal_pointer(&exchange) : NULL;
+}
+
+static void start_call(floe_api *api, struct call *call)
+{
+    g_autoptr(GError) error = NULL;
+    floe_exchange *exchange = exchange_for(api, call, &error);
+    if (!exchange) {
+        end_call(call, &(struct floe_api_reply){.error = error});
+        return;
+    }
+    api->under_way++;
+    floe_exchange_start(exchange, api->http, &api->inbox);
+}
+
+static int compare_retries(const void *a, const void *b, void *unused)
+{
+    return ((const struct call *)a)->retry_ms > ((const struct call *)b)->retry_ms ? 1 : -1;
+}
+
+static void rest(floe_api *api, struct call *call, int backoff_ms)
+{
+    call->retry_ms = floe_now_ms() + g_random_int_range(backoff_ms / 2, backoff_ms + 1);
+    g_queue_insert_sorted(&api->resting, call, compare_retries, NULL);
+}
+
+/* Once a whole budget of calls has failed for good, retries would only slow the rest. */
+static bool try_again(floe_api *api, const floe_exchange *exchange, const GError *error)
+{
+    struct call *call = exchange->data;
+    if (api->failures_in_a_row >= MAX_CALLS)
+        return false;
+    if (error->code == EIO && call->retries < MAX_RETRIES) {
+        rest(api, call, FIRST_BACKOFF_MS << call->retries++);
+        return true;
+    }
+    if ((exchange->status != 401 && exchange->status != 419) || call->was_rejected ||
+        !floe_auth_rejected(api->auth, exchange))
+        return false;
+    call->was_rejected = true;
+    rest(api, call, 0);
+    return true;
+}
+
+static bool read_answer(const floe_api *api, const floe_exchange *exchange, json_t **json,
+                        GError **error)
+{
+    const struct call *call = exchange->data;
+    if (exchange->error)
+        return floe_fail_with(error, exchange->error);
+    if (exchange->status == 304 && call->etag)
+        return true;
+    if (exchange->status / 100 != 2)
+        return floe_api_explain(exchange, api->auth, error);
+    /* The parser's own message quotes the text, which may hold keys. */
+    g_autoptr(json_t) parsed = floe_json_parse(floe_span_of_bytes(exchange->answer), NULL);
+    if (!json_is_object(parsed))
+        return floe_fail(error, EBADMSG, "%s sent a reply that is not a JSON object; %s",
+                         api->server, api->cure);
+    *json = g_steal_pointer(&parsed);
+    return true;
+}
+
+static void conclude(floe_api *api, const floe_exchange *exchange)
+{
+    g_autoptr(GError) error = NULL;
+    g_autoptr(json_t) json = NULL;
+    if (!read_answer(api, exchange, &json, &error) && try_again(api, exchange, error))
+        return;
+    api->failures_in_a_row = error ? api->failures_in_a_row + 1 : 0;
+    end_call(exchange->data,
+             &(struct floe_api_reply){error, exchange->status, json, exchange->etag});
+}
+
+static int64_t next_retry_ms(floe_api *api)
+{
+    const struct call *call = g_queue_peek_head(&api->resting);
+    return call ? call->retry_ms : INT64_MAX;
+}
+
+static struct call *next_call(floe_api *api)
+{
+    if (next_retry_ms(api) <= floe_now_ms())
+        return g_queue_pop_head(&api->resting);
+    bool has_room = api->under_way + api->resting.length < MAX_CALLS;
+    return has_room ? g_queue_pop_head(&api->waiting) : NULL;
+}
+
+void floe_api_run(floe_api *api)
+{
+    api->failures_in_a_row = 0;
+    for (;;) {
+        for (struct call *call; (call = next_call(api));)
+            start_call(api, call);
+        if (api->under_way + api->resting.length == 0)
+            return;
+        g_autoptr(floe_exchange) exchange = floe_inbox_take(&api->inbox, next_retry_ms(api));
+        if (exchange) {
+            api->under_way--;
+            conclude(api, exchange);
+        }
+    }
+}
+
+struct outcome {
+    json_t *json;
+    GError **error;
+};
+
+static void keep_outcome(void *data, const struct floe_api_reply *reply)
+{
+    struct outcome *outcome = data;
+    outcome->json = json_incref(reply->json);
+    if (reply->error)
+        floe_fail_with(outcome->error, reply->error);
+}
+
+json_t *floe_api_call(floe_api *api, const struct floe_api_request *request, GError **error)
+{
+    struct outcome outcome = {NULL, error};
+    floe_api_submit(api, request, keep_outcome, &outcome);
+    floe_api_run(api);
+    return outcome.json;
+}
+
+bool floe_pages_turn(struct floe_pages *pages, const char *token, GError **error)
+{
+    pages->token = NULL;
+    if (!token || !*token)
+        return true;
+    if (!pages->seen)
+        pages->seen = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    if (g_hash_table_contains(pages->seen, token))
+        return floe_fail(error, ELOOP, "the catalog repeats a page token, so its pages never end");
+    if (g_hash_table_size(pages->seen) >= MAX_PAGES)
+        return floe_fail(error, ELOOP, "the catalog's listing has over %d pages", MAX_PAGES);
+    char *copy = g_strdup(token);
+    g_hash_table_add(pages->seen, copy);
+    pages->token = copy;
+    return true;
+}
+
+void floe_pages_clear(struct floe_pages *pages)
+{
+    g_clear_pointer(&pages->seen, g_hash_table_unref);
+    pages->token = NULL;
+}

@@ -1,0 +1,61 @@
+/* A catalog's JSON API over HTTP: authentication, retries and one request budget.
+ *
+ * For one thread at a time. Calls run in parallel, but each reply is parsed and
+ * handed over on that thread, one by one. Redirects are not followed, and no
+ * error holds a secret. */
+#pragma once
+
+#include "base/json.h"
+#include "src/catalog/auth.h"
+
+typedef struct floe_api floe_api;
+
+/* All of it is copied. */
+struct floe_api_request {
+    const char *path;           /* below the API's URL, from its '/', already encoded */
+    const char *const *query;   /* name, value, ..., NULL; not encoded. A NULL value is left out */
+    const char *const *headers; /* "lower-case-name: value", ..., NULL */
+    const char *body;           /* makes it a POST, which must be safe to repeat */
+    const char *etag;           /* for If-None-Match */
+};
+
+/* Borrowed, for the length of the callback. */
+struct floe_api_reply {
+    /* EACCES: 401 or 403. ENOENT: 404. EBADMSG: not a JSON object. EHOSTDOWN: no answer.
+     * EINVAL: bad settings. EIO: the server keeps failing. EPROTO: any other refusal. */
+    const GError *error;
+    long status;      /* 0 without an answer */
+    json_t *json;     /* an object; NULL after an error or a 304 */
+    const char *etag; /* or NULL */
+};
+
+typedef void floe_api_fn(void *data, const struct floe_api_reply *reply);
+
+/* `url` is http[s]://HOST[/PATH]. Borrows `settings` and `stores`, and makes no
+ * request. If the URL or a setting is bad, every call fails saying so. */
+floe_api *floe_api_new(enum floe_dialect dialect, const char *url, GHashTable *settings,
+                       floe_stores *stores);
+void floe_api_free(floe_api *api);
+
+/* Queues a call. `done` runs exactly once, inside floe_api_run, and may queue more. */
+void floe_api_submit(floe_api *api, const struct floe_api_request *request, floe_api_fn *done,
+                     void *data);
+
+/* Blocks until no call is left. Not for use inside a callback. */
+void floe_api_run(floe_api *api);
+
+/* Submits and runs one call, which has no `etag`. */
+json_t *floe_api_call(floe_api *api, const struct floe_api_request *request, GError **error);
+
+/* Guards one paged listing against a server whose pages never end. Starts zeroed. */
+struct floe_pages {
+    const char *token; /* of the next page; NULL before the first, and after the last */
+    GHashTable *seen;
+};
+
+/* Takes a page's token; NULL or "" means that it was the last. Fails with ELOOP. */
+bool floe_pages_turn(struct floe_pages *pages, const char *token, GError **error);
+void floe_pages_clear(struct floe_pages *pages);
+
+typedef struct floe_pages floe_pages;
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(floe_pages, floe_pages_clear)

@@ -1,0 +1,94 @@
+#include "src/catalog/api_exchange.h"
+
+floe_exchange *floe_exchange_new(const char *server, const char *cure, const char *ca_file)
+{
+    floe_exchange *exchange = g_new(floe_exchange, 1);
+    *exchange = (floe_exchange){.server = server,
+                                .cure = cure,
+                                .ca_file = ca_file,
+                                .headers = g_ptr_array_new_with_free_func(g_free)};
+    return exchange;
+}
+
+void floe_exchange_free(floe_exchange *exchange)
+{
+    g_free(exchange->url);
+    g_ptr_array_unref(exchange->headers);
+    g_clear_error(&exchange->error);
+    g_bytes_unref(exchange->answer);
+    g_free(exchange->etag);
+    g_free(exchange);
+}
+
+static void prepare(void *data, struct floe_http_request *request)
+{
+    const floe_exchange *exchange = data;
+    request->url = g_strdup(exchange->url);
+    for (guint i = 0; i < exchange->headers->len; i++)
+        g_ptr_array_add(request->headers, g_strdup(exchange->headers->pdata[i]));
+    request->body = exchange->body;
+    request->ca_file = exchange->ca_file;
+    request->ca_cure = "give its authority's certificate with --set ssl.cabundle=FILE";
+    request->url_cure = exchange->cure;
+}
+
+static bool keep_answer(void *data, const struct floe_http_response *response, GError **error)
+{
+    floe_exchange *exchange = data;
+    exchange->status = response->status;
+    exchange->answer = g_bytes_new(response->body.data, response->body.size);
+    const char *etag = floe_http_header(response, "ETag");
+    exchange->etag = etag && *etag && floe_is_header_value(etag) ? g_strdup(etag) : NULL;
+    return true;
+}
+
+static void deliver(void *data, const GError *error)
+{
+    floe_exchange *exchange = data;
+    exchange->error = error ? g_error_copy(error) : NULL;
+    struct floe_inbox *inbox = exchange->inbox;
+    FLOE_LOCK(&inbox->lock);
+    g_queue_push_tail(&inbox->arrived, exchange);
+    pthread_cond_signal(&inbox->filled);
+}
+
+void floe_exchange_start(floe_exchange *exchange, floe_http *http, struct floe_inbox *inbox)
+{
+    static const struct floe_http_ops ops = {
+        .prepare = prepare, .finish = keep_answer, .done = deliver};
+    exchange->inbox = inbox;
+    floe_http_submit(http, &(struct floe_http_call){exchange->server, NULL, FLOE_PRIORITY_READAHEAD,
+                                                    &ops, exchange});
+}
+
+floe_exchange *floe_inbox_take(struct floe_inbox *inbox, int64_t deadline_ms)
+{
+    FLOE_LOCK(&inbox->lock);
+    while (g_queue_is_empty(&inbox->arrived) && floe_now_ms() < deadline_ms)
+        floe_cond_wait_until(&inbox->filled, &inbox->lock, deadline_ms);
+    return g_queue_pop_head(&inbox->arrived);
+}
+
+void floe_exchange_run(floe_exchange *exchange, floe_http *http)
+{
+    struct floe_inbox inbox = FLOE_INBOX_INIT;
+    floe_exchange_start(exchange, http, &inbox);
+    /* The engine ends every call within its timeout. */
+    floe_inbox_take(&inbox, INT64_MAX);
+    exchange->inbox = NULL;
+}
+
+bool floe_is_plain_url(const char *url)
+{
+    return g_regex_match_simple("^https?://[^/@?#\\x00-\\x20]+(/[^?#\\x00-\\x20]*)?$", url,
+                                G_REGEX_RAW | G_REGEX_DOLLAR_ENDONLY, 0);
+}
+
+bool floe_is_header_value(const char *text)
+{
+    for (; *text; text++) {
+        if (g_ascii_iscntrl(*text))
+            return false;
+    }
+    return true;
+}

@@ -1,0 +1,54 @@
+/* One request to a catalog and its whole answer, carried by the transfer engine.
+ * Any HTTP status counts as an answer, so none makes the server count as down. */
+#pragma once
+
+#include "base/thread.h"
+#include "src/store/http.h"
+
+/* Where finished exchanges wait for the thread that started them. */
+struct floe_inbox {
+    pthread_mutex_t lock; /* guards `arrived` */
+    pthread_cond_t filled;
+    GQueue arrived;
+};
+
+#define FLOE_INBOX_INIT                                                                            \
+    ((struct floe_inbox){PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, G_QUEUE_INIT})
+
+/* It owns `url`, `headers` and the outcome. */
+typedef struct floe_exchange {
+    const char *server; /* its name in messages */
+    const char *cure;   /* advice for when it cannot be reached */
+    const char *ca_file;
+    char *url;
+    GPtrArray *headers;
+    const char *body;
+    void *data;
+    struct floe_inbox *inbox;
+
+    /* Either why no answer came: */
+    GError *error;
+    /* Or the answer: */
+    long status;
+    GBytes *answer;
+    char *etag;
+} floe_exchange;
+
+floe_exchange *floe_exchange_new(const char *server, const char *cure, const char *ca_file);
+void floe_exchange_free(floe_exchange *exchange);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(floe_exchange, floe_exchange_free)
+
+/* The exchange is the engine's until it is taken from `inbox`. */
+void floe_exchange_start(floe_exchange *exchange, floe_http *http, struct floe_inbox *inbox);
+
+/* The next finished exchange; NULL if floe_now_ms() reaches the deadline first. */
+floe_exchange *floe_inbox_take(struct floe_inbox *inbox, int64_t deadline_ms);
+
+/* Starts the exchange and waits for its outcome. */
+void floe_exchange_run(floe_exchange *exchange, floe_http *http);
+
+/* Whether `url` is http[s]://HOST[/PATH], with no login, query or stray character. */
+bool floe_is_plain_url(const char *url);
+
+/* Whether `text` can be a header's value without changing the rest of the request. */
+bool floe_is_header_value(const char *text);

@@ -1,0 +1,9 @@
+/* What a catalog means by an answer that is not a success. Bytes in, no I/O. */
+#pragma once
+
+#include "src/catalog/auth.h"
+
+/* Sets an error with cause and cure, and a code from api.h's list, in which EIO
+ * means that a retry may help. Reads Iceberg's, Nessie's and AWS's error documents.
+ * Returns false. */
+bool floe_api_explain(const floe_exchange *exchange, const floe_auth *auth, GError **error);

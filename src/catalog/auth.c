@@ -1,0 +1,235 @@
+#include "src/catalog/auth.h"
+
+#include "src/catalog/auth_aws.h"
+#include "src/catalog/auth_oauth.h"
+
+#define HEADER_SETTING "header."
+#define AUTHORIZATION "authorization: "
+#define TOKENS_REMEMBERED 4
+
+struct floe_auth {
+    const char *ca_file;
+    GPtrArray *headers;            /* from header.NAME */
+    const char *token;             /* the user's own, until `oauth` takes over */
+    floe_oauth *oauth;             /* or NULL */
+    struct floe_aws_signer signer; /* no service: unsigned */
+    GPtrArray *secrets;            /* from the settings */
+    GQueue tokens;                 /* the latest that `oauth` gave */
+};
+
+static void add_secret(floe_auth *auth, const char *secret)
+{
+    if (secret && *secret)
+        g_ptr_array_add(auth->secrets, g_strdup(secret));
+}
+
+static bool add_header(floe_auth *auth, const char *name, const char *value, GError **error)
+{
+    if (!*name || name[strspn(name, G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "-_.")] != '\0' ||
+        !floe_is_header_value(value))
+        return floe_fail(error, EINVAL, "a header.NAME setting holds a stray character");
+    g_autofree char *lower = g_ascii_strdown(name, -1);
+    g_autofree char *trimmed = g_strstrip(g_strdup(value));
+    g_ptr_array_add(auth->headers, g_strconcat(lower, ": ", trimmed, NULL));
+    /* In "Basic KEY", the key may be echoed alone. */
+    const char *space = strrchr(trimmed, ' ');
+    add_secret(auth, space ? space + 1 : trimmed);
+    return true;
+}
+
+static bool load_headers(floe_auth *auth, GHashTable *settings, GError **error)
+{
+    GHashTableIter iter;
+    g_hash_table_iter_init(&iter, settings);
+    for (void *key, *value; g_hash_table_iter_next(&iter, &key, &value);) {
+        if (g_str_has_prefix(key, HEADER_SETTING) &&
+            !add_header(auth, (char *)key + strlen(HEADER_SETTING), value, error))
+            return false;
+    }
+    return true;
+}
+
+static bool load_token(floe_auth *auth, GHashTable *settings, GError **error)
+{
+    auth->token = floe_setting(settings, "token", "FLOEFS_CATALOG_TOKEN");
+    add_secret(auth, auth->token);
+    return !auth->token || floe_is_header_value(auth->token) ||
+           floe_fail(error, EINVAL, "FLOEFS_CATALOG_TOKEN (or token) holds a control character");
+}
+
+/* `iceberg_url` is the catalog's, if Iceberg's defaults apply. */
+static bool load_oauth(floe_auth *auth, const char *iceberg_url, GHashTable *settings,
+                       floe_http *http, GError **error)
+{
+    struct floe_oauth_config config = {
+        .url = floe_setting(settings, "oauth2-server-uri", NULL),
+        .credential = floe_setting(settings, "credential", "FLOEFS_CATALOG_CREDENTIAL"),
+        .scope = floe_setting(settings, "scope", NULL),
+        .audience = floe_setting(settings, "audience", NULL),
+        .resource = floe_setting(settings, "resource", NULL),
+        .ca_file = auth->ca_file,
+    };
+    if (!config.credential)
+        return true;
+    g_autofree char *own = iceberg_url ? g_strconcat(iceberg_url, "/v1/oauth/tokens", NULL) : NULL;
+    config.url = config.url ? config.url : own;
+    config.scope = config.scope || !iceberg_url ? config.scope : "catalog";
+    if (!config.url || !floe_is_plain_url(config.url))
+        return floe_fail(error, EINVAL,
+                         "a credential needs --set oauth2-server-uri=https://HOST/PATH");
+    const char *colon = strchr(config.credential, ':');
+    add_secret(auth, colon ? colon + 1 : config.credential);
+    auth->oauth = floe_oauth_new(&config, http);
+    return true;
+}
+
+static bool load_signer(floe_auth *auth, GHashTable *settings, GError **error)
+{
+    const char *enabled = floe_setting(settings, "rest.sigv4-enabled", NULL);
+    if (!enabled || g_ascii_strcasecmp(enabled, "false") == 0)
+        return true;
+    if (g_ascii_strcasecmp(enabled, "true") != 0)
+        return floe_fail(error, EINVAL, "rest.sigv4-enabled must be true or false");
+    return floe_aws_signer_for_rest(&auth->signer, settings, error);
+}
+
+floe_auth *floe_auth_new(enum floe_dialect dialect, const char *url, GHashTable *settings,
+                         floe_http *http, GError **error)
+{
+    floe_auth *auth = g_new0(floe_auth, 1);
+    bool is_glue = dialect == FLOE_DIALECT_GLUE;
+    auth->ca_file = floe_setting(settings, "ssl.cabundle", is_glue ? "AWS_CA_BUNDLE" : NULL);
+    auth->headers = g_ptr_array_new_with_free_func(g_free);
+    auth->secrets = g_ptr_array_new_with_free_func(g_free);
+    const char *iceberg_url = dialect == FLOE_DIALECT_ICEBERG ? url : NULL;
+    bool loaded = is_glue
+                      ? floe_aws_signer_for_glue(&auth->signer, settings, error)
+                      : load_headers(auth, settings, error) && load_token(auth, settings, error) &&
+                            load_oauth(auth, iceberg_url, settings, http, error) &&
+                            load_signer(auth, settings, error);
+    add_secret(auth, auth->signer.credentials.secret);
+    add_secret(auth, auth->signer.credentials.session_token);
+    if (!loaded)
+        g_clear_pointer(&auth, floe_auth_free);
+    return auth;
+}
+
+void floe_auth_free(floe_auth *auth)
+{
+    g_ptr_array_unref(auth->headers);
+    g_clear_pointer(&auth->oauth, floe_oauth_free);
+    g_ptr_array_unref(auth->secrets);
+    g_queue_clear_full(&auth->tokens, g_free);
+    g_free(auth);
+}
+
+/* Replaces any header of that name. Beside a signature, which needs the name for
+ * itself, Iceberg sends other authorization as Original-Authorization. */
+static void put_header(const floe_auth *auth, GPtrArray *headers, const char *header)
+{
+    bool is_displaced = auth->signer.service && g_str_has_prefix(header, AUTHORIZATION);
+    char *line = g_strconcat(is_displaced ? "original-" : "", header, NULL);
+    for (guint i = headers->len; i-- > 0;) {
+        if (strncmp(headers->pdata[i], line, strcspn(line, ":") + 1) == 0)
+            g_ptr_array_remove_index(headers, i);
+    }
+    g_ptr_array_add(headers, line);
+}
+
+static const char *fetch_token(floe_auth *auth, GError **error)
+{
+    const char *token = floe_oauth_token(auth->oauth, error);
+    if (token && g_strcmp0(token, g_queue_peek_head(&auth->tokens)) != 0)
+        g_queue_push_head(&auth->tokens, g_strdup(token));
+    if (auth->tokens.length > TOKENS_REMEMBERED)
+        g_free(g_queue_pop_tail(&auth->tokens));
+    return token;
+}
+
+bool floe_auth_apply(floe_auth *auth, floe_exchange *exchange, GError **error)
+{
+    const char *token = auth->token;
+    if (!token && auth->oauth) {
+        token = fetch_token(auth, error);
+        if (!token)
+            return false;
+    }
+    for (guint i = 0; i < auth->headers->len; i++)
+        put_header(auth, exchange->headers, auth->headers->pdata[i]);
+    if (token) {
+        g_autofree char *header = g_strconcat(AUTHORIZATION "Bearer ", token, NULL);
+        put_header(auth, exchange->headers, header);
+    }
+    if (auth->signer.service)
+        floe_aws_sign(&auth->signer, exchange);
+    return true;
+}
+
+static bool bears(const floe_exchange *exchange, const char *token)
+{
+    g_autofree char *ending = g_strconcat(AUTHORIZATION "Bearer ", token, NULL);
+    for (guint i = 0; token && i < exchange->headers->len; i++) {
+        if (g_str_has_suffix(exchange->headers->pdata[i], ending))
+            return true;
+    }
+    return false;
+}
+
+bool floe_auth_rejected(floe_auth *auth, const floe_exchange *exchange)
+{
+    if (!auth->oauth)
+        return false;
+    auth->token = NULL;
+    /* Calls that were under way with an older token say nothing of this one. */
+    if (bears(exchange, floe_oauth_current(auth->oauth)))
+        floe_oauth_forget(auth->oauth);
+    return true;
+}
+
+const char *floe_auth_cure(const floe_auth *auth)
+{
+    if (auth->oauth)
+        return "check FLOEFS_CATALOG_CREDENTIAL (or credential), scope and the client's rights";
+    if (auth->token)
+        return "check FLOEFS_CATALOG_TOKEN (or token) and its rights";
+    if (auth->signer.service)
+        return "check the AWS keys, their rights and the region";
+    return "set FLOEFS_CATALOG_TOKEN, or FLOEFS_CATALOG_CREDENTIAL to ID:SECRET";
+}
+
+static void blot_out(void *secret, void *text)
+{
+    g_string_replace(text, secret, "***", 0);
+}
+
+char *floe_auth_redact(const floe_auth *auth, const char *text)
+{
+    GString *redacted = g_string_new(text);
+    g_list_foreach(auth->tokens.head, blot_out, redacted);
+    g_ptr_array_foreach(auth->secrets, blot_out, redacted);
+    return g_string_free(redacted, FALSE);
+}
+
+const char *floe_auth_ca_file(const floe_auth *auth)
+{
+    return auth->ca_file;
+}
+
+bool floe_auth_knows_setting(const char *key)
+{
+    static const char *const keys[] = {"token",
+                                       "credential",
+                                       "oauth2-server-uri",
+                                       "scope",
+                                       "audience",
+                                       "resource",
+                                       "ssl.cabundle",
+                                       "rest.sigv4-enabled",
+                                       "rest.signing-name",
+                                       "rest.signing-region",
+                                       "rest.access-key-id",
+                                       "rest.secret-access-key",
+                                       "rest.session-token",
+                                       NULL};
+    return g_strv_contains(keys, key) || g_str_has_prefix(key, HEADER_SETTING);
+}

@@ -1,0 +1,38 @@
+/* Who we are to a catalog: a bearer token, OAuth2 client credentials, fixed
+ * headers and SigV4, under Iceberg's property names. For one thread at a time. */
+#pragma once
+
+#include "src/catalog/api_exchange.h"
+#include "src/store/store.h"
+
+enum floe_dialect {
+    FLOE_DIALECT_ICEBERG, /* has a token endpoint and a scope by default */
+    FLOE_DIALECT_NESSIE,
+    FLOE_DIALECT_GLUE, /* always SigV4, from glue.* settings, and nothing else */
+};
+
+typedef struct floe_auth floe_auth;
+
+/* `url` is the catalog's. Borrows `settings` and `http`, and makes no request. */
+floe_auth *floe_auth_new(enum floe_dialect dialect, const char *url, GHashTable *settings,
+                         floe_http *http, GError **error);
+void floe_auth_free(floe_auth *auth);
+
+/* Adds the headers that authenticate an exchange which is otherwise complete,
+ * and whose query is sorted. Blocks if it must fetch a token first. */
+bool floe_auth_apply(floe_auth *auth, floe_exchange *exchange, GError **error);
+
+/* Notes that the server rejected `exchange`. True if a new token may mend that. */
+bool floe_auth_rejected(floe_auth *auth, const floe_exchange *exchange);
+
+/* What to do about a rejection. */
+const char *floe_auth_cure(const floe_auth *auth);
+
+/* A server's words, with every secret that it may have echoed blotted out. */
+char *floe_auth_redact(const floe_auth *auth, const char *text);
+
+/* The certificates to trust; NULL for the system's. */
+const char *floe_auth_ca_file(const floe_auth *auth);
+
+/* Whether the Iceberg and Nessie dialects read this setting. */
+bool floe_auth_knows_setting(const char *key);
