@@ -76,6 +76,10 @@ libfloe_a_SOURCES = \
 	src/catalog/catalog.c src/catalog/catalog.h \
 	src/catalog/filter.c src/catalog/filter.h \
 	src/catalog/folder.c src/catalog/folder.h \
+	src/catalog/nessie.c src/catalog/nessie.h \
+	src/catalog/nessie_commit.c src/catalog/nessie_commit.h \
+	src/catalog/nessie_heads.c src/catalog/nessie_heads.h \
+	src/catalog/nessie_reply.c src/catalog/nessie_reply.h \
 	src/catalog/source.c src/catalog/source.h \
 	src/catalog/sql.c src/catalog/sql.h \
 	src/catalog/sql_database.h \

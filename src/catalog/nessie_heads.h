@@ -1,0 +1,18 @@
+/* "At which commit is each reference that --ref or --at chooses?" */
+#pragma once
+
+#include "src/catalog/api.h"
+#include "src/catalog/catalog.h"
+
+struct floe_nessie_head {
+    char *name;       /* of a branch or tag; for a commit on none, its hash */
+    bool is_detached; /* it is such a commit */
+    /* Either: */
+    char *hash;
+    GError *error;
+};
+
+/* Costs one request a name, or with a glob one listing of all references. A reference
+ * that is named outright is always among the heads, with an error if it is missing. */
+GPtrArray *floe_nessie_heads(floe_api *api, const struct floe_catalog_config *config,
+                             GError **error);
