@@ -42,7 +42,7 @@ AC_DEFUN([FLOE_OPTIONAL], [
     ])
 ])
 FLOE_OPTIONAL([sqlite], [SQLITE], [sqlite3])
-FLOE_OPTIONAL([libpq], [LIBPQ], [libpq])
+FLOE_OPTIONAL([libpq], [LIBPQ], [libpq >= 12])
 
 AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [treat warnings as errors])])
 AS_IF([test "x$enable_werror" = xyes], [CHECK_CFLAGS="-Werror"])

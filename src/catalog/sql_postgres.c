@@ -12,6 +12,8 @@
 #include <poll.h>
 
 #define CANCEL_CHECK_MS 50
+#define HOSTS_PER_TIMEOUT 3
+#define MIN_SILENCE_MS 1000
 #define UNDEFINED_TABLE "42P01"
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(PGresult, PQclear)
@@ -69,11 +71,21 @@ static void ignore_notice(void *data, const char *message)
 {
 }
 
+/* Without blocking, libpq ignores connect_timeout. The kernel's limit on unanswered packets
+ * takes its place, and leaves time for the next host of a list. The address overrides it. */
+static PGconn *start_connection(const struct floe_catalog_config *config)
+{
+    g_autofree char *silence_ms = g_strdup_printf(
+        "%" PRId64, CLAMP(config->timeout_ms / HOSTS_PER_TIMEOUT, MIN_SILENCE_MS, INT32_MAX));
+    const char *keys[] = {"fallback_application_name", "tcp_user_timeout", "dbname",
+                          "client_encoding", NULL};
+    const char *values[] = {"floefs", silence_ms, config->address, "UTF8", NULL};
+    return PQconnectStartParams(keys, values, true);
+}
+
 static bool connect_to_server(struct postgres *self, GError **error)
 {
-    const char *keys[] = {"fallback_application_name", "dbname", "client_encoding", NULL};
-    const char *values[] = {"floefs", self->config->address, "UTF8", NULL};
-    self->connection = PQconnectStartParams(keys, values, true);
+    self->connection = start_connection(self->config);
     if (PQstatus(self->connection) == CONNECTION_BAD)
         return fail_connection(self, error);
     PQsetNoticeProcessor(self->connection, ignore_notice, NULL);
