@@ -1,0 +1,169 @@
+"""A real Nessie on loopback, and a client that commits what PyIceberg has written.
+
+A test that may be the first to start one needs a timeout of downloads.INSTALL_TIMEOUT_S.
+"""
+
+import atexit
+import contextlib
+import functools
+import http.client
+import json
+import subprocess
+import tempfile
+import uuid
+from pathlib import Path
+from urllib.parse import quote
+
+from harness import maven
+from harness.environment import clean_environment
+from harness.loopback import HOST, free_port, is_listening
+from harness.s3 import REGION
+from harness.waiting import wait_until
+
+ARTIFACT = "org.projectnessie.nessie:nessie-quarkus:0.99.0:runner"
+API = "/api/v2"
+# The hash of the empty history, from which every test's branch starts.
+NO_ANCESTOR = "2e1cfa82b035c26cbbbdae632cea070514eb8b773f616aaeaf668e2f0be8f10d"
+JVM_OPTIONS = ("-Xmx512m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-XX:-UsePerfData")
+
+
+@functools.cache
+def shared():
+    """The run's Nessie. Tests keep apart by making branches of their own."""
+    cleanup = contextlib.ExitStack()
+    atexit.register(cleanup.close)
+    folder = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="floefs-nessie-"))
+    return cleanup.enter_context(Nessie(Path(folder)))
+
+
+def source(port):
+    return f"nessie+http://{HOST}:{port}{API}"
+
+
+def content(primary, **overrides):
+    """What a commit records of a table as it now is. `overrides` take Nessie's names."""
+    metadata = primary.iceberg.metadata
+    return {
+        "type": "ICEBERG_TABLE",
+        "metadataLocation": primary.iceberg.metadata_location,
+        "snapshotId": metadata.current_snapshot_id or -1,
+        "schemaId": metadata.current_schema_id,
+        "specId": metadata.default_spec_id,
+        "sortOrderId": metadata.default_sort_order_id,
+    } | overrides
+
+
+class Nessie:
+    """Runs while it is entered, and keeps everything in memory."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.port = free_port()
+        self.uri = f"http://{HOST}:{self.port}{API}"
+        self._process = None
+
+    def __enter__(self):
+        settings = {
+            "quarkus.http.host": HOST,
+            "quarkus.http.port": self.port,
+            "quarkus.http.access-log.enabled": "false",
+            "quarkus.management.host": HOST,
+            "quarkus.management.port": 0,
+            "quarkus.otel.sdk.disabled": "true",
+            "nessie.version.store.type": "IN_MEMORY",
+            "nessie.version.store.persist.cache-capacity-mb": 0,
+        }
+        options = [f"-D{name}={value}" for name, value in settings.items()]
+        command = [maven.java(21), *JVM_OPTIONS, *options, "-jar", *maven.jars(ARTIFACT)]
+        self.folder.mkdir(parents=True, exist_ok=True)
+        with open(self.folder / "server.log", "wb") as log:
+            self._process = subprocess.Popen(
+                command,
+                env=clean_environment(self.folder) | {"AWS_REGION": REGION},
+                cwd=self.folder,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+            )
+        try:
+            wait_until(self._has_started, "Nessie to start", timeout_s=120)
+            self.call("GET", "config")
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_):
+        self._process.kill()
+        self._process.wait()
+
+    def call(self, method, path, body=None):
+        with contextlib.closing(http.client.HTTPConnection(HOST, self.port, 60)) as connection:
+            text = None if body is None else json.dumps(body)
+            connection.request(method, f"{API}/{path}", text, {"Content-Type": "application/json"})
+            response = connection.getresponse()
+            reply = response.read()
+        assert response.status == 200, f"{method} {path}: {response.status} {reply}"
+        return json.loads(reply)
+
+    def new_ref(self, name=None, at=NO_ANCESTOR, kind="BRANCH"):
+        name = name or f"branch-{uuid.uuid4().hex[:12]}"
+        origin = {"type": "DETACHED", "hash": at}
+        self.call("POST", f"trees?name={quote(name, safe='')}&type={kind}", origin)
+        return Ref(self, name)
+
+    def _has_started(self):
+        if self._process.poll() is not None:
+            raise RuntimeError(f"Nessie exited:\n{(self.folder / 'server.log').read_text()}")
+        return is_listening(self.port)
+
+
+class Ref:
+    """A branch or a tag. A key is a tuple of names, or a path such as "db/events"."""
+
+    def __init__(self, server, name):
+        self.server = server
+        self.name = name
+
+    def head(self):
+        return self.server.call("GET", self._path(""))["reference"]["hash"]
+
+    def commit(self, tables=None, drop=(), rename=None):
+        """Makes one commit, with any namespaces that it needs, and returns its hash.
+
+        `tables` maps keys to content(), and `rename` maps old keys to new ones.
+        """
+        head = self.head()
+        held = self._contents(head)
+        puts = {}
+        for key, value in (tables or {}).items():
+            old = held.get(_key(key))
+            puts[_key(key)] = value | ({"id": old["id"]} if old else {})
+        puts |= {_key(new): held[_key(old)] for old, new in (rename or {}).items()}
+        for namespace in {key[:depth] for key in puts for depth in range(1, len(key))} - set(held):
+            puts[namespace] = {"type": "NAMESPACE", "elements": namespace}
+
+        operations = [
+            {"type": "DELETE", "key": {"elements": _key(key)}} for key in [*drop, *(rename or {})]
+        ] + [{"type": "PUT", "key": {"elements": key}, "content": puts[key]} for key in puts]
+        body = {"commitMeta": {"message": "test"}, "operations": operations}
+        reply = self.server.call("POST", f"{self._path(head)}/history/commit", body)
+        return reply["targetBranch"]["hash"]
+
+    def reset(self, commit):
+        self.server.call("PUT", self._path(self.head()), {"type": "DETACHED", "hash": commit})
+
+    def delete(self):
+        self.server.call("DELETE", self._path(self.head()))
+
+    def _path(self, commit):
+        return f"trees/{quote(self.name, safe='')}@{commit}"
+
+    def _contents(self, commit):
+        reply = self.server.call("GET", f"{self._path(commit)}/entries?content=true")
+        assert not reply["hasMore"]
+        return {tuple(entry["name"]["elements"]): entry["content"] for entry in reply["entries"]}
+
+
+def _key(key):
+    return tuple(key.split("/")) if isinstance(key, str) else key
