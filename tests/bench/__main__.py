@@ -5,7 +5,7 @@ import os
 import sys
 from pathlib import Path
 
-from bench import manifest, prefetch, rig
+from bench import follow, manifest, prefetch, rig
 from harness.environment import isolate_this_process
 
 # Each takes a Rig and a number of runs, prints its figures, and returns whether they are on target.
@@ -13,6 +13,10 @@ BENCHMARKS = {
     "prefetch-wide": prefetch.wide,
     "prefetch-many": prefetch.many,
     "manifest": manifest.rewrite,
+    "follow-lag": follow.lag,
+    "follow-append": follow.append,
+    "follow-idle": follow.idle,
+    "follow-tables": follow.many_tables,
 }
 
 
