@@ -1,4 +1,4 @@
-"""The SQL catalog as PyIceberg and Spark write it: what holds in both databases, and in each alone."""
+"""The SQL catalog as PyIceberg and Spark write it, in SQLite and in PostgreSQL."""
 
 import contextlib
 import os
