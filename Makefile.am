@@ -65,6 +65,7 @@ libfloe_a_SOURCES = \
 	src/iceberg/overrides.h \
 	src/iceberg/path_field.c src/iceberg/path_field.h \
 	src/iceberg/pathmap.c src/iceberg/pathmap.h \
+	src/iceberg/pin.c src/iceberg/pin.h \
 	src/iceberg/point.c src/iceberg/point.h \
 	src/iceberg/vectors.c src/iceberg/vectors.h \
 	src/catalog/api.c src/catalog/api.h \
@@ -89,25 +90,36 @@ libfloe_a_SOURCES = \
 	src/plan/fetcher.c src/plan/fetcher.h \
 	src/plan/keys.h \
 	src/plan/node.c src/plan/node.h \
+	src/plan/pack.c src/plan/pack.h \
 	src/plan/plan.c src/plan/plan.h \
 	src/plan/rewrite.c \
 	src/plan/scan.c \
 	src/plan/survey.c src/plan/survey.h \
+	src/plan/sweep.c src/plan/sweep.h \
 	src/plan/table.c src/plan/table.h \
 	src/plan/task.c src/plan/task.h \
+	src/plan/version.c src/plan/version.h \
+	src/replica/collector.c src/replica/collector.h \
 	src/replica/control.c src/replica/control.h \
 	src/replica/copier.c src/replica/copier.h \
 	src/replica/copy_pass.c src/replica/copy_pass.h \
 	src/replica/follower.c src/replica/follower.h \
+	src/replica/gc.c \
 	src/replica/health.c src/replica/health.h \
 	src/replica/prefetch.c \
+	src/replica/publisher.c src/replica/publisher.h \
 	src/replica/readahead.c src/replica/readahead.h \
 	src/replica/reader.c src/replica/reader.h \
 	src/replica/replica.c src/replica/replica.h \
 	src/replica/service.c src/replica/service.h \
+	src/replica/settings.c src/replica/settings.h \
+	src/replica/stage.c src/replica/stage.h \
 	src/replica/status.c \
 	src/replica/tree.c src/replica/tree.h \
+	src/replica/visibility.c src/replica/visibility.h \
+	src/replica/wait.c \
 	src/cli/commands.h \
+	src/cli/gc.c \
 	src/cli/mount.c \
 	src/cli/mounts.c src/cli/mounts.h \
 	src/cli/options.c src/cli/options.h \
@@ -116,7 +128,8 @@ libfloe_a_SOURCES = \
 	src/cli/status.c \
 	src/cli/target.c src/cli/target.h \
 	src/cli/units.c src/cli/units.h \
-	src/cli/unmount.c
+	src/cli/unmount.c \
+	src/cli/wait.c
 
 UNIT_TESTS = \
 	tests/unit/test_avro \

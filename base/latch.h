@@ -3,6 +3,8 @@
 
 #include "base/thread.h"
 
+#include <stdbool.h>
+
 struct floe_latch {
     pthread_mutex_t lock; /* guards `count` */
     pthread_cond_t fell;
@@ -19,6 +21,21 @@ static inline void floe_latch_enter(struct floe_latch *latch, unsigned weight, u
     while (latch->count + weight > limit)
         pthread_cond_wait(&latch->fell, &latch->lock);
     latch->count += weight;
+}
+
+/* The same, but false if there is no room within `patience_ms`. */
+static inline bool floe_latch_try_enter(struct floe_latch *latch, unsigned weight, unsigned limit,
+                                        int64_t patience_ms)
+{
+    FLOE_LOCK(&latch->lock);
+    int64_t deadline_ms = floe_now_ms() + patience_ms;
+    while (latch->count + weight > limit) {
+        if (floe_now_ms() >= deadline_ms)
+            return false;
+        floe_cond_wait_until(&latch->fell, &latch->lock, deadline_ms);
+    }
+    latch->count += weight;
+    return true;
 }
 
 static inline void floe_latch_leave(struct floe_latch *latch, unsigned weight)

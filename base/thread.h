@@ -29,6 +29,12 @@ static inline int64_t floe_now_ms(void)
     return g_get_monotonic_time() / 1000;
 }
 
+/* Since 1970. */
+static inline int64_t floe_wall_ms(void)
+{
+    return g_get_real_time() / 1000;
+}
+
 /* Waits until signalled, or until floe_now_ms() reaches the deadline. */
 static inline void floe_cond_wait_until(pthread_cond_t *cond, pthread_mutex_t *mutex,
                                         int64_t deadline_ms)

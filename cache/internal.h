@@ -65,6 +65,7 @@ char *floe_ledger_tag(floe_txn *txn, struct floe_object_id id);
 void floe_ledger_each_block(floe_txn *txn, struct floe_object_id id, floe_block_fn *visit,
                             void *data);
 void floe_ledger_add(floe_txn *txn, const floe_object *object, GArray *blocks);
+void floe_ledger_remove(floe_txn *txn, struct floe_object_id id);
 void floe_ledger_clear(floe_txn *txn, const floe_object *object);
 
 /* flusher.c */

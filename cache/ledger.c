@@ -10,7 +10,7 @@ struct header {
     uint64_t local_bytes;
 };
 
-static struct floe_key key_of(char tag, struct floe_object_id id)
+struct floe_key floe_key_of_object(char tag, struct floe_object_id id)
 {
     struct floe_key key = floe_key_of(tag);
     floe_key_add(&key, (struct floe_span){id.bytes, sizeof id.bytes});
@@ -19,7 +19,7 @@ static struct floe_key key_of(char tag, struct floe_object_id id)
 
 static struct floe_key group_key(struct floe_object_id id, uint64_t group)
 {
-    struct floe_key key = key_of('B', id);
+    struct floe_key key = floe_key_of_object('B', id);
     floe_key_add_number(&key, group);
     return key;
 }
@@ -28,7 +28,8 @@ static bool get_header(floe_txn *txn, struct floe_object_id id, struct header *h
                        struct floe_span *tag)
 {
     struct floe_span fixed;
-    if (!floe_txn_get(txn, key_of('O', id), tag) || !floe_span_take(tag, sizeof *header, &fixed))
+    if (!floe_txn_get(txn, floe_key_of_object('O', id), tag) ||
+        !floe_span_take(tag, sizeof *header, &fixed))
         return false;
     memcpy(header, fixed.data, sizeof *header);
     return header->size <= FLOE_OBJECT_MAX_BYTES;
@@ -40,7 +41,7 @@ static void put_header(floe_txn *txn, const floe_object *object, uint64_t local_
     g_autoptr(GByteArray) value = g_byte_array_new();
     g_byte_array_append(value, (const uint8_t *)&header, sizeof header);
     floe_array_append(value, floe_span_of_string(object->tag));
-    floe_txn_put(txn, key_of('O', object->id), floe_span_of_array(value));
+    floe_txn_put(txn, floe_key_of_object('O', object->id), floe_span_of_array(value));
 }
 
 struct floe_object_state floe_object_peek(floe_txn *txn, struct floe_object_id id)
@@ -82,7 +83,7 @@ static bool visit_group(void *data, struct floe_span key, struct floe_span value
 void floe_ledger_each_block(floe_txn *txn, struct floe_object_id id, floe_block_fn *visit,
                             void *data)
 {
-    struct floe_key prefix = key_of('B', id);
+    struct floe_key prefix = floe_key_of_object('B', id);
     floe_txn_scan(txn, prefix, prefix.size, visit_group, &(struct block_visitor){visit, data});
 }
 
@@ -126,9 +127,16 @@ void floe_ledger_add(floe_txn *txn, const floe_object *object, GArray *blocks)
     put_header(txn, object, local_bytes);
 }
 
+void floe_ledger_remove(floe_txn *txn, struct floe_object_id id)
+{
+    uint64_t blocks = floe_block_count(floe_object_peek(txn, id).size);
+    for (uint64_t group = 0; group * GROUP_BLOCKS < blocks; group++)
+        floe_txn_delete(txn, group_key(id, group));
+    floe_txn_delete(txn, floe_key_of_object('O', id));
+}
+
 void floe_ledger_clear(floe_txn *txn, const floe_object *object)
 {
-    for (uint64_t group = 0; group * GROUP_BLOCKS < floe_block_count(object->size); group++)
-        floe_txn_delete(txn, group_key(object->id, group));
+    floe_ledger_remove(txn, object->id);
     put_header(txn, object, 0);
 }

@@ -153,6 +153,43 @@ void floe_object_unref(floe_object *object)
     object_free(object);
 }
 
+static void add_copy_of_id(void *id, void *object, void *ids)
+{
+    g_hash_table_add(ids, g_memdup2(id, sizeof(struct floe_object_id)));
+}
+
+GHashTable *floe_object_list_open(floe_cache *cache)
+{
+    GHashTable *ids =
+        g_hash_table_new_full(floe_object_id_hash, floe_object_id_equal, g_free, NULL);
+    FLOE_LOCK(&cache->lock);
+    g_hash_table_foreach(cache->objects, add_copy_of_id, ids);
+    return ids;
+}
+
+/* The lock keeps an object from being opened between its record's end and its file's. */
+bool floe_object_remove(floe_cache *cache, GArray *ids, GError **error)
+{
+    FLOE_LOCK(&cache->lock);
+    g_autoptr(floe_txn) txn = floe_index_write(cache->index);
+    for (guint i = ids->len; i-- > 0;) {
+        struct floe_object_id id = g_array_index(ids, struct floe_object_id, i);
+        if (g_hash_table_contains(cache->objects, &id))
+            g_array_remove_index_fast(ids, i);
+        else
+            floe_ledger_remove(txn, id);
+    }
+    if (!floe_txn_commit(txn, error))
+        return false;
+    for (guint i = 0; i < ids->len; i++) {
+        struct floe_object_id id = g_array_index(ids, struct floe_object_id, i);
+        if (unlinkat(cache->shard_fds[floe_shard_of(id)], floe_object_id_hex(id).text, 0) != 0 &&
+            errno != ENOENT)
+            return floe_fail_errno(error, "cannot remove a cache file");
+    }
+    return true;
+}
+
 static void queue_for_sync(floe_object *object)
 {
     if (!floe_flusher_add(object->cache->flusher, floe_object_ref(object)))

@@ -23,6 +23,9 @@ struct floe_object_hex {
 };
 struct floe_object_hex floe_object_id_hex(struct floe_object_id id);
 
+/* A tag byte and the id. */
+struct floe_key floe_key_of_object(char tag, struct floe_object_id id);
+
 /* What would survive a crash. */
 struct floe_object_state {
     bool size_known;
@@ -41,6 +44,13 @@ floe_object *floe_object_open(floe_cache *cache, struct floe_object_id id, GErro
 floe_object *floe_object_ref(floe_object *object);
 void floe_object_unref(floe_object *object);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(floe_object, floe_object_unref)
+
+/* A new set of the ids of the objects that are open now. */
+GHashTable *floe_object_list_open(floe_cache *cache);
+
+/* Removes objects from the index, and then their files. One that is open is
+ * spared, and taken out of `ids`, an array of struct floe_object_id. */
+bool floe_object_remove(floe_cache *cache, GArray *ids, GError **error);
 
 /* Ties the object to one size and one version tag (an ETag) for good. Fails
  * with ESTALE if it is already tied to others. */

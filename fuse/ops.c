@@ -55,8 +55,7 @@ static void request_free(floe_request *request)
     floe_server *server = request->server;
     g_free(request);
     FLOE_LOCK(&server->lock);
-    if (--server->requests == 0)
-        pthread_cond_broadcast(&server->idle);
+    server->requests--;
 }
 
 static void remember_guess(floe_server *server, uint64_t inode, uint64_t size)
@@ -95,9 +94,11 @@ void floe_reply_error(floe_request *request, int code)
 
 void floe_reply_attr(floe_request *request, struct floe_attr attr)
 {
+    static const double name_life_s[] = {
+        [FLOE_NAME_LASTS] = FOREVER_S, [FLOE_NAME_MAY_GO] = 1, [FLOE_NAME_MOVES] = 0};
     struct fuse_entry_param entry = {
         .ino = attr.inode,
-        .entry_timeout = attr.name_moves ? 0 : FOREVER_S,
+        .entry_timeout = name_life_s[attr.name_life],
         .attr_timeout = attr.size_is_guess ? 0 : FOREVER_S,
         .attr = {.st_ino = attr.inode,
                  .st_mode = attr.is_folder ? S_IFDIR | 0555 : S_IFREG | 0444,
@@ -155,25 +156,25 @@ void floe_reply_file(floe_request *request, void *file, uint64_t size)
     server->ops->read(server->tree, request, file, (struct floe_range){size - 1, 1});
 }
 
-/* Has a thread of its own because it waits for the page's lock, which a read
- * may hold until the thread that delivered this byte answers it. */
-static void store_last_byte(void *server, void *data)
+static void store_last_byte(void *owner, void *data)
 {
+    floe_server *server = owner;
     floe_request *request = data;
     struct fuse_bufvec bytes = FUSE_BUFVEC_INIT(1);
     bytes.buf[0].mem = &request->last_byte;
-    if (fuse_lowlevel_notify_store(request->server->session, request->inode,
-                                   (off_t)request->size - 1, &bytes, FUSE_BUF_NO_SPLICE) == 0)
+    if (fuse_lowlevel_notify_store(server->session, request->inode, (off_t)request->size - 1,
+                                   &bytes, FUSE_BUF_NO_SPLICE) == 0)
         finish_open(request);
     else
         floe_reply_error(request, EIO);
+    server->notices--;
 }
 
 void floe_reply_bytes(floe_request *request, struct floe_span bytes)
 {
     if (request->purpose == FOR_LAST_BYTE) {
         request->last_byte = bytes.data[0];
-        floe_pool_push(request->server->notifier, FLOE_PRIORITY_READ, store_last_byte, request);
+        floe_server_notify(request->server, FLOE_PRIORITY_READ, store_last_byte, request);
         return;
     }
     fuse_reply_buf(request->kernel, (const char *)bytes.data, bytes.size);

@@ -2,6 +2,7 @@
 #include "fuse/internal.h"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <stdio.h>
 #include <sys/mman.h>
 
@@ -74,7 +75,6 @@ floe_server *floe_server_mount(const struct floe_mount *mount, GError **error)
     server->tree = mount->tree;
     server->notifier = floe_pool_new("notifier", 2, server);
     pthread_mutex_init(&server->lock, NULL);
-    pthread_cond_init(&server->idle, NULL);
     server->files = g_hash_table_new(NULL, NULL);
     server->guesses = g_hash_table_new_full(g_int64_hash, g_int64_equal, NULL, g_free);
     if (!mount_session(server, mount, error))
@@ -92,11 +92,54 @@ bool floe_server_run(floe_server *server, GError **error)
     return result >= 0 || floe_fail(error, -result, "FUSE stopped: %s", g_strerror(-result));
 }
 
-static void wait_until_idle(floe_server *server)
+void floe_server_notify(floe_server *server, enum floe_priority priority, floe_job_fn *job,
+                        void *data)
+{
+    server->notices++;
+    floe_pool_push(server->notifier, priority, job, data);
+}
+
+struct gone_name {
+    uint64_t folder;
+    char name[];
+};
+
+static void send_gone_name(void *owner, void *data)
+{
+    floe_server *server = owner;
+    g_autofree struct gone_name *gone = data;
+    fuse_lowlevel_notify_inval_entry(server->session, gone->folder, gone->name, strlen(gone->name));
+    server->notices--;
+}
+
+void floe_server_forget(void *server, uint64_t folder, const char *name)
+{
+    struct gone_name *gone = g_malloc(sizeof *gone + strlen(name) + 1);
+    gone->folder = folder;
+    memcpy(gone->name, name, strlen(name) + 1);
+    floe_server_notify(server, FLOE_PRIORITY_BACKGROUND, send_gone_name, gone);
+}
+
+static bool is_idle(floe_server *server)
 {
     FLOE_LOCK(&server->lock);
-    while (server->requests > 0)
-        pthread_cond_wait(&server->idle, &server->lock);
+    return server->requests == 0 && server->notices == 0;
+}
+
+/* A notice may be waiting for a request that nobody has read yet. */
+static void wait_until_idle(floe_server *server)
+{
+    struct fuse_buf buffer = {0};
+    while (!is_idle(server)) {
+        struct pollfd kernel = {fuse_session_fd(server->session), POLLIN, 0};
+        fuse_session_reset(server->session);
+        if (server->notices > 0 && poll(&kernel, 1, 0) > 0 &&
+            fuse_session_receive_buf(server->session, &buffer) > 0)
+            fuse_session_process_buf(server->session, &buffer);
+        else
+            g_usleep(1000);
+    }
+    free(buffer.mem);
 }
 
 static void release_file(void *file, void *unused, void *data)
@@ -117,7 +160,6 @@ void floe_server_free(floe_server *server)
     }
     g_hash_table_unref(server->files);
     g_hash_table_unref(server->guesses);
-    pthread_cond_destroy(&server->idle);
     pthread_mutex_destroy(&server->lock);
     g_free(server);
 }

@@ -24,5 +24,8 @@ floe_server *floe_server_mount(const struct floe_mount *mount, GError **error);
 /* Answers the kernel until the mount is removed or a signal arrives. */
 bool floe_server_run(floe_server *server, GError **error);
 
+/* Tells the kernel that a name has gone. Never waits. */
+void floe_server_forget(void *server, uint64_t folder, const char *name);
+
 /* Waits until the tree has ended every request, closes its files and unmounts. */
 void floe_server_free(floe_server *server);

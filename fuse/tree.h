@@ -1,6 +1,7 @@
 /* A read-only tree, as the kernel side needs it.
  *
- * Inodes are numbers that stay valid for the life of the mount; the root is 1.
+ * Inodes are numbers that are never reused; the root is 1. Answering ESTALE for
+ * one that has gone makes the kernel look its path up again.
  * A method that takes a request may return before it has an answer. It, or any
  * other thread, then ends the request with exactly one floe_reply_* call. */
 #pragma once
@@ -11,13 +12,20 @@
 
 typedef struct floe_request floe_request;
 
+/* How long the kernel may trust a name without asking again. */
+enum floe_name_life {
+    FLOE_NAME_LASTS, /* until floe_server_forget */
+    FLOE_NAME_MAY_GO,
+    FLOE_NAME_MOVES, /* it may come to mean another inode at any moment */
+};
+
 struct floe_attr {
     uint64_t inode;
     uint64_t size;
     int64_t mtime_s;
     bool is_folder;
     bool size_is_guess; /* the kernel must ask again, and `open` must learn the truth */
-    bool name_moves;    /* the name may come to mean another inode */
+    enum floe_name_life name_life;
 };
 
 /* Adds one name to a listing; false if it did not fit. A later listing resumes

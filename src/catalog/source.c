@@ -33,9 +33,13 @@ static char *remove_matches(const char *pattern, const char *text, const char *k
     return g_regex_replace(regex, text, -1, 0, kept, 0, NULL);
 }
 
+/* libpq's addresses are typed with a bare slash in the password often enough. */
 static char *without_password(const char *uri)
 {
-    return remove_matches("^([^/]*//[^:/?]*):[^/]*@", uri, "\\1@");
+    g_autofree char *no_login = remove_matches(
+        g_str_has_prefix(uri, "postgres") ? "^([^/]*//[^:/?]*):[^?]*@" : "^([^/]*//[^:/?]*):[^/]*@",
+        uri, "\\1@");
+    return remove_matches("(?<=[?&])(ssl)?password=[^&]*&?", no_login, "");
 }
 
 /* As in SQLAlchemy, the path follows the third slash: sqlite:////ABSOLUTE. People
@@ -57,8 +61,7 @@ static char *normalise_catalog(const char *source)
     if (g_str_has_prefix(source, "sqlite://"))
         return normalise_sqlite(source + strlen("sqlite://"));
     g_autofree char *no_login = without_password(source);
-    g_autofree char *no_query = remove_matches("(?<=[?&])(ssl)?password=[^&]*&?", no_login, "");
-    return remove_matches("(?<![:/])[/?&]+$", no_query, "");
+    return remove_matches("(?<![:/])[/?&]+$", no_login, "");
 }
 
 char *floe_source_normalise(const char *source)
@@ -66,7 +69,7 @@ char *floe_source_normalise(const char *source)
     if (is_catalog(source))
         return normalise_catalog(source);
     g_autofree char *uri = floe_uri_canonical(source);
-    if (floe_uri_scheme_length(uri) > 0) {
+    if (floe_uri_scheme_length(uri) > 0 || g_str_has_prefix(uri, "jdbc:")) {
         g_autofree char *no_login = without_password(uri);
         return floe_uri_folder(no_login);
     }
@@ -78,9 +81,13 @@ char *floe_source_scope(const char *source)
 {
     if (is_catalog(source))
         return NULL;
-    if (floe_source_kind(source) == FLOE_SOURCE_FOLDER)
-        return floe_uri_folder(source);
-    g_autofree char *folder = floe_uri_parent(source);
+    return floe_source_kind(source) == FLOE_SOURCE_FOLDER ? floe_uri_folder(source)
+                                                          : floe_metadata_scope(source);
+}
+
+char *floe_metadata_scope(const char *uri)
+{
+    g_autofree char *folder = floe_uri_parent(uri);
     return g_str_equal(floe_uri_name(folder), FLOE_METADATA_FOLDER) ? floe_uri_parent(folder)
                                                                     : g_steal_pointer(&folder);
 }

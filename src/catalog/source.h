@@ -21,6 +21,9 @@ char *floe_source_normalise(const char *source);
  * a catalog, whose tables each have their own. */
 char *floe_source_scope(const char *source);
 
+/* The same for one metadata file. */
+char *floe_metadata_scope(const char *uri);
+
 /* What the source's one table is called; for others, a word that will do. */
 char *floe_source_table_name(const char *source);
 

@@ -26,10 +26,14 @@ static const struct command {
      "make a full copy now, which reads with the primary gone"},
     {"status", FLOE_STATUS, "[PATH]", 0, 1, floe_command_status,
      "show how current and how local each table is"},
+    {"wait", FLOE_WAIT, "PATH", 1, 1, floe_command_wait,
+     "wait until the primary's commits so far are visible"},
+    {"gc", FLOE_GC, "PATH", 1, 1, floe_command_gc, "free what no retained version reaches"},
 };
 
 static const char operand_help[] =
-    "SOURCE is a table's folder, one metadata file, or a folder of tables: s3://... or local.\n"
+    "SOURCE is a table's folder, one metadata file, or a folder of tables, on s3:// or local;\n"
+    "or a catalog: rest+https://, nessie+https://, glue://, sqlite:///FILE or postgresql://.\n"
     "PATH is a mount, a folder in one, or a SOURCE that need not be mounted.\n"
     "S3 is reached through the usual AWS_* variables, AWS_ENDPOINT_URL among them.\n";
 
@@ -44,11 +48,11 @@ static enum floe_exit print_help(void)
     printf("floefs mounts a local replica of Apache Iceberg tables.\n\nCommands:\n");
     for (size_t i = 0; i < G_N_ELEMENTS(commands); i++) {
         g_autofree char *form = g_strjoin(" ", commands[i].name, commands[i].operands, NULL);
-        printf("  %-26s%s\n", form, commands[i].help);
+        printf("  %-27s%s\n", form, commands[i].help);
     }
     printf("\n%s\nOptions:\n", operand_help);
     floe_options_print_help(G_MAXUINT);
-    printf("  %-26s%s\n", "--version", "print the version");
+    printf("  %-27s%s\n", "--version", "print the version");
     return FLOE_EXIT_DONE;
 }
 

@@ -5,6 +5,7 @@
 #include "fuse/server.h"
 #include "src/cli/commands.h"
 #include "src/cli/mounts.h"
+#include "src/replica/collector.h"
 #include "src/replica/control.h"
 #include "src/replica/follower.h"
 #include "src/replica/tree.h"
@@ -100,11 +101,13 @@ static bool serve(struct daemon *daemon, floe_replica *replica, GError **error)
     if (daemon->ready_fd >= 0)
         detach(daemon);
     floe_log("serving %s at %s", mount.label, mount.mountpoint);
-    floe_follower_start(replica->follower);
+    floe_collector_watch(replica->collector, floe_server_forget, server);
+    floe_replica_start(replica);
 
     bool served = floe_server_run(server, error);
     block_stop_signals();
     floe_replica_interrupt(replica);
+    floe_collector_watch(replica->collector, NULL, NULL);
     floe_server_free(server);
     return served;
 }
@@ -150,13 +153,11 @@ static enum floe_exit wait_for_daemon(pid_t daemon, int ready_fd, const char *mo
 
 enum floe_exit floe_command_mount(const floe_options *options)
 {
-    g_autofree char *source = floe_source_normalise(options->operands->pdata[0]);
+    g_auto(floe_setup) setup = {0};
+    floe_options_apply(options, options->operands->pdata[0], &setup);
     g_autofree char *mountpoint = floe_mountpoint_resolve(options->operands->pdata[1]);
-    g_autofree char *cache_folder = floe_options_cache_folder(options, source);
     g_autofree char *root = root_of(options, mountpoint);
-    struct daemon daemon = {
-        options, floe_options_config(options, options->operands->pdata[0], source, cache_folder),
-        -1, false};
+    struct daemon daemon = {options, setup.config, -1, false};
     daemon.config.mountpoint = mountpoint;
     daemon.config.root = root;
     daemon.config.background = !options->no_background;

@@ -1,12 +1,14 @@
 #include "src/cli/options.h"
 
 #include "src/cli/units.h"
+#include "src/replica/settings.h"
 #include "src/store/uri.h"
 
 #include <stdio.h>
 
-#define WITH_SOURCE (FLOE_MOUNT | FLOE_PREFETCH | FLOE_STATUS)
+#define WITH_SOURCE (FLOE_MOUNT | FLOE_PREFETCH | FLOE_STATUS | FLOE_GC)
 #define EVERY_COMMAND G_MAXUINT
+#define MAX_CLOCK_SKEW_MS 60000
 
 /* `field` points at the option's member of floe_options. */
 typedef bool parse_fn(floe_options *options, void *field, const char *value, GError **error);
@@ -36,12 +38,39 @@ static bool parse_period(floe_options *options, void *field, const char *value, 
            floe_fail(error, EINVAL, "\"%s\" is not a time such as 500ms, 30s or 1h30m", value);
 }
 
+static bool parse_timeout(floe_options *options, void *field, const char *value, GError **error)
+{
+    options->has_timeout = true;
+    return parse_period(options, field, value, error);
+}
+
+/* Unlike a period, it may be zero. */
+static bool parse_retain(floe_options *options, void *field, const char *value, GError **error)
+{
+    options->has_retain = true;
+    return floe_duration_parse(value, field) || parse_period(options, field, value, error);
+}
+
 static bool parse_history(floe_options *options, void *field, const char *value, GError **error)
 {
-    options->has_history = true;
-    options->history = g_str_equal(value, "all") ? FLOE_HISTORY_ALL : FLOE_HISTORY_CURRENT;
-    return g_str_equal(value, "all") || g_str_equal(value, "current") ||
+    options->history = floe_history_parse(value);
+    return options->history != FLOE_HISTORY_UNSET ||
            floe_fail(error, EINVAL, "\"%s\" is neither all nor current", value);
+}
+
+static bool parse_publish(floe_options *options, void *field, const char *value, GError **error)
+{
+    options->publishes_complete = g_str_equal(value, "complete");
+    return options->publishes_complete || g_str_equal(value, "latest") ||
+           floe_fail(error, EINVAL, "\"%s\" is neither latest nor complete", value);
+}
+
+static bool parse_snapshot(floe_options *options, void *field, const char *value, GError **error)
+{
+    struct floe_point point = floe_point_parse(value);
+    options->has_snapshot = point.kind == FLOE_POINT_SNAPSHOT;
+    options->snapshot_id = point.number;
+    return options->has_snapshot || floe_fail(error, EINVAL, "\"%s\" is not a snapshot id", value);
 }
 
 static bool parse_root(floe_options *options, void *field, const char *value, GError **error)
@@ -103,6 +132,8 @@ static const struct option {
      "fetch only what is read or prefetched"},
     {"--history", NULL, "all|current", WITH_SOURCE, parse_history, 0,
      "which snapshots a full copy covers (default: all)"},
+    {"--publish", NULL, "latest|complete", WITH_SOURCE, parse_publish, 0,
+     "show a commit at once (default), or only once it is local"},
     {"--at", NULL, "POINT", WITH_SOURCE, parse_text, FIELD(at),
      "stay at a snapshot id, time, branch, tag or Nessie commit"},
     {"--ref", NULL, "NAME", WITH_SOURCE, parse_list, FIELD(refs),
@@ -117,8 +148,10 @@ static const struct option {
      "the mount as engines see it (default: file://MOUNTPOINT)"},
     {"--interval", NULL, "TIME", FLOE_MOUNT, parse_period, FIELD(interval_ms),
      "how often to look for commits (default: 5s)"},
-    {"--timeout", NULL, "TIME", WITH_SOURCE, parse_period, FIELD(timeout_ms),
-     "how long a read waits without progress (default: 30s)"},
+    {"--timeout", NULL, "TIME", WITH_SOURCE | FLOE_WAIT, parse_timeout, FIELD(timeout_ms),
+     "how long to wait without progress (default: 30s)"},
+    {"--retain", NULL, "TIME", WITH_SOURCE, parse_retain, FIELD(retain_ms),
+     "how long old versions and dropped tables stay (default: 24h)"},
     {"--set", NULL, "KEY=VALUE", WITH_SOURCE, parse_setting, 0,
      "a store or catalog setting, such as s3.endpoint; repeatable"},
     {"--foreground", "-f", NULL, FLOE_MOUNT, parse_flag, FIELD(foreground),
@@ -126,6 +159,10 @@ static const struct option {
     {"-o", NULL, "OPTIONS", FLOE_MOUNT, parse_list, FIELD(fuse_options),
      "FUSE mount options, such as allow_other"},
     {"--json", NULL, NULL, FLOE_STATUS, parse_flag, FIELD(json), "print the status as JSON"},
+    {"--snapshot", NULL, "ID", FLOE_WAIT, parse_snapshot, 0, "wait for this snapshot"},
+    {"--complete", NULL, NULL, FLOE_WAIT, parse_flag, FIELD(complete),
+     "wait until it is local too"},
+    {"--dry-run", NULL, NULL, FLOE_GC, parse_flag, FIELD(dry_run), "only say what would be freed"},
     {"--help", "-h", NULL, EVERY_COMMAND, parse_flag, FIELD(help), "print this help"},
 };
 
@@ -182,9 +219,22 @@ static floe_options *options_new(void)
         .exclude = g_ptr_array_new_null_terminated(1, NULL, TRUE),
         .timeout_ms = 30000,
         .interval_ms = 5000,
+        .retain_ms = 24 * 3600 * 1000,
     };
     g_array_set_clear_func(options->remaps, remap_clear);
     return options;
+}
+
+static bool check_together(const floe_options *options, GError **error)
+{
+    const char *source = options->operands->len > 0 ? options->operands->pdata[0] : NULL;
+    if (source && options->refs->len > 0 && floe_source_kind(source) != FLOE_SOURCE_NESSIE)
+        return floe_fail(error, EINVAL,
+                         "--ref needs a Nessie source; for a table's own branch or tag, use --at");
+    struct floe_point at = floe_point_parse(options->at);
+    return at.kind != FLOE_POINT_TIME || at.number <= floe_wall_ms() + MAX_CLOCK_SKEW_MS ||
+           floe_fail(error, EINVAL, "--at %s is in the future; a time with no offset is in UTC",
+                     at.text);
 }
 
 floe_options *floe_options_parse(enum floe_command_id command, char **arguments, GError **error)
@@ -203,7 +253,7 @@ floe_options *floe_options_parse(enum floe_command_id command, char **arguments,
         else if (!parse_option(options, command, &arguments, error))
             return NULL;
     }
-    return g_steal_pointer(&options);
+    return check_together(options, error) ? g_steal_pointer(&options) : NULL;
 }
 
 void floe_options_free(floe_options *options)
@@ -225,7 +275,7 @@ void floe_options_print_help(unsigned commands)
                                                 option->alias ? ", " : "", option->name,
                                                 option->value ? option->value : "");
         if (option->commands & commands)
-            printf("  %-26s%s\n", form, option->help);
+            printf("  %-27s%s\n", form, option->help);
     }
 }
 
@@ -235,37 +285,49 @@ static char *const *strings_of(const GPtrArray *array)
 }
 
 /* The same bucket name on two servers is two sources, so the endpoint counts. */
-char *floe_options_cache_folder(const floe_options *options, const char *source)
+static char *default_cache_folder(const struct floe_catalog_config *catalog)
 {
-    if (options->cache)
-        return g_canonicalize_filename(options->cache, NULL);
-    g_autofree char *endpoint = floe_uri_folder(floe_store_endpoint(options->settings, source));
-    g_autofree char *identity = g_strjoin("\n", source, endpoint, NULL);
+    g_autofree char *endpoint =
+        floe_uri_folder(floe_store_endpoint(catalog->settings, catalog->source));
+    g_autofree char *selection = floe_settings_selection(catalog);
+    g_autofree char *identity = g_strjoin("\n", catalog->source, endpoint, selection, NULL);
     g_autofree char *digest = g_compute_checksum_for_string(G_CHECKSUM_SHA256, identity, -1);
-    g_autofree char *label = floe_source_table_name(source);
+    g_autofree char *label = floe_source_table_name(catalog->source);
     g_strcanon(label, G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "_-", '_');
     g_autofree char *name = g_strdup_printf("floefs/%.64s-%.16s", label, digest);
     g_autofree char *base = g_canonicalize_filename(g_get_user_data_dir(), NULL);
     return g_build_filename(base, name, NULL);
 }
 
-struct floe_replica_config floe_options_config(const floe_options *options, const char *address,
-                                               const char *source, const char *cache_folder)
+void floe_options_apply(const floe_options *options, const char *address, floe_setup *setup)
 {
-    return (struct floe_replica_config){
-        .catalog = {.source = source,
-                    .address = address,
-                    .settings = options->settings,
-                    .refs = strings_of(options->refs),
-                    .at = floe_point_parse(options->at),
-                    .filter = {strings_of(options->include), strings_of(options->exclude),
-                               floe_source_has_ref_folders(strings_of(options->refs))},
-                    .timeout_ms = options->timeout_ms},
-        .cache_folder = cache_folder,
+    setup->source = floe_source_normalise(address);
+    struct floe_catalog_config catalog = {
+        .source = setup->source,
+        .address = address,
+        .settings = options->settings,
+        .refs = strings_of(options->refs),
+        .at = floe_point_parse(options->at),
+        .filter = {strings_of(options->include), strings_of(options->exclude),
+                   floe_source_has_ref_folders(strings_of(options->refs))},
+        .timeout_ms = options->timeout_ms,
+    };
+    setup->cache_folder = options->cache ? g_canonicalize_filename(options->cache, NULL)
+                                         : default_cache_folder(&catalog);
+    setup->config = (struct floe_replica_config){
+        .catalog = catalog,
+        .cache_folder = setup->cache_folder,
         .remaps = (const struct floe_remap *)(void *)options->remaps->data,
         .remap_count = options->remaps->len,
         .history = options->history,
-        .has_history = options->has_history,
+        .publishes_complete = options->publishes_complete,
         .interval_ms = options->interval_ms,
+        .retain_ms = options->retain_ms,
     };
+}
+
+void floe_setup_clear(floe_setup *setup)
+{
+    g_free(setup->source);
+    g_free(setup->cache_folder);
 }

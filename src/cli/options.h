@@ -15,6 +15,8 @@ enum floe_command_id {
     FLOE_UNMOUNT = 1 << 1,
     FLOE_PREFETCH = 1 << 2,
     FLOE_STATUS = 1 << 3,
+    FLOE_WAIT = 1 << 4,
+    FLOE_GC = 1 << 5,
 };
 
 /* Strings are borrowed from argv. */
@@ -32,9 +34,16 @@ typedef struct floe_options {
     GPtrArray *exclude;
 
     enum floe_history history;
-    bool has_history;
     int64_t timeout_ms;
     int64_t interval_ms;
+    int64_t retain_ms;
+    int64_t snapshot_id;
+    bool has_timeout;
+    bool has_retain;
+    bool has_snapshot;
+    bool publishes_complete;
+    bool complete;
+    bool dry_run;
     bool no_background;
     bool foreground;
     bool json;
@@ -49,9 +58,14 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(floe_options, floe_options_free)
 /* Lists the options that any of `commands` takes, on stdout. */
 void floe_options_print_help(unsigned commands);
 
-/* The cache of a normalised source: --cache, or else its default. Absolute. */
-char *floe_options_cache_folder(const floe_options *options, const char *source);
+/* A replica's settings, but for those of a mount, with the strings that they point to. */
+typedef struct floe_setup {
+    struct floe_replica_config config;
+    char *source;
+    char *cache_folder;
+} floe_setup;
 
-/* A replica's settings, but for those of a mount. `address` is the source as typed. */
-struct floe_replica_config floe_options_config(const floe_options *options, const char *address,
-                                               const char *source, const char *cache_folder);
+/* `address` is the SOURCE as typed. */
+void floe_options_apply(const floe_options *options, const char *address, floe_setup *setup);
+void floe_setup_clear(floe_setup *setup);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(floe_setup, floe_setup_clear)

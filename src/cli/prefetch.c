@@ -5,17 +5,15 @@
 #include "src/cli/target.h"
 #include "src/cli/units.h"
 
-#include <inttypes.h>
 #include <stdio.h>
 
 static void print_summary(const char *path, const json_t *copied)
 {
     g_autofree char *source = floe_source_normalise(path);
     g_autofree char *name = floe_printable(source);
-    uint64_t tables = floe_report_count(copied, "tables");
-    uint64_t files = floe_report_count(copied, "files_local");
-    printf("%s is ready offline: %" PRIu64 " table%s, %" PRIu64 " file%s, %s\n", name, tables,
-           tables == 1 ? "" : "s", files, files == 1 ? "" : "s",
+    printf("%s is ready offline: %s, %s, %s\n", name,
+           floe_count_words(floe_report_count(copied, "tables"), "table").text,
+           floe_count_words(floe_report_count(copied, "files_local"), "file").text,
            floe_size_words(floe_report_count(copied, "bytes_local")).text);
 }
 

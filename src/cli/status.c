@@ -9,8 +9,8 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-static const char *const headings[] = {"TABLE", "SNAPSHOT", "LAG",    "LOCAL",
-                                       "FILES", "SIZE",     "OFFLINE"};
+static const char *const headings[] = {"TABLE", "SNAPSHOT", "PRIMARY", "LAG",
+                                       "LOCAL", "FILES",    "SIZE",    "OFFLINE"};
 #define COLUMNS G_N_ELEMENTS(headings)
 
 static char *text_of(const json_t *object, const char *key)
@@ -25,6 +25,7 @@ static void add_row(GPtrArray *cells, const json_t *table)
     const char *more = json_is_true(json_object_get(table, "planned")) ? "" : "+";
     g_ptr_array_add(cells, text_of(table, "name"));
     g_ptr_array_add(cells, text_of(table, "snapshot_id"));
+    g_ptr_array_add(cells, text_of(table, "primary_snapshot_id"));
     g_ptr_array_add(
         cells,
         g_strdup(json_is_number(lag) ? floe_duration_words(json_number_value(lag)).text : "-"));
@@ -54,13 +55,17 @@ static void print_cells(const GPtrArray *cells)
 }
 
 /* The primary's own trouble shows on every table, and is printed once. */
-static void print_errors(const json_t *status)
+static void print_notes(const json_t *status)
 {
     const json_t *tables = json_object_get(status, "tables");
     for (size_t i = 0; i < json_array_size(tables); i++) {
         const json_t *table = json_array_get(tables, i);
         g_autofree char *name = text_of(table, "name");
         g_autofree char *error = text_of(table, "error");
+        g_autofree char *complete = text_of(table, "complete_metadata");
+        if (floe_json_string(table, "complete_metadata") &&
+            !json_is_true(json_object_get(table, "offline_ready")))
+            printf("%s: the last version whose current snapshot is local is %s\n", name, complete);
         if (floe_json_string(table, "error") &&
             !json_equal(json_object_get(table, "error"), json_object_get(status, "error")))
             printf("%s: %s\n", name, error);
@@ -79,7 +84,7 @@ static void print_for_people(const json_t *status)
     for (size_t i = 0; i < json_array_size(tables); i++)
         add_row(cells, json_array_get(tables, i));
     print_cells(cells);
-    print_errors(status);
+    print_notes(status);
 }
 
 static void print_json(const json_t *json)

@@ -90,8 +90,9 @@ static json_t *serve_here(floe_replica *replica, const struct floe_call *call, G
 
 static json_t *call_source(const char *path, const struct floe_call *call, GError **error)
 {
-    g_autofree char *source = floe_source_normalise(path);
-    g_autofree char *cache_folder = floe_options_cache_folder(call->options, source);
+    g_auto(floe_setup) setup = {0};
+    floe_options_apply(call->options, path, &setup);
+    const char *source = setup.source, *cache_folder = setup.cache_folder;
     if (!call->makes_replica && !floe_cache_exists(cache_folder)) {
         floe_fail(error, ENOENT,
                   "%s is not in a floefs mount, and has no replica in %s; give "
@@ -104,44 +105,44 @@ static json_t *call_source(const char *path, const struct floe_call *call, GErro
     if (connection >= 0)
         return floe_control_call(connection, call->request, &call->client, error);
 
-    struct floe_replica_config config =
-        floe_options_config(call->options, path, source, cache_folder);
-    config.only_looks = !call->makes_replica;
-    g_autoptr(floe_replica) replica = floe_replica_open(&config, error);
+    setup.config.only_looks = !call->makes_replica;
+    g_autoptr(floe_replica) replica = floe_replica_open(&setup.config, error);
     return replica ? serve_here(replica, call, error) : NULL;
 }
 
-/* The mount that a path which cannot be read would be in, or NULL. */
+/* The innermost mount that holds a resolved path, or NULL. */
 static char *mount_around(const char *path)
 {
-    g_autofree char *resolved = floe_mountpoint_resolve(path);
     g_autoptr(GPtrArray) mountpoints = floe_mounts_list();
-    for (guint i = 0; i < mountpoints->len; i++) {
-        if (floe_uri_below(resolved, mountpoints->pdata[i]))
-            return g_strdup(mountpoints->pdata[i]);
+    for (guint i = mountpoints->len; i-- > 0;) {
+        if (floe_uri_below(path, mountpoints->pdata[i]))
+            return g_ptr_array_steal_index(mountpoints, i);
     }
     return NULL;
 }
 
+/* The path need not exist: it may name a table that the replica has yet to hear of. */
 static json_t *call_path(const char *path, const struct floe_call *call, GError **error)
 {
-    if (floe_uri_scheme_length(path) > 0)
-        return call_source(path, call, error);
-    g_autofree char *cache_folder = floe_mount_cache_folder(path);
-    g_autofree char *inside = cache_folder ? get_attribute(path, FLOE_XATTR_PATH) : NULL;
-    int code = errno;
-    if (inside) {
-        json_object_set_new(call->request, "path", floe_json_text(inside));
-        return call_owner(cache_folder, call, error);
-    }
-    g_autofree char *mountpoint = mount_around(path);
+    g_autofree char *resolved =
+        floe_uri_scheme_length(path) == 0 ? floe_mountpoint_resolve(path) : NULL;
+    g_autofree char *mountpoint = resolved ? mount_around(resolved) : NULL;
     if (!mountpoint)
         return call_source(path, call, error);
-    if (floe_mountpoint_is_dead(mountpoint))
-        floe_fail(error, ENOTCONN, "the daemon behind %s has died; mount it again", mountpoint);
-    else
-        floe_fail(error, code, "%s: %s", path, g_strerror(code));
-    return NULL;
+    /* A bind mount's top may be any folder of the replica. */
+    g_autofree char *cache_folder = floe_mount_cache_folder(mountpoint);
+    g_autofree char *top = cache_folder ? get_attribute(mountpoint, FLOE_XATTR_PATH) : NULL;
+    if (!top) {
+        if (errno == ENOTCONN)
+            floe_fail(error, ENOTCONN, "the daemon behind %s has died; mount it again", mountpoint);
+        else
+            floe_fail_errno(error, "cannot ask the mount %s", mountpoint);
+        return NULL;
+    }
+    const char *below = floe_uri_below(resolved, mountpoint);
+    g_autofree char *inside = *top ? floe_uri_join(top, below) : g_strdup(below);
+    json_object_set_new(call->request, "path", floe_json_text(inside));
+    return call_owner(cache_folder, call, error);
 }
 
 json_t *floe_target_call(const char *path, const struct floe_call *given)
@@ -151,10 +152,7 @@ json_t *floe_target_call(const char *path, const struct floe_call *given)
     call.request = request;
     if (!call.client.progress)
         call.client.progress = ignore_progress;
-    if (call.options->has_history)
-        json_object_set_new(
-            request, "history",
-            json_string(call.options->history == FLOE_HISTORY_ALL ? "all" : "current"));
+    json_object_set_new(request, "history", json_string(floe_history_name(call.options->history)));
     g_autoptr(GError) error = NULL;
     json_t *answer = call_path(path, &call, &error);
     return answer ? answer : json_pack("{s[o]}", "errors", floe_json_text(error->message));

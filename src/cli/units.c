@@ -56,6 +56,14 @@ struct floe_words floe_duration_words(double seconds)
     return words;
 }
 
+struct floe_words floe_count_words(uint64_t count, const char *noun)
+{
+    struct floe_words words;
+    g_snprintf(words.text, sizeof words.text, "%" G_GUINT64_FORMAT " %s%s", count, noun,
+               count == 1 ? "" : "s");
+    return words;
+}
+
 struct floe_words floe_size_words(uint64_t bytes)
 {
     static const char *const units[] = {"B", "kB", "MB", "GB", "TB", "PB", "EB"};

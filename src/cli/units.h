@@ -15,5 +15,8 @@ struct floe_words {
 /* "45s", "12m", "3h", "9d". */
 struct floe_words floe_duration_words(double seconds);
 
+/* "1 file", "2 files". */
+struct floe_words floe_count_words(uint64_t count, const char *noun);
+
 /* "512 B", "1.4 MB", in powers of 1000. */
 struct floe_words floe_size_words(uint64_t bytes);

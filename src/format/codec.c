@@ -138,3 +138,13 @@ bool floe_codec_decode(enum floe_codec codec, struct floe_span in, size_t expect
                              codecs[codec].name, limit);
     }
 }
+
+GBytes *floe_zstd_encode(struct floe_span in)
+{
+    size_t room = ZSTD_compressBound(in.size);
+    void *out = g_malloc(room);
+    size_t size = ZSTD_compress(out, room, in.data, in.size, ZSTD_CLEVEL_DEFAULT);
+    /* With room for the worst case, only memory can run out. */
+    g_assert(!ZSTD_isError(size));
+    return g_bytes_new_take(out, size);
+}

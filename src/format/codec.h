@@ -1,4 +1,4 @@
-/* Decompression of whole buffers, for every codec that Iceberg's files use. */
+/* Whole buffers, decompressed from every codec that Iceberg's files use. */
 #pragma once
 
 #include "base/error.h"
@@ -19,3 +19,5 @@ enum floe_codec {
  * with EBADMSG for damaged input, and with EFBIG past `limit` bytes. */
 bool floe_codec_decode(enum floe_codec codec, struct floe_span in, size_t expected, size_t limit,
                        GByteArray *out, GError **error);
+
+GBytes *floe_zstd_encode(struct floe_span in);

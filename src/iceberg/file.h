@@ -3,6 +3,7 @@
 #pragma once
 
 #include "base/output.h"
+#include "src/iceberg/overrides.h"
 
 /* Caches store these numbers. */
 enum floe_file_kind {
@@ -48,6 +49,7 @@ struct floe_rewriter {
     bool (*describe)(void *data, const char *recorded, struct floe_rewritten *rewritten,
                      GError **error);
     void *data;
+    const struct floe_pin *pin; /* optional, for a metadata file */
 };
 
 /* The path in the replica. */

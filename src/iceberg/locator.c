@@ -86,11 +86,17 @@ void floe_placement_learn(struct floe_placement *placement, const struct floe_lo
         add_once(&placement->aliases, recorded);
 }
 
+void floe_placement_add_scope(struct floe_placement *placement, const char *folder)
+{
+    add_once(&placement->scopes, folder);
+}
+
 void floe_placement_clear(struct floe_placement *placement)
 {
     g_free(placement->home);
     g_strfreev(placement->prefixes);
     g_strfreev(placement->aliases);
+    g_strfreev(placement->scopes);
 }
 
 char *floe_placement_identify(const struct floe_placement *placement, const char *recorded)
@@ -100,14 +106,30 @@ char *floe_placement_identify(const struct floe_placement *placement, const char
     return rest ? floe_uri_join(placement->home, rest) : g_steal_pointer(&uri);
 }
 
-static bool is_in_reach(const char *scope, const char *uri)
+static bool is_in_scope(const char *scope, const char *uri)
 {
-    if (!scope)
-        return true;
     size_t length = floe_uri_scheme_length(scope);
     if (length > 0)
         return strncmp(uri, scope, length + strlen("://")) == 0;
     return floe_uri_below(uri, scope);
+}
+
+static bool is_in_reach(const struct floe_locator *locator, const struct floe_placement *placement,
+                        const char *uri)
+{
+    for (char *const *scope = placement->scopes; scope && *scope; scope++) {
+        if (is_in_scope(*scope, uri))
+            return true;
+    }
+    return locator->scope && is_in_scope(locator->scope, uri);
+}
+
+char *floe_locator_remap(const struct floe_locator *locator, const char *uri)
+{
+    g_autofree char *canonical = floe_uri_canonical(uri);
+    const char *rest;
+    char *remapped = apply_remaps(locator, canonical, &rest);
+    return remapped ? remapped : g_steal_pointer(&canonical);
 }
 
 char *floe_locator_resolve(const struct floe_locator *locator,
@@ -122,7 +144,7 @@ char *floe_locator_resolve(const struct floe_locator *locator,
 
     if (floe_uri_climbs(remapped ? rest : uri))
         floe_fail(error, EPERM, "a path with \"..\" is never read");
-    else if (!remapped && !is_in_reach(locator->scope, uri))
+    else if (!remapped && !is_in_reach(locator, placement, uri))
         floe_fail(error, EPERM, "it is outside the source; say where it is with --remap OLD=NEW");
     else
         return g_steal_pointer(&uri);

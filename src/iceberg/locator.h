@@ -15,7 +15,7 @@ struct floe_remap {
 
 /* What the user said. */
 struct floe_locator {
-    const char *scope; /* the source's folder */
+    const char *scope; /* a folder that the user has named; optional */
     const struct floe_remap *remaps;
     size_t remap_count;
 };
@@ -25,6 +25,7 @@ struct floe_placement {
     char *home;      /* the folder in which its files are */
     char **prefixes; /* those that mean this folder; frozen, for the path map */
     char **aliases;  /* the prefixes, and any location that later led here too */
+    char **scopes;   /* folders in which a catalog has placed its metadata; optional */
 };
 
 /* The folder of a table whose metadata file was found at `metadata_uri`. The
@@ -36,10 +37,14 @@ char *floe_locator_find_home(const char *metadata_uri, const char *location,
  * call, on a zeroed placement, fixes the home and the prefixes. */
 void floe_placement_learn(struct floe_placement *placement, const struct floe_locator *locator,
                           const char *location, const char *home);
+void floe_placement_add_scope(struct floe_placement *placement, const char *folder);
 void floe_placement_clear(struct floe_placement *placement);
 
 /* One name for the file however it is spelled, and whatever the remaps of the day. */
 char *floe_placement_identify(const struct floe_placement *placement, const char *recorded);
+
+/* A URI that a catalog names, canonical and under any remap. */
+char *floe_locator_remap(const struct floe_locator *locator, const char *uri);
 
 /* The canonical URI to read. Fails with EPERM where metadata may not point. */
 char *floe_locator_resolve(const struct floe_locator *locator,

@@ -2,6 +2,7 @@
 
 #include "src/format/codec.h"
 #include "src/iceberg/path_field.h"
+#include "src/iceberg/pin.h"
 #include "src/store/uri.h"
 
 #include <inttypes.h>
@@ -9,12 +10,26 @@
 #define MAX_METADATA_BYTES ((size_t)1 << 30)
 #define NEWEST_FORMAT 3
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
+#define GZIP_MAGIC "\x1f\x8b"
+#define ZSTD_MAGIC "\x28\xb5\x2f\xfd"
+
+static bool is_compressed(struct floe_span bytes)
+{
+    return floe_span_starts_with(bytes, GZIP_MAGIC) || floe_span_starts_with(bytes, ZSTD_MAGIC);
+}
+
+GBytes *floe_metadata_pack(struct floe_span bytes)
+{
+    return is_compressed(bytes) ? g_bytes_new(bytes.data, bytes.size) : floe_zstd_encode(bytes);
+}
 
 static json_t *parse_json(struct floe_span bytes, GError **error)
 {
     g_autoptr(GByteArray) inflated = g_byte_array_new();
-    if (floe_span_starts_with(bytes, "\x1f\x8b")) {
-        if (!floe_codec_decode(FLOE_CODEC_GZIP, bytes, 0, MAX_METADATA_BYTES, inflated, error))
+    bool is_gzip = floe_span_starts_with(bytes, GZIP_MAGIC);
+    if (is_compressed(bytes)) {
+        if (!floe_codec_decode(is_gzip ? FLOE_CODEC_GZIP : FLOE_CODEC_ZSTD, bytes, 0,
+                               MAX_METADATA_BYTES, inflated, error))
             return NULL;
         bytes = floe_span_of_array(inflated);
     }
@@ -49,7 +64,40 @@ static uint64_t summary_count(const json_t *snapshot, const char *key)
     return count;
 }
 
-static bool read_snapshots(floe_metadata *metadata, GError **error)
+static const json_t *current_snapshot(const floe_metadata *metadata)
+{
+    const json_t *snapshots = json_object_get(metadata->json, "snapshots");
+    for (size_t i = 0; i < json_array_size(snapshots); i++) {
+        const json_t *snapshot = json_array_get(snapshots, i);
+        if (floe_json_integer(snapshot, "snapshot-id", FLOE_AS_RECORDED) == metadata->snapshot_id)
+            return snapshot;
+    }
+    return NULL;
+}
+
+uint64_t floe_metadata_summary(const floe_metadata *metadata, const char *key)
+{
+    return summary_count(current_snapshot(metadata), key);
+}
+
+const char *floe_metadata_property(const floe_metadata *metadata, const char *key)
+{
+    return floe_json_string(json_object_get(metadata->json, "properties"), key);
+}
+
+GArray *floe_metadata_snapshot_ids(const floe_metadata *metadata)
+{
+    GArray *ids = g_array_new(FALSE, FALSE, sizeof(int64_t));
+    const json_t *snapshots = json_object_get(metadata->json, "snapshots");
+    for (size_t i = 0; i < json_array_size(snapshots); i++) {
+        int64_t id =
+            floe_json_integer(json_array_get(snapshots, i), "snapshot-id", FLOE_NO_SNAPSHOT);
+        g_array_append_val(ids, id);
+    }
+    return ids;
+}
+
+static bool check_snapshots(const floe_metadata *metadata, GError **error)
 {
     const json_t *snapshots = json_object_get(metadata->json, "snapshots");
     const json_t *current_id = json_object_get(metadata->json, "current-snapshot-id");
@@ -57,20 +105,12 @@ static bool read_snapshots(floe_metadata *metadata, GError **error)
         (!is_absent(current_id) && !json_is_integer(current_id)))
         return floe_fail(error, EBADMSG, "damaged: snapshots or current-snapshot-id is malformed");
 
-    bool found = metadata->snapshot_id == FLOE_NO_SNAPSHOT;
     for (size_t i = 0; i < json_array_size(snapshots); i++) {
-        const json_t *snapshot = json_array_get(snapshots, i);
-        if (!is_absent(json_object_get(snapshot, "key-id")))
+        if (!is_absent(json_object_get(json_array_get(snapshots, i), "key-id")))
             return floe_fail(error, ENOTSUP,
                              "the table is encrypted, so its paths cannot be rewritten");
-        if (found || floe_json_integer(snapshot, "snapshot-id", -1) != metadata->snapshot_id)
-            continue;
-        found = true;
-        metadata->total_files = summary_count(snapshot, "total-data-files") +
-                                summary_count(snapshot, "total-delete-files");
-        metadata->total_bytes = summary_count(snapshot, "total-files-size");
     }
-    return found ||
+    return metadata->snapshot_id == FLOE_NO_SNAPSHOT || current_snapshot(metadata) ||
            floe_fail(error, EBADMSG,
                      "damaged: its current snapshot %" PRId64 " is not among its snapshots",
                      metadata->snapshot_id);
@@ -93,11 +133,10 @@ static bool read_fields(floe_metadata *metadata, GError **error)
 
     const char *uuid = floe_json_string(json, "table-uuid");
     metadata->uuid = uuid ? uuid : "";
-    metadata->metadata_folder =
-        floe_json_string(json_object_get(json, "properties"), "write.metadata.path");
+    metadata->metadata_folder = floe_metadata_property(metadata, "write.metadata.path");
     metadata->snapshot_id = floe_json_integer(json, "current-snapshot-id", FLOE_NO_SNAPSHOT);
     metadata->updated_ms = floe_json_integer(json, "last-updated-ms", 0);
-    return read_snapshots(metadata, error);
+    return check_snapshots(metadata, error);
 }
 
 floe_metadata *floe_metadata_parse(struct floe_span bytes, GError **error)
@@ -221,7 +260,8 @@ bool floe_metadata_rewrite(struct floe_span bytes, const struct floe_rewriter *r
                            struct floe_output *output, GError **error)
 {
     g_autoptr(floe_metadata) metadata = floe_metadata_parse(bytes, error);
-    if (!metadata || !each_path(metadata, rewrite_path, (void *)rewriter, error) ||
+    if (!metadata || (rewriter->pin && !floe_metadata_pin(metadata, rewriter->pin, error)) ||
+        !each_path(metadata, rewrite_path, (void *)rewriter, error) ||
         !rewrite_folders(json_object_get(metadata->json, "properties"), rewriter, error) ||
         !set_text(json_object_get(metadata->json, "location"), rewriter->location, error))
         return false;

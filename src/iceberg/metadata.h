@@ -1,10 +1,9 @@
-/* A table's metadata file, plain or gzipped, in format 1, 2 or 3. Its tree takes
+/* A table's metadata file, plain or compressed, in format 1, 2 or 3. Its tree takes
  * about seven times the room of its text, so keep none for long. */
 #pragma once
 
 #include "base/json.h"
 #include "src/iceberg/file.h"
-#include "src/iceberg/overrides.h"
 
 /* Strings belong to `json`. */
 typedef struct floe_metadata {
@@ -14,15 +13,24 @@ typedef struct floe_metadata {
     const char *uuid;            /* "" if there is none */
     int64_t snapshot_id;
     int64_t updated_ms;
-    /* What the current snapshot's summary claims, or 0: */
-    uint64_t total_files;
-    uint64_t total_bytes;
 } floe_metadata;
 
 /* Fails with EBADMSG for damage, and ENOTSUP for encryption or a later format. */
 floe_metadata *floe_metadata_parse(struct floe_span bytes, GError **error);
 void floe_metadata_free(floe_metadata *metadata);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(floe_metadata, floe_metadata_free)
+
+/* A smaller form of the file, which parses the same. */
+GBytes *floe_metadata_pack(struct floe_span bytes);
+
+/* A table property, or NULL. */
+const char *floe_metadata_property(const floe_metadata *metadata, const char *key);
+
+/* A count that the current snapshot's summary claims, or 0. */
+uint64_t floe_metadata_summary(const floe_metadata *metadata, const char *key);
+
+/* A new array of the id of every snapshot, as int64_t. */
+GArray *floe_metadata_snapshot_ids(const floe_metadata *metadata);
 
 /* Reports manifest lists, format 1's inline manifests, and statistics files. */
 bool floe_metadata_scan(const floe_metadata *metadata, floe_reference_fn *visit, void *data,

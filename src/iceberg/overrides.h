@@ -16,3 +16,8 @@ struct floe_overrides {
 #define FLOE_NO_OVERRIDES                                                                          \
     ((struct floe_overrides){FLOE_AS_RECORDED, FLOE_AS_RECORDED, FLOE_AS_RECORDED,                 \
                              FLOE_AS_RECORDED})
+
+struct floe_pin {
+    struct floe_overrides overrides;
+    const char *at; /* a point in the table's own history, applied after them; or "" */
+};

@@ -116,6 +116,16 @@ void floe_node_show(floe_txn *txn, const floe_node *node)
     floe_txn_put(txn, child_key(node->parent, node->inode), (struct floe_span){0});
 }
 
+void floe_node_remove(floe_txn *txn, const floe_node *node)
+{
+    struct floe_span name = floe_span_of_string(node->name);
+    if (find_child(txn, node->parent, name) == node->inode)
+        floe_txn_delete(txn, name_key(node->parent, name));
+    floe_txn_delete(txn, child_key(node->parent, node->inode));
+    floe_txn_delete(txn, floe_key_of_number(FLOE_KEY_LINKS, node->inode));
+    floe_txn_delete(txn, floe_key_of_number(FLOE_KEY_NODE, node->inode));
+}
+
 static struct floe_span take_segment(struct floe_span *path)
 {
     const uint8_t *slash = memchr(path->data, '/', path->size);
@@ -172,6 +182,12 @@ void floe_node_each_child(floe_txn *txn, uint64_t folder, uint64_t after, floe_n
 {
     floe_txn_scan(txn, child_key(folder, after + 1), floe_key_of_number(0, folder).size,
                   visit_child, &(struct child_visitor){txn, visit, data});
+}
+
+void floe_node_each(floe_txn *txn, floe_node_fn *visit, void *data)
+{
+    floe_txn_scan(txn, floe_key_of(FLOE_KEY_NODE), 1, visit_child,
+                  &(struct child_visitor){txn, visit, data});
 }
 
 char *floe_node_path(floe_txn *txn, uint64_t inode)

@@ -40,11 +40,20 @@ static inline bool floe_node_is_folder(const floe_node *node)
     return node->type == FLOE_NODE_FOLDER || node->type == FLOE_NODE_METADATA_FOLDER;
 }
 
+/* A table's folder, or one above the tables. */
+static inline bool floe_node_is_above_files(const floe_node *node)
+{
+    return node->table == 0 || node->table == node->inode;
+}
+
 /* Stores a node, giving it an inode and the time if it has none. */
 void floe_node_put(floe_txn *txn, floe_node *node);
 
 /* Makes a stored node appear in its parent, in place of any other of its name. */
 void floe_node_show(floe_txn *txn, const floe_node *node);
+
+/* Takes a node and its links out of the index, and its name out of its folder. */
+void floe_node_remove(floe_txn *txn, const floe_node *node);
 
 /* The inode at a relative path below `folder`, or 0. */
 uint64_t floe_node_find(floe_txn *txn, uint64_t folder, const char *path);
@@ -60,6 +69,9 @@ uint64_t floe_node_make_folders(floe_txn *txn, uint64_t folder, const char *path
 typedef bool floe_node_fn(void *data, const floe_node *node);
 void floe_node_each_child(floe_txn *txn, uint64_t folder, uint64_t after, floe_node_fn *visit,
                           void *data);
+
+/* Visits every node that is stored, shown or not. */
+void floe_node_each(floe_txn *txn, floe_node_fn *visit, void *data);
 
 /* The path from the root; "" for the root itself. */
 char *floe_node_path(floe_txn *txn, uint64_t inode);

@@ -5,7 +5,7 @@
 
 #include "base/thread.h"
 #include "src/plan/fetcher.h"
-#include "src/plan/table.h"
+#include "src/plan/version.h"
 
 typedef struct floe_plan {
     floe_cache *cache;
@@ -44,6 +44,8 @@ floe_task *floe_plan_scan_snapshot(floe_plan *plan, uint64_t version, enum floe_
 
 /* Ends once the file's rewrite is durable, and every name in it indexed. */
 floe_task *floe_plan_rewrite(floe_plan *plan, uint64_t inode, enum floe_priority priority);
+
+struct floe_object_id floe_plan_rewrite_id(const char *root, uint64_t inode);
 
 /* The object that readers of a file get: its original if plain, else its rewrite. */
 struct floe_object_id floe_plan_served_object(const floe_plan *plan, const floe_node *node);

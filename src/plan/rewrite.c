@@ -15,22 +15,20 @@
 #define REWRITTEN_FORMAT "(^ay^aytt)"
 
 /* A node fixes the original and the path map, so it and the root fix the bytes. */
+struct floe_object_id floe_plan_rewrite_id(const char *root, uint64_t inode)
+{
+    g_autofree char *name = g_strdup_printf("rewrite\n%" PRIu64 "\n%s", inode, root);
+    return floe_object_id_of(name);
+}
+
 static struct floe_object_id rewrite_id(const floe_plan *plan, uint64_t inode)
 {
-    g_autofree char *name = g_strdup_printf("rewrite\n%" PRIu64 "\n%s", inode, plan->root);
-    return floe_object_id_of(name);
+    return floe_plan_rewrite_id(plan->root, inode);
 }
 
 struct floe_object_id floe_plan_served_object(const floe_plan *plan, const floe_node *node)
 {
     return node->kind == FLOE_FILE_PLAIN ? node->object : rewrite_id(plan, node->inode);
-}
-
-static struct floe_key rewritten_key(struct floe_object_id id)
-{
-    struct floe_key key = floe_key_of(FLOE_KEY_REWRITTEN);
-    floe_key_add(&key, (struct floe_span){id.bytes, sizeof id.bytes});
-    return key;
 }
 
 struct build {
@@ -45,7 +43,8 @@ static bool describe(void *data, const char *recorded, struct floe_rewritten *fi
     g_autoptr(floe_txn) txn = floe_index_read(build->plan->index);
     struct floe_object_id id =
         rewrite_id(build->plan, floe_node_find(txn, build->table->inode, name));
-    g_autoptr(GVariant) record = floe_txn_get_record(txn, rewritten_key(id), REWRITTEN_TYPE);
+    g_autoptr(GVariant) record =
+        floe_txn_get_record(txn, floe_key_of_object(FLOE_KEY_REWRITTEN, id), REWRITTEN_TYPE);
     g_autoptr(floe_object) object =
         floe_txn_check(txn, error) ? floe_object_open(build->plan->cache, id, error) : NULL;
     if (!object)
@@ -64,7 +63,7 @@ static bool remember(floe_plan *plan, struct floe_object_id id, const struct flo
     if (!file->first_path)
         return true;
     g_autoptr(floe_txn) txn = floe_index_write(plan->index);
-    floe_txn_put_record(txn, rewritten_key(id),
+    floe_txn_put_record(txn, floe_key_of_object(FLOE_KEY_REWRITTEN, id),
                         g_variant_new(REWRITTEN_FORMAT, file->first_path, file->last_path,
                                       file->path_column_size, file->pos_column_size));
     return floe_txn_commit(txn, error);
@@ -80,7 +79,15 @@ static bool write_rewrite(floe_plan *plan, const floe_node *node, struct floe_sp
         return false;
     g_autofree char *location = floe_uri_join(plan->root, table->path);
     struct floe_rewriter rewriter = {table->placement.prefixes, location, describe,
-                                     &(struct build){plan, table}};
+                                     &(struct build){plan, table}, NULL};
+    g_autoptr(floe_version) version = NULL;
+    struct floe_pin pin;
+    if (node->kind == FLOE_FILE_METADATA) {
+        if (!(version = floe_version_load(plan->index, node->inode, error)))
+            return false;
+        pin = floe_version_pin(version);
+        rewriter.pin = &pin;
+    }
     g_autoptr(floe_writer) writer = floe_writer_new(object, 0);
     struct floe_output output = floe_writer_output(writer);
     struct floe_rewritten file = {0};

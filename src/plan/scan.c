@@ -1,6 +1,6 @@
 /* Scanning: gives every live file that a file names a node, and then records the
  * links to them. The links come last, so having them means that the scan is whole. */
-#include "src/iceberg/metadata.h"
+#include "src/catalog/source.h"
 #include "src/iceberg/pathmap.h"
 #include "src/plan/plan.h"
 #include "src/store/uri.h"
@@ -48,7 +48,17 @@ static void scan_clear(scan *self)
 }
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(scan, scan_clear)
 
-static bool adopt(floe_txn *txn, uint64_t inode, struct named *named, GError **error)
+/* A table made anew may reuse a name for other bytes, which a path never has. */
+static bool is_replaced(floe_txn *txn, const floe_table *table, const floe_node *known,
+                        uint64_t size)
+{
+    struct floe_object_state held = floe_object_peek(txn, known->object);
+    return known->inode < table->reborn && size != 0 && size != known->size && held.size_known &&
+           size != held.size;
+}
+
+static bool adopt(floe_txn *txn, const floe_table *table, uint64_t inode, struct named *named,
+                  GError **error)
 {
     g_autoptr(floe_node) known = floe_node_get(txn, inode, error);
     if (!known)
@@ -58,11 +68,16 @@ static bool adopt(floe_txn *txn, uint64_t inode, struct named *named, GError **e
         return floe_fail(error, EEXIST,
                          "damaged: %s is also named as a folder or another kind of file",
                          named->path);
+    if (is_replaced(txn, table, known, named->node.size))
+        return floe_fail(
+            error, EEXIST,
+            "the table was made anew with another file at %s; mount it with a new --cache",
+            named->path);
     named->node.inode = inode;
     return true;
 }
 
-static bool index_name(floe_txn *txn, struct named *named, GError **error)
+static bool index_name(floe_txn *txn, const floe_table *table, struct named *named, GError **error)
 {
     floe_node *node = &named->node;
     node->name = floe_uri_name(named->name);
@@ -72,7 +87,7 @@ static bool index_name(floe_txn *txn, struct named *named, GError **error)
         return false;
     uint64_t known = floe_node_find(txn, node->parent, node->name);
     if (known != 0)
-        return adopt(txn, known, named, error);
+        return adopt(txn, table, known, named, error);
     floe_node_put(txn, node);
     floe_node_show(txn, node);
     return true;
@@ -82,7 +97,7 @@ static bool index_batch(scan *self, floe_txn *txn, GError **error)
 {
     for (guint i = 0; i < self->batch->len; i++) {
         struct named *named = &g_array_index(self->batch, struct named, i);
-        if (!index_name(txn, named, error))
+        if (!index_name(txn, self->table, named, error))
             return false;
         struct floe_link link = floe_link_to(&named->node);
         link.is_history = named->is_history;
@@ -142,20 +157,20 @@ static bool scan_file(floe_plan *plan, const floe_node *node, struct floe_span b
     return finish(&self, txn, node, error);
 }
 
-static bool record_version(floe_txn *txn, uint64_t inode, const floe_metadata *metadata,
-                           GError **error)
+static void learn_place(floe_plan *plan, floe_txn *txn, floe_table *table, const floe_node *node,
+                        const floe_metadata *metadata)
 {
-    g_autoptr(floe_version) version = floe_version_get(txn, inode, error);
-    if (!version)
-        return false;
-    g_free(version->uuid);
-    version->uuid = g_strdup(metadata->uuid);
-    version->snapshot_id = metadata->snapshot_id;
-    version->updated_ms = metadata->updated_ms;
-    version->total_files = metadata->total_files;
-    version->total_bytes = metadata->total_bytes;
-    floe_version_put(txn, version);
-    return true;
+    g_autofree char *home =
+        floe_locator_find_home(node->path, metadata->location, metadata->metadata_folder);
+    g_autofree char *scope = floe_metadata_scope(node->path);
+    floe_placement_learn(&table->placement, &plan->locator, metadata->location, home);
+    floe_placement_add_scope(&table->placement, scope);
+
+    if (!g_str_equal(table->uuid, metadata->uuid))
+        table->reborn = node->inode;
+    g_free(table->uuid);
+    table->uuid = g_strdup(metadata->uuid);
+    floe_table_put(txn, table);
 }
 
 /* The first version fixes the path map, so all of this is one transaction. */
@@ -165,16 +180,13 @@ static bool scan_metadata(floe_plan *plan, const floe_node *node, struct floe_sp
     g_autoptr(floe_metadata) metadata = floe_metadata_parse(bytes, error);
     if (!metadata)
         return false;
-    g_autofree char *home =
-        floe_locator_find_home(node->path, metadata->location, metadata->metadata_folder);
     g_autoptr(floe_txn) txn = floe_index_write(plan->index);
     g_auto(scan) self = {0};
-    if (!scan_init(&self, plan, node, error))
+    if (!scan_init(&self, plan, node, error) ||
+        !floe_version_learn(txn, node->inode, metadata, error))
         return false;
-    floe_placement_learn(&self.table->placement, &plan->locator, metadata->location, home);
-    floe_table_put(txn, self.table);
-    return record_version(txn, node->inode, metadata, error) &&
-           floe_metadata_scan(metadata, gather, &self, error) && finish(&self, txn, node, error);
+    learn_place(plan, txn, self.table, node, metadata);
+    return floe_metadata_scan(metadata, gather, &self, error) && finish(&self, txn, node, error);
 }
 
 static bool do_nothing(floe_plan *plan, const floe_node *node, struct floe_span bytes,

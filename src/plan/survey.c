@@ -104,8 +104,7 @@ static bool count(void *data, const struct floe_reached *file)
 /* Until every manifest has been read, the snapshot's summary may know better. */
 static void trust_summary(floe_index *index, uint64_t inode, struct floe_tally *tally)
 {
-    g_autoptr(floe_txn) txn = floe_index_read(index);
-    g_autoptr(floe_version) version = floe_version_get(txn, inode, NULL);
+    g_autoptr(floe_version) version = floe_version_load(index, inode, NULL);
     if (!version)
         return;
     tally->files_total = MAX(tally->files_total, version->total_files);

@@ -2,12 +2,7 @@
  * files reachable minus files held, so this is all the state that a copy needs. */
 #pragma once
 
-#include "src/plan/table.h"
-
-enum floe_history {
-    FLOE_HISTORY_ALL,
-    FLOE_HISTORY_CURRENT,
-};
+#include "src/plan/version.h"
 
 /* A set of inodes. */
 typedef struct floe_marks floe_marks;

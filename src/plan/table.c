@@ -1,37 +1,33 @@
 #include "src/plan/table.h"
 
-#include "src/iceberg/metadata.h"
 #include "src/iceberg/pathmap.h"
 #include "src/plan/keys.h"
 #include "src/store/uri.h"
 
 #include <inttypes.h>
 
-#define TABLE_TYPE "(ayayaayaaytttt)"
-#define TABLE_FORMAT "(^ay^ay^aay^aaytttt)"
-#define VERSION_TYPE "(ayayxayxxttt)"
-#define VERSION_FORMAT "(^ay^ayx^ayxxttt)"
-
-static GVariant *get_record(floe_txn *txn, char tag, uint64_t inode, const char *type,
-                            GError **error)
-{
-    GVariant *record = floe_txn_get_record(txn, floe_key_of_number(tag, inode), type);
-    if (!record && floe_txn_check(txn, error))
-        floe_fail(error, ENOENT, "record %c%" PRIu64 " is not in the cache's index", tag, inode);
-    return record;
-}
+#define TABLE_TYPE "(ayayayayaayaayaaytttttttxyb)"
+#define TABLE_FORMAT "(^ay^ay^ay^ay^aay^aay^aaytttttttxyb)"
 
 floe_table *floe_table_get(floe_txn *txn, uint64_t inode, GError **error)
 {
-    g_autoptr(GVariant) record = get_record(txn, FLOE_KEY_TABLE, inode, TABLE_TYPE, error);
-    if (!record)
+    g_autoptr(GVariant) record =
+        floe_txn_get_record(txn, floe_key_of_number(FLOE_KEY_TABLE, inode), TABLE_TYPE);
+    if (!record) {
+        if (floe_txn_check(txn, error))
+            floe_fail(error, ENOENT, "table %" PRIu64 " is not in the cache's index", inode);
         return NULL;
+    }
     floe_table *table = g_new0(floe_table, 1);
-    table->inode = inode;
     struct floe_placement *placement = &table->placement;
-    g_variant_get(record, TABLE_FORMAT, &table->path, &placement->home, &placement->prefixes,
-                  &placement->aliases, &table->last_number, &table->newest, &table->published,
-                  &table->complete);
+    uint8_t state;
+    gboolean may_hold_garbage;
+    g_variant_get(record, TABLE_FORMAT, &table->path, &table->group, &table->uuid, &placement->home,
+                  &placement->prefixes, &placement->aliases, &placement->scopes, &table->inode,
+                  &table->last_number, &table->newest, &table->candidate, &table->published,
+                  &table->complete, &table->reborn, &table->dropped_ms, &state, &may_hold_garbage);
+    table->state = state;
+    table->may_hold_garbage = may_hold_garbage;
     if (!placement->prefixes[0]) {
         floe_placement_clear(placement);
         *placement = (struct floe_placement){0};
@@ -49,17 +45,22 @@ void floe_table_put(floe_txn *txn, const floe_table *table)
 {
     char *none[] = {NULL};
     struct floe_placement placement =
-        table->placement.home ? table->placement : (struct floe_placement){"", none, none};
+        table->placement.home ? table->placement : (struct floe_placement){"", none, none, none};
     floe_txn_put_record(txn, floe_key_of_number(FLOE_KEY_TABLE, table->inode),
-                        g_variant_new(TABLE_FORMAT, table->path, placement.home, placement.prefixes,
-                                      placement.aliases, table->last_number, table->newest,
-                                      table->published, table->complete));
+                        g_variant_new(TABLE_FORMAT, table->path, table->group, table->uuid,
+                                      placement.home, placement.prefixes, placement.aliases,
+                                      placement.scopes, table->inode, table->last_number,
+                                      table->newest, table->candidate, table->published,
+                                      table->complete, table->reborn, table->dropped_ms,
+                                      (uint8_t)table->state, (gboolean)table->may_hold_garbage));
 }
 
 void floe_table_free(floe_table *table)
 {
     floe_placement_clear(&table->placement);
     g_free(table->path);
+    g_free(table->group);
+    g_free(table->uuid);
     g_free(table);
 }
 
@@ -89,11 +90,13 @@ static floe_table *turn_into_table(floe_txn *txn, floe_node *folder, const char 
     floe_node_put(txn, folder);
     add_folder(txn, folder->inode, FLOE_METADATA_FOLDER, FLOE_NODE_METADATA_FOLDER);
     /* Lookups never wait, so `ls TABLE/data` needs the folder before any manifest names it. */
-    add_folder(txn, folder->inode, "data", FLOE_NODE_FOLDER);
+    add_folder(txn, folder->inode, FLOE_DATA_FOLDER, FLOE_NODE_FOLDER);
 
     floe_table *table = g_new0(floe_table, 1);
     table->inode = folder->inode;
     table->path = g_strdup(path);
+    table->group = g_strdup("");
+    table->uuid = g_strdup("");
     floe_table_put(txn, table);
     return table;
 }
@@ -149,79 +152,4 @@ GPtrArray *floe_table_list(floe_txn *txn, const char *path)
                   &(struct table_list){txn, path, tables});
     g_ptr_array_sort(tables, compare_paths);
     return tables;
-}
-
-floe_version *floe_version_get(floe_txn *txn, uint64_t inode, GError **error)
-{
-    g_autoptr(GVariant) record = get_record(txn, FLOE_KEY_VERSION, inode, VERSION_TYPE, error);
-    if (!record)
-        return NULL;
-    floe_version *version = g_new0(floe_version, 1);
-    version->inode = inode;
-    g_variant_get(record, VERSION_FORMAT, &version->uri, &version->stamp, &version->sequence,
-                  &version->uuid, &version->snapshot_id, &version->updated_ms,
-                  &version->total_files, &version->total_bytes, &version->number);
-    return version;
-}
-
-void floe_version_put(floe_txn *txn, const floe_version *version)
-{
-    floe_txn_put_record(txn, floe_key_of_number(FLOE_KEY_VERSION, version->inode),
-                        g_variant_new(VERSION_FORMAT, version->uri, version->stamp,
-                                      version->sequence, version->uuid ? version->uuid : "",
-                                      version->snapshot_id, version->updated_ms,
-                                      version->total_files, version->total_bytes, version->number));
-}
-
-void floe_version_free(floe_version *version)
-{
-    g_free(version->uri);
-    g_free(version->stamp);
-    g_free(version->uuid);
-    g_free(version);
-}
-
-void floe_version_stage(floe_txn *txn, floe_table *table, floe_version *version)
-{
-    /* A table made anew writes another v1.metadata.json, so the URI is not enough. */
-    g_autofree char *identity = g_strjoin("\n", "metadata", version->stamp, version->uri, NULL);
-    floe_node node = {.parent = floe_node_find(txn, table->inode, FLOE_METADATA_FOLDER),
-                      .table = table->inode,
-                      .type = FLOE_NODE_FILE,
-                      .kind = FLOE_FILE_METADATA,
-                      .path = version->uri,
-                      .object = floe_object_id_of(identity)};
-    floe_node_put(txn, &node);
-    table->newest = version->inode = node.inode;
-    version->snapshot_id = FLOE_NO_SNAPSHOT;
-    floe_version_put(txn, version);
-    floe_table_put(txn, table);
-}
-
-bool floe_version_publish(floe_txn *txn, floe_table *table, uint64_t inode, GError **error)
-{
-    g_autoptr(floe_node) node = floe_node_get(txn, inode, error);
-    g_autoptr(floe_version) version = node ? floe_version_get(txn, inode, error) : NULL;
-    if (!version)
-        return false;
-    version->number = ++table->last_number;
-    g_autofree char *digits = g_strdup_printf("%" PRIu64, version->number);
-    g_autofree char *name = g_strconcat("v", digits, ".metadata.json", NULL);
-    node->name = name;
-    floe_node_put(txn, node);
-    floe_node_show(txn, node);
-
-    floe_node hint = {.parent = node->parent,
-                      .table = table->inode,
-                      .type = FLOE_NODE_HINT,
-                      .name = FLOE_HINT_FILE,
-                      .path = digits,
-                      .size = strlen(digits)};
-    floe_node_put(txn, &hint);
-    floe_node_show(txn, &hint);
-
-    table->published = inode;
-    floe_version_put(txn, version);
-    floe_table_put(txn, table);
-    return true;
 }

@@ -1,22 +1,39 @@
-/* Tables and their versions, in the index.
- *
- * A version is a node for one metadata file of the primary. It is staged when the
- * catalog names it, loaded when it has been scanned, and published when it gets
- * its name, vN.metadata.json. */
+/* Tables, in the index. A table's record outlives its drop, so that its folder
+ * never gives out a version number twice. */
 #pragma once
 
 #include "src/iceberg/locator.h"
 #include "src/plan/node.h"
 
+#define FLOE_DATA_FOLDER "data"
+
+/* In place of a version: the catalog no longer has the table. */
+#define FLOE_TABLE_DROP UINT64_MAX
+
+/* Caches store these numbers. */
+enum floe_table_state {
+    FLOE_TABLE_WAITING = 0, /* out of the tree until it has a version to show */
+    FLOE_TABLE_SHOWN = 1,
+    FLOE_TABLE_DROPPED = 2, /* out of its folder's listing, but still there by name */
+    FLOE_TABLE_GONE = 3,
+};
+
 typedef struct floe_table {
     uint64_t inode; /* of its folder */
     char *path;     /* of its folder, from the root */
+    char *group;    /* see struct floe_catalog_entry; "" for none */
+    char *uuid;     /* of the version last loaded, or "" */
     struct floe_placement placement;
+    enum floe_table_state state;
+    int64_t dropped_ms;
     uint64_t last_number; /* the N last given out; it never goes down */
-    /* Versions, by inode, or 0: */
-    uint64_t newest;    /* what the catalog last named */
+    /* Versions, by inode, or 0. Later ones have higher inodes. */
+    uint64_t newest;    /* what the catalog last named; may be FLOE_TABLE_DROP */
+    uint64_t candidate; /* what is to be published, or has been; may be too */
     uint64_t published; /* what the hint names */
-    uint64_t complete;  /* the latest whose current snapshot is known to be local */
+    uint64_t complete;  /* the last published whose current snapshot is known to be local */
+    uint64_t reborn;    /* the first since it was last made anew */
+    bool may_hold_garbage;
 } floe_table;
 
 /* Fails with ENOENT. */
@@ -32,31 +49,3 @@ floe_table *floe_table_make(floe_txn *txn, const char *path, GError **error);
 
 /* The tables at, below or around `path`, sorted by theirs. */
 GPtrArray *floe_table_list(floe_txn *txn, const char *path);
-
-typedef struct floe_version {
-    uint64_t inode;
-    /* From the catalog: */
-    char *uri;
-    char *stamp;      /* changes if the file at `uri` does */
-    int64_t sequence; /* its place in commit order, or -1 */
-    /* Once loaded: */
-    char *uuid;
-    int64_t snapshot_id;
-    int64_t updated_ms;
-    uint64_t total_files;
-    uint64_t total_bytes;
-    /* Once published: */
-    uint64_t number;
-} floe_version;
-
-/* Fails with ENOENT. */
-floe_version *floe_version_get(floe_txn *txn, uint64_t inode, GError **error);
-void floe_version_put(floe_txn *txn, const floe_version *version);
-void floe_version_free(floe_version *version);
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(floe_version, floe_version_free)
-
-/* Stores a new version, sets its inode, and makes it the table's newest. */
-void floe_version_stage(floe_txn *txn, floe_table *table, floe_version *version);
-
-/* Shows a loaded version as the table's next N, and moves the hint to it. */
-bool floe_version_publish(floe_txn *txn, floe_table *table, uint64_t inode, GError **error);

@@ -7,6 +7,7 @@
 
 typedef struct floe_copier floe_copier;
 
+/* With `history` unset, each table has the one that the replica gives it. */
 floe_copier *floe_copier_new(floe_replica *replica, enum floe_priority priority,
                              enum floe_history history);
 
@@ -14,12 +15,13 @@ floe_copier *floe_copier_new(floe_replica *replica, enum floe_priority priority,
 void floe_copier_free(floe_copier *copier);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(floe_copier, floe_copier_free)
 
-/* Asks for a version to be copied, after the one that the table is busy with. Does
- * nothing if it has been, or failed too recently. Never waits. */
-void floe_copier_offer(floe_copier *copier, uint64_t table, uint64_t version);
+/* Asks for each table's candidate to be copied, once the snapshot that the table is
+ * busy with is. Passes over one that has been, or failed too recently. Tables wait
+ * for those of a higher replication.priority. Never blocks. */
+void floe_copier_offer(floe_copier *copier, const GPtrArray *tables);
 
 /* Whether all that was offered has been tried, within `patience_ms`. */
 bool floe_copier_wait(floe_copier *copier, int64_t patience_ms);
 
-/* Why the table's last copy is not complete and durable; NULL if it is. */
-char *floe_copier_error(floe_copier *copier, uint64_t table);
+/* The version of the table that was last tried, or 0; and why that failed, if it did. */
+uint64_t floe_copier_outcome(floe_copier *copier, uint64_t table, GError **error);

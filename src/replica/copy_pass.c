@@ -1,6 +1,7 @@
 #include "src/replica/copy_pass.h"
 
 #include "src/replica/health.h"
+#include "src/replica/publisher.h"
 
 /* Small files are bound by round trips and want many connections; large ones are
  * bound by bandwidth and want fewer. So a transfer weighs by its size. */
@@ -13,6 +14,8 @@
 
 struct pass {
     struct floe_copy_terms *terms;
+    const struct floe_copy_order *order;
+    bool is_in_history;
     floe_marks *tried;
     bool found_more;        /* a scan has begun that may name more files */
     struct floe_latch jobs; /* of this pass */
@@ -50,10 +53,20 @@ static void note_failure(struct pass *pass, const GError *error)
         pass->code = error->code;
 }
 
+static bool is_cancelled(const struct pass *pass)
+{
+    return pass->terms->cancelled || pass->terms->replica->stopping;
+}
+
+static bool must_yield(const struct pass *pass)
+{
+    return pass->order->yields || (pass->is_in_history && pass->order->yields_history);
+}
+
 static bool may_go_on(struct pass *pass)
 {
     FLOE_LOCK(&pass->lock);
-    return !pass->terms->cancelled && !pass->terms->replica->stopping &&
+    return !is_cancelled(pass) && !must_yield(pass) &&
            pass->general_failures < MAX_GENERAL_FAILURES;
 }
 
@@ -131,13 +144,14 @@ static bool visit(void *data, const struct floe_reached *file)
 }
 
 /* Each round reaches one level further down. */
-static void copy_rounds(struct pass *pass, uint64_t version, enum floe_history history)
+static void copy_rounds(struct pass *pass, enum floe_history history)
 {
     floe_replica *replica = pass->terms->replica;
+    pass->is_in_history = history == FLOE_HISTORY_ALL;
     do {
         pass->found_more = false;
         g_autoptr(floe_marks) seen = floe_marks_new();
-        floe_survey_walk(replica->index, version, history, seen, visit, pass);
+        floe_survey_walk(replica->index, pass->order->version, history, seen, visit, pass);
         floe_latch_drain(&pass->jobs);
     } while (pass->found_more && may_go_on(pass));
 
@@ -146,62 +160,67 @@ static void copy_rounds(struct pass *pass, uint64_t version, enum floe_history h
         note_failure(pass, error);
 }
 
-static void mark_complete(struct pass *pass, uint64_t inode, uint64_t version)
+static bool explain(const struct pass *pass, GError **error)
 {
-    g_autoptr(GError) error = NULL;
-    g_autoptr(floe_txn) txn = floe_index_write(pass->terms->replica->index);
-    g_autoptr(floe_table) table = floe_table_get(txn, inode, &error);
-    if (table && table->complete < version) {
-        table->complete = version;
-        floe_table_put(txn, table);
-    }
-    if (!table || !floe_txn_commit(txn, &error))
-        note_failure(pass, error);
-}
-
-static bool explain(struct pass *pass, GError **error)
-{
-    if (pass->terms->cancelled || pass->terms->replica->stopping)
+    if (is_cancelled(pass))
         return floe_fail(error, ECANCELED, "interrupted; what was copied is kept");
+    if (must_yield(pass))
+        return floe_fail(error, EINTR, "put off for more urgent work");
     if (pass->messages->len == 0)
         return floe_fail(error, EIO, "part of the copy could not be synced to the cache's disk");
+    g_autoptr(GString) message = g_string_new(NULL);
+    for (guint i = 0; i < pass->messages->len; i++)
+        g_string_append_printf(message, "%s%s", i > 0 ? "; " : "",
+                               (char *)pass->messages->pdata[i]);
     if (pass->unnamed_failures > 0)
-        g_ptr_array_add(pass->messages, g_strdup_printf("and %u more", pass->unnamed_failures));
-    g_ptr_array_add(pass->messages, NULL);
-    g_autofree char *message = g_strjoinv("; ", (char **)pass->messages->pdata);
-    return floe_fail(error, pass->code, "%s", message);
+        g_string_append_printf(message, "; and %u more", pass->unnamed_failures);
+    return floe_fail(error, pass->code, "%s", message->str);
 }
 
-static bool run(struct pass *pass, uint64_t table, uint64_t version, GError **error)
+static bool copy_current(struct pass *pass, GError **error)
 {
     floe_replica *replica = pass->terms->replica;
-    copy_rounds(pass, version, FLOE_HISTORY_CURRENT);
-    bool current_is_local =
-        floe_survey_tally(replica->index, version, FLOE_HISTORY_CURRENT).current_is_local;
-    if (current_is_local)
-        mark_complete(pass, table, version);
-    if (pass->terms->history == FLOE_HISTORY_ALL && may_go_on(pass))
-        copy_rounds(pass, version, FLOE_HISTORY_ALL);
+    const struct floe_copy_order *order = pass->order;
+    copy_rounds(pass, FLOE_HISTORY_CURRENT);
+    g_autoptr(GError) failure = NULL;
+    if (!floe_survey_tally(replica->index, order->version, FLOE_HISTORY_CURRENT).current_is_local &&
+        !explain(pass, &failure) && (failure->code == ECANCELED || failure->code == EINTR))
+        return floe_fail_with(error, failure);
+    return floe_publisher_note_copy(replica->publisher, order->table, order->version, failure,
+                                    error);
+}
 
-    struct floe_tally tally =
-        floe_health_count(replica->health, table, version, pass->terms->history);
+static bool run(struct pass *pass, GError **error)
+{
+    const struct floe_copy_order *order = pass->order;
+    if (is_cancelled(pass))
+        return explain(pass, error);
+    if (!copy_current(pass, error))
+        return false;
+    if (order->history == FLOE_HISTORY_ALL && may_go_on(pass))
+        copy_rounds(pass, FLOE_HISTORY_ALL);
+
+    struct floe_tally tally = floe_health_count(pass->terms->replica->health, order->table,
+                                                order->version, order->history);
     if (floe_tally_is_complete(&tally) && pass->messages->len == 0)
         return true;
     explain(pass, error);
-    if (current_is_local && pass->code == ENOENT)
+    if (tally.current_is_local && pass->code == ENOENT)
         g_prefix_error(error, "the current snapshot is local, but the primary has lost history "
                               "(--history current does without): ");
     return false;
 }
 
-bool floe_copy_pass(struct floe_copy_terms *terms, uint64_t table, uint64_t version, GError **error)
+bool floe_copy_pass(struct floe_copy_terms *terms, const struct floe_copy_order *order,
+                    GError **error)
 {
     g_autoptr(floe_marks) tried = floe_marks_new();
     g_autoptr(GPtrArray) messages = g_ptr_array_new_with_free_func(g_free);
     struct pass pass = {.terms = terms,
+                        .order = order,
                         .tried = tried,
                         .jobs = FLOE_LATCH_INIT,
                         .lock = PTHREAD_MUTEX_INITIALIZER,
                         .messages = messages};
-    return run(&pass, table, version, error);
+    return run(&pass, error);
 }

@@ -8,12 +8,20 @@
 struct floe_copy_terms {
     floe_replica *replica;
     enum floe_priority priority;
-    enum floe_history history;
     struct floe_latch window; /* their transfers */
     atomic_bool cancelled;
 };
 
+struct floe_copy_order {
+    uint64_t table;
+    uint64_t version;
+    enum floe_history history;
+    /* Set from outside, to end the pass with EINTR: */
+    atomic_bool yields;
+    atomic_bool yields_history; /* once the current snapshot is done */
+};
+
 /* Blocks. Succeeds only if the copy is complete and durable; the error names the
  * first few files that are not. */
-bool floe_copy_pass(struct floe_copy_terms *terms, uint64_t table, uint64_t version,
+bool floe_copy_pass(struct floe_copy_terms *terms, const struct floe_copy_order *order,
                     GError **error);

@@ -1,5 +1,5 @@
-/* Polls the catalog, and publishes each table's newest version once it is loaded
- * and durable. A failed or stale answer changes nothing. */
+/* Polls the catalog, stages what has changed, and has it loaded and published.
+ * A failed answer changes nothing. */
 #pragma once
 
 #include "src/replica/replica.h"
@@ -12,20 +12,26 @@ floe_follower *floe_follower_new(floe_replica *replica);
 void floe_follower_stop(floe_follower *follower);
 void floe_follower_free(floe_follower *follower);
 
-/* Makes the replica ready to mount. A warm one already is. A cold one has its
- * tables listed and, if it is a single table, that table published. */
+/* Makes the replica ready to mount. A warm one is, unless --at or --publish ask
+ * for other versions than it shows. A cold one has its tables listed and, if it is
+ * a single table or pinned, loaded. */
 bool floe_follower_prepare(floe_follower *follower, GError **error);
 
-/* From now on, polls on a thread of its own and feeds the background copier. */
+/* From now on, polls on a thread of its own. */
 void floe_follower_start(floe_follower *follower);
 
 /* Polls now and waits for the outcome. Fails if the catalog cannot be listed; a
  * table that cannot be loaded has that in its health instead. */
 bool floe_follower_poll(floe_follower *follower, GError **error);
 
-/* Ends once the table's newest version is published. */
-floe_task *floe_follower_publish(floe_follower *follower, uint64_t table,
-                                 enum floe_priority priority);
+/* Has the thread poll at once. Returns a ticket for floe_follower_has_listed. */
+uint64_t floe_follower_poke(floe_follower *follower);
+
+/* Whether a listing that began after the poke has been staged. */
+bool floe_follower_has_listed(floe_follower *follower, uint64_t ticket);
+
+/* Renews the catalog's credentials if it is time, and it is not being listed. */
+void floe_follower_refresh(floe_follower *follower);
 
 /* Why the last poll failed, or missed tables; else NULL. */
 char *floe_follower_error(floe_follower *follower);

@@ -130,7 +130,7 @@ void floe_health_report(floe_health *health, uint64_t inode, enum floe_concern c
     if (error && error->code == ECANCELED)
         return;
     if (!set_error(health, inode, concern, error ? error->message : NULL) || !error ||
-        !replica->logs_errors)
+        !replica->is_serving)
         return;
     g_autoptr(floe_table) table = floe_table_load(replica->index, inode, NULL);
     g_autofree char *name = table ? floe_replica_table_name(replica, table) : g_strdup("?");

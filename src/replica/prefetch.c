@@ -5,26 +5,8 @@
 #include "src/replica/service.h"
 
 #define PROGRESS_EVERY_MS 200
-
-static json_t *sum_up(floe_replica *replica, const GPtrArray *tables, enum floe_history history)
-{
-    struct floe_tally sum = {.is_planned = true};
-    for (guint i = 0; i < tables->len; i++) {
-        const floe_table *table = tables->pdata[i];
-        if (table->published == 0)
-            continue;
-        struct floe_tally tally =
-            floe_health_tally(replica->health, table->inode, table->published, history);
-        sum.files_total += tally.files_total;
-        sum.files_local += tally.files_local;
-        sum.bytes_total += tally.bytes_total;
-        sum.bytes_local += tally.bytes_local;
-        sum.is_planned &= tally.is_planned;
-    }
-    json_t *report = json_pack("{sI}", "tables", (json_int_t)tables->len);
-    floe_tally_to_json(&sum, report);
-    return report;
-}
+/* How often a table may move on under a copy that has failed. */
+#define MAX_ROUNDS 6
 
 /* A replica that is already whole stays so with its primary gone. */
 static bool catch_up(floe_replica *replica, json_t *answer)
@@ -44,19 +26,83 @@ static bool catch_up(floe_replica *replica, json_t *answer)
     return true;
 }
 
-static void report_failures(floe_replica *replica, floe_copier *copier, const GPtrArray *tables,
-                            json_t *answer)
+struct run {
+    floe_replica *replica;
+    const struct floe_client *client;
+    enum floe_history history;
+    floe_copier *copier;
+};
+
+static bool copy(const struct run *run, const GPtrArray *due, const GPtrArray *tables)
+{
+    floe_copier_offer(run->copier, due);
+    while (!floe_copier_wait(run->copier, PROGRESS_EVERY_MS)) {
+        floe_follower_refresh(run->replica->follower);
+        g_autoptr(json_t) report = floe_tables_sum_up(run->replica, tables, run->history);
+        if (!run->client->progress(run->client->data, report))
+            return false;
+    }
+    return true;
+}
+
+static bool has_lost_files(const struct run *run, const GPtrArray *tables)
+{
+    for (guint i = 0; i < tables->len; i++) {
+        g_autoptr(GError) error = NULL;
+        floe_copier_outcome(run->copier, ((const floe_table *)tables->pdata[i])->inode, &error);
+        if (error && error->code == ENOENT)
+            return true;
+    }
+    return false;
+}
+
+/* The tables, as they are now, that have moved on from a copy which failed or
+ * which fell short of the version that the catalog named at the start. */
+static GPtrArray *find_due(const struct run *run, const GPtrArray *tables)
+{
+    GPtrArray *due = g_ptr_array_new_with_free_func((GDestroyNotify)floe_table_free);
+    for (guint i = 0; i < tables->len; i++) {
+        const floe_table *first = tables->pdata[i];
+        g_autoptr(GError) error = NULL;
+        uint64_t tried = floe_copier_outcome(run->copier, first->inode, &error);
+        g_autoptr(floe_table) table = floe_table_load(run->replica->index, first->inode, NULL);
+        if (table && table->candidate != FLOE_TABLE_DROP && table->candidate > tried &&
+            (error || tried < first->newest))
+            g_ptr_array_add(due, g_steal_pointer(&table));
+    }
+    return due;
+}
+
+static bool copy_all(const struct run *run, const GPtrArray *tables)
+{
+    bool is_heard = copy(run, tables, tables);
+    for (int round = 1; is_heard && round < MAX_ROUNDS; round++) {
+        /* A file that the newest version no longer reaches has merely expired. */
+        if (has_lost_files(run, tables))
+            floe_follower_poll(run->replica->follower, NULL);
+        g_autoptr(GPtrArray) due = find_due(run, tables);
+        if (due->len == 0)
+            break;
+        is_heard = copy(run, due, tables);
+    }
+    return is_heard;
+}
+
+static void report_failures(const struct run *run, const GPtrArray *tables, json_t *answer)
 {
     for (guint i = 0; i < tables->len; i++) {
         const floe_table *table = tables->pdata[i];
-        g_autofree char *name = floe_replica_table_name(replica, table);
-        g_autofree char *load = floe_health_error(replica->health, table->inode, FLOE_CONCERN_LOAD);
-        g_autofree char *copy =
-            table->published || !load ? floe_copier_error(copier, table->inode) : NULL;
+        g_autofree char *name = floe_replica_table_name(run->replica, table);
+        g_autofree char *load =
+            floe_health_error(run->replica->health, table->inode, FLOE_CONCERN_LOAD);
+        g_autoptr(GError) error = NULL;
+        uint64_t tried = floe_copier_outcome(run->copier, table->inode, &error);
         if (load)
             floe_answer_add(answer, "errors", "%s: %s", name, load);
-        if (copy)
-            floe_answer_add(answer, "errors", "%s: %s", name, copy);
+        if (error)
+            floe_answer_add(answer, "errors", "%s: %s", name, error->message);
+        else if (!load && tried == 0)
+            floe_answer_add(answer, "errors", "%s: it has no version to copy yet", name);
     }
 }
 
@@ -65,20 +111,15 @@ void floe_serve_prefetch(floe_replica *replica, const json_t *request,
 {
     if (!catch_up(replica, answer))
         return;
-    enum floe_history history = floe_request_history(replica, request);
-    g_autoptr(GPtrArray) tables = floe_replica_tables(replica, floe_request_path(request));
+    g_autoptr(GPtrArray) tables = floe_request_tables(replica, request, answer);
+    if (!tables)
+        return;
+    enum floe_history history = floe_request_history(request);
     g_autoptr(floe_copier) copier = floe_copier_new(replica, FLOE_PRIORITY_PREFETCH, history);
-    for (guint i = 0; i < tables->len; i++) {
-        const floe_table *table = tables->pdata[i];
-        if (table->published != 0)
-            floe_copier_offer(copier, table->inode, table->published);
-    }
-    while (!floe_copier_wait(copier, PROGRESS_EVERY_MS)) {
-        g_autoptr(json_t) report = sum_up(replica, tables, history);
-        if (!client->progress(client->data, report))
-            return;
-    }
-    report_failures(replica, copier, tables, answer);
-    json_object_set_new(answer, "copied", sum_up(replica, tables, history));
+    struct run run = {replica, client, history, copier};
+    if (!copy_all(&run, tables))
+        return;
+    report_failures(&run, tables, answer);
+    json_object_set_new(answer, "copied", floe_tables_sum_up(replica, tables, history));
     floe_health_save(replica->health);
 }

@@ -89,9 +89,8 @@ void floe_reader_read(floe_reader *reader, floe_request *request, struct floe_ra
 {
     range = floe_range_clamp(range, reader->size);
     if (!reader->object) {
-        floe_reply_bytes(
-            request,
-            (struct floe_span){(const uint8_t *)reader->node->path + range.offset, range.size});
+        g_autofree char *digits = g_strdup(reader->node->path);
+        floe_reply_bytes(request, (struct floe_span){(uint8_t *)digits + range.offset, range.size});
         return;
     }
     struct floe_range gap;

@@ -1,51 +1,14 @@
 #include "src/replica/replica.h"
 
-#include "src/plan/keys.h"
+#include "src/replica/collector.h"
 #include "src/replica/copier.h"
 #include "src/replica/follower.h"
 #include "src/replica/health.h"
+#include "src/replica/publisher.h"
+#include "src/replica/settings.h"
+#include "src/store/uri.h"
 
-static struct floe_key setting_key(const char *name)
-{
-    struct floe_key key = floe_key_of(FLOE_KEY_SETTING);
-    floe_key_add(&key, floe_span_of_string(name));
-    return key;
-}
-
-char *floe_setting_get(floe_txn *txn, const char *name)
-{
-    struct floe_span value;
-    return floe_txn_get(txn, setting_key(name), &value) ? floe_span_to_string(value) : NULL;
-}
-
-void floe_setting_put(floe_txn *txn, const char *name, const char *value)
-{
-    /* A commit that changes nothing costs no sync, and works on a full disk. */
-    g_autofree char *old = floe_setting_get(txn, name);
-    if (g_strcmp0(old, value) != 0)
-        floe_txn_put(txn, setting_key(name), floe_span_of_string(value));
-}
-
-static bool claim_cache(floe_replica *replica, GError **error)
-{
-    struct floe_replica_config *config = &replica->config;
-    g_autoptr(floe_txn) txn = floe_index_write(replica->index);
-    g_autofree char *source = floe_setting_get(txn, "source");
-    if (source && !g_str_equal(source, config->catalog.source))
-        return floe_fail(error, EEXIST, "cache %s is the replica of %s; choose another --cache",
-                         config->cache_folder, source);
-    if (!source) {
-        floe_setting_put(txn, "source", config->catalog.source);
-        floe_node_put(txn, &(floe_node){.type = FLOE_NODE_FOLDER});
-    }
-
-    g_autofree char *history = floe_setting_get(txn, "history");
-    if (!config->only_looks)
-        floe_setting_put(txn, "history", config->history == FLOE_HISTORY_ALL ? "all" : "current");
-    else if (!config->has_history && g_strcmp0(history, "current") == 0)
-        config->history = FLOE_HISTORY_CURRENT;
-    return floe_txn_commit(txn, error);
-}
+#include <fnmatch.h>
 
 static bool open_cache(floe_replica *replica, GError **error)
 {
@@ -55,7 +18,15 @@ static bool open_cache(floe_replica *replica, GError **error)
         return floe_fail(error, cause->code, "%s; %schoose another --cache", cause->message,
                          cause->code == EBUSY ? "unmount or stop that one, or " : "");
     replica->index = floe_cache_index(replica->cache);
-    return claim_cache(replica, error);
+    return floe_settings_claim(replica->index, &replica->config, error);
+}
+
+/* For a catalog, the user may name a local warehouse, in which any table may have files. */
+static char *scope_of(const struct floe_catalog_config *config)
+{
+    char *scope = floe_source_scope(config->source);
+    const char *warehouse = g_hash_table_lookup(config->settings, "warehouse");
+    return scope || !warehouse || !*warehouse ? scope : floe_uri_folder(warehouse);
 }
 
 floe_replica *floe_replica_open(const struct floe_replica_config *config, GError **error)
@@ -64,17 +35,26 @@ floe_replica *floe_replica_open(const struct floe_replica_config *config, GError
     replica->config = *config;
     if (!open_cache(replica, error))
         return NULL;
-    replica->scope = floe_source_scope(config->catalog.source);
+    replica->scope = scope_of(&config->catalog);
     replica->stores = floe_stores_new(config->catalog.settings, config->catalog.timeout_ms);
     replica->config.catalog.stores = replica->stores;
     replica->catalog = floe_catalog_new(&replica->config.catalog);
     struct floe_locator locator = {replica->scope, config->remaps, config->remap_count};
     replica->plan = floe_plan_new(replica->cache, replica->stores, locator, config->root);
     replica->health = floe_health_new(replica);
-    if (config->background)
-        replica->copier = floe_copier_new(replica, FLOE_PRIORITY_BACKGROUND, config->history);
+    replica->publisher = floe_publisher_new(replica);
     replica->follower = floe_follower_new(replica);
+    replica->collector = floe_collector_new(replica);
+    if (config->background)
+        replica->copier = floe_copier_new(replica, FLOE_PRIORITY_BACKGROUND, FLOE_HISTORY_UNSET);
     return g_steal_pointer(&replica);
+}
+
+void floe_replica_start(floe_replica *replica)
+{
+    replica->is_serving = true;
+    floe_follower_start(replica->follower);
+    floe_collector_start(replica->collector);
 }
 
 void floe_replica_interrupt(floe_replica *replica)
@@ -86,11 +66,16 @@ void floe_replica_interrupt(floe_replica *replica)
 static void stop_parts(floe_replica *replica)
 {
     floe_replica_interrupt(replica);
+    floe_collector_free(replica->collector);
     floe_follower_stop(replica->follower);
+    /* The copier and the tasks call on each other, so both end before either is freed. */
     floe_scheduler_drain(replica->plan->scheduler);
-    g_clear_pointer(&replica->copier, floe_copier_free);
+    while (replica->copier && !floe_copier_wait(replica->copier, 1000))
+        continue;
     floe_plan_free(replica->plan);
+    g_clear_pointer(&replica->copier, floe_copier_free);
     floe_follower_free(replica->follower);
+    floe_publisher_free(replica->publisher);
     floe_health_free(replica->health);
     replica->catalog->free(replica->catalog);
     floe_stores_free(replica->stores);
@@ -100,17 +85,45 @@ void floe_replica_close(floe_replica *replica)
 {
     if (replica->plan)
         stop_parts(replica);
-    if (replica->cache && !floe_replica_has_published(replica))
+    /* A first copy under --publish complete is worth keeping, though none of it shows. */
+    if (replica->index && !replica->is_serving && !replica->config.publishes_complete &&
+        !floe_replica_has_published(replica))
         floe_cache_abandon(replica->cache);
     g_clear_pointer(&replica->cache, floe_cache_close);
     g_free(replica->scope);
     g_free(replica);
 }
 
+bool floe_replica_wants(const floe_replica *replica, const floe_table *table)
+{
+    const struct floe_catalog_config *catalog = &replica->config.catalog;
+    bool has_ref = !catalog->filter.has_ref_folders || !*table->group;
+    for (char *const *ref = catalog->refs; *ref && !has_ref; ref++)
+        has_ref = fnmatch(*ref, table->group, 0) == 0;
+    return has_ref && floe_filter_wants(&catalog->filter, table->path);
+}
+
+static GPtrArray *list_tables(const floe_replica *replica, floe_txn *txn, const char *path,
+                              enum floe_table_state last_state)
+{
+    GPtrArray *tables = floe_table_list(txn, path);
+    for (guint i = tables->len; i-- > 0;) {
+        const floe_table *table = tables->pdata[i];
+        if (table->state > last_state || !floe_replica_wants(replica, table))
+            g_ptr_array_remove_index(tables, i);
+    }
+    return tables;
+}
+
+GPtrArray *floe_replica_wanted_tables(const floe_replica *replica, floe_txn *txn, const char *path)
+{
+    return list_tables(replica, txn, path, FLOE_TABLE_GONE);
+}
+
 GPtrArray *floe_replica_tables(floe_replica *replica, const char *path)
 {
     g_autoptr(floe_txn) txn = floe_index_read(replica->index);
-    return floe_table_list(txn, path);
+    return list_tables(replica, txn, path, FLOE_TABLE_SHOWN);
 }
 
 bool floe_replica_has_published(floe_replica *replica)
@@ -129,4 +142,15 @@ char *floe_replica_table_name(const floe_replica *replica, const floe_table *tab
 {
     return *table->path ? g_strdup(table->path)
                         : floe_source_table_name(replica->config.catalog.source);
+}
+
+enum floe_history floe_replica_history(const floe_replica *replica, enum floe_history asked,
+                                       const floe_version *version)
+{
+    enum floe_history choices[] = {asked, replica->config.history, version->history};
+    for (size_t i = 0; i < G_N_ELEMENTS(choices); i++) {
+        if (choices[i] != FLOE_HISTORY_UNSET)
+            return choices[i];
+    }
+    return FLOE_HISTORY_ALL;
 }

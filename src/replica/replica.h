@@ -17,10 +17,11 @@ struct floe_replica_config {
     const struct floe_remap *remaps;
     size_t remap_count;
     enum floe_history history;
-    bool has_history; /* else it is the default */
     bool background;
+    bool publishes_complete;
     bool only_looks; /* keeps the settings of the run before, as `status` needs */
     int64_t interval_ms;
+    int64_t retain_ms;
 };
 
 typedef struct floe_replica {
@@ -32,9 +33,11 @@ typedef struct floe_replica {
     struct floe_catalog *catalog;
     floe_plan *plan;
     struct floe_health *health;
+    struct floe_publisher *publisher;
     struct floe_follower *follower;
+    struct floe_collector *collector;
     struct floe_copier *copier; /* the background one, or NULL */
-    atomic_bool logs_errors;    /* else a command is there to report them */
+    atomic_bool is_serving;     /* as a daemon, which logs the errors that no command reports */
     atomic_bool stopping;
 } floe_replica;
 
@@ -42,15 +45,24 @@ typedef struct floe_replica {
  * replica. Fails with EBUSY if another process owns the cache. */
 floe_replica *floe_replica_open(const struct floe_replica_config *config, GError **error);
 
+/* From now on, follows the primary, copies and collects by itself. */
+void floe_replica_start(floe_replica *replica);
+
 /* Makes whatever waits for the primary fail, now and from now on. */
 void floe_replica_interrupt(floe_replica *replica);
 
 /* Interrupts and flushes. A cache that this run made, and in which no table was
- * ever published, is removed again. */
+ * ever published or served, is removed again. */
 void floe_replica_close(floe_replica *replica);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(floe_replica, floe_replica_close)
 
-/* The tables at, below or around a path in the replica. */
+/* Whether --include, --exclude and --ref leave the table in. */
+bool floe_replica_wants(const floe_replica *replica, const floe_table *table);
+
+/* Those tables, at, below or around a path in the replica, in whatever state. */
+GPtrArray *floe_replica_wanted_tables(const floe_replica *replica, floe_txn *txn, const char *path);
+
+/* The same without those that are dropped or gone. */
 GPtrArray *floe_replica_tables(floe_replica *replica, const char *path);
 
 bool floe_replica_has_published(floe_replica *replica);
@@ -58,6 +70,6 @@ bool floe_replica_has_published(floe_replica *replica);
 /* What people call a table. */
 char *floe_replica_table_name(const floe_replica *replica, const floe_table *table);
 
-/* Values that the cache keeps from run to run. An absent one is NULL. */
-char *floe_setting_get(floe_txn *txn, const char *name);
-void floe_setting_put(floe_txn *txn, const char *name, const char *value);
+/* The first that is set: a command's, the mount's, the table's property, all. */
+enum floe_history floe_replica_history(const floe_replica *replica, enum floe_history asked,
+                                       const floe_version *version);

@@ -1,5 +1,7 @@
 #include "src/replica/service.h"
 
+#include "src/replica/health.h"
+
 void floe_answer_add(json_t *answer, const char *list, const char *format, ...)
 {
     va_list args;
@@ -15,12 +17,29 @@ const char *floe_request_path(const json_t *request)
     return path ? path : "";
 }
 
-enum floe_history floe_request_history(const floe_replica *replica, const json_t *request)
+enum floe_history floe_request_history(const json_t *request)
 {
-    const char *history = floe_json_string(request, "history");
-    if (!history)
-        return replica->config.history;
-    return g_str_equal(history, "current") ? FLOE_HISTORY_CURRENT : FLOE_HISTORY_ALL;
+    return floe_history_parse(floe_json_string(request, "history"));
+}
+
+GPtrArray *floe_request_tables(floe_replica *replica, const json_t *request, json_t *answer)
+{
+    const char *path = floe_request_path(request);
+    g_autoptr(GPtrArray) tables = floe_replica_tables(replica, path);
+    if (tables->len > 0 || !*path)
+        return g_steal_pointer(&tables);
+    floe_answer_add(answer, "errors", "the replica has no table at %s", path);
+    return NULL;
+}
+
+struct floe_tally floe_table_tally(floe_replica *replica, uint64_t table, uint64_t inode,
+                                   enum floe_history asked)
+{
+    g_autoptr(floe_version) version = floe_version_load(replica->index, inode, NULL);
+    if (!version)
+        return (struct floe_tally){0};
+    return floe_health_tally(replica->health, table, inode,
+                             floe_replica_history(replica, asked, version));
 }
 
 void floe_tally_to_json(const struct floe_tally *tally, json_t *object)
@@ -32,6 +51,23 @@ void floe_tally_to_json(const struct floe_tally *tally, json_t *object)
     json_object_set_new(object, "planned", json_boolean(tally->is_planned));
 }
 
+json_t *floe_tables_sum_up(floe_replica *replica, const GPtrArray *tables, enum floe_history asked)
+{
+    struct floe_tally sum = {.is_planned = true};
+    for (guint i = 0; i < tables->len; i++) {
+        const floe_table *table = tables->pdata[i];
+        struct floe_tally tally = floe_table_tally(replica, table->inode, table->candidate, asked);
+        sum.files_total += tally.files_total;
+        sum.files_local += tally.files_local;
+        sum.bytes_total += tally.bytes_total;
+        sum.bytes_local += tally.bytes_local;
+        sum.is_planned &= tally.is_planned;
+    }
+    json_t *report = json_pack("{sI}", "tables", (json_int_t)tables->len);
+    floe_tally_to_json(&sum, report);
+    return report;
+}
+
 json_t *floe_service_run(floe_replica *replica, const json_t *request,
                          const struct floe_client *client)
 {
@@ -41,11 +77,14 @@ json_t *floe_service_run(floe_replica *replica, const json_t *request,
     } commands[] = {
         {"status", floe_serve_status},
         {"prefetch", floe_serve_prefetch},
+        {"wait", floe_serve_wait},
+        {"gc", floe_serve_gc},
     };
     json_t *answer = json_pack("{s[]s[]}", "errors", "warnings");
     const char *source = floe_json_string(request, "source");
     if (source && !g_str_equal(source, replica->config.catalog.source)) {
-        floe_answer_add(answer, "errors", "cache %s is the replica of %s; choose another --cache",
+        floe_answer_add(answer, "errors",
+                        "cache %s is the replica of source %s; choose another --cache",
                         replica->config.cache_folder, replica->config.catalog.source);
         return answer;
     }

@@ -26,9 +26,22 @@ void floe_serve_status(floe_replica *replica, const json_t *request,
                        const struct floe_client *client, json_t *answer);
 void floe_serve_prefetch(floe_replica *replica, const json_t *request,
                          const struct floe_client *client, json_t *answer);
+void floe_serve_wait(floe_replica *replica, const json_t *request, const struct floe_client *client,
+                     json_t *answer);
+void floe_serve_gc(floe_replica *replica, const json_t *request, const struct floe_client *client,
+                   json_t *answer);
 
 /* What requests have in common. */
 const char *floe_request_path(const json_t *request);
-enum floe_history floe_request_history(const floe_replica *replica, const json_t *request);
+enum floe_history floe_request_history(const json_t *request);
 
+/* The tables at the request's path; NULL, with an error in the answer, if it has none. */
+GPtrArray *floe_request_tables(floe_replica *replica, const json_t *request, json_t *answer);
+
+/* The tally of a table's version, under the history that applies to it. */
+struct floe_tally floe_table_tally(floe_replica *replica, uint64_t table, uint64_t version,
+                                   enum floe_history asked);
 void floe_tally_to_json(const struct floe_tally *tally, json_t *object);
+
+/* A progress report: the tallies of the tables' candidates, added up. */
+json_t *floe_tables_sum_up(floe_replica *replica, const GPtrArray *tables, enum floe_history asked);

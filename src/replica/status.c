@@ -1,5 +1,4 @@
 /* `status`, which answers from the cache and never asks the primary. */
-#include "src/iceberg/metadata.h"
 #include "src/replica/follower.h"
 #include "src/replica/health.h"
 #include "src/replica/service.h"
@@ -27,21 +26,25 @@ static json_t *metadata_path_to_json(floe_replica *replica, floe_txn *txn, uint6
 static json_t *describe(floe_replica *replica, const floe_table *table, enum floe_history history,
                         const char *poll_error)
 {
-    struct floe_tally tally = {0};
-    if (table->published != 0)
-        tally = floe_health_tally(replica->health, table->inode, table->published, history);
+    /* Until a table shows a version, the one that it is copying stands in. */
+    uint64_t visible = table->state == FLOE_TABLE_SHOWN ? table->published : 0;
+    struct floe_tally tally =
+        floe_table_tally(replica, table->inode, visible ? visible : table->candidate, history);
     g_autofree char *name = floe_replica_table_name(replica, table);
     g_autofree char *error = floe_health_error(replica->health, table->inode, FLOE_CONCERN_READ);
 
     g_autoptr(floe_txn) txn = floe_index_read(replica->index);
-    g_autoptr(floe_version) version = floe_version_get(txn, table->published, NULL);
+    g_autoptr(floe_version) version = floe_version_get(txn, visible, NULL);
+    g_autoptr(floe_version) newest = floe_version_get(txn, table->newest, NULL);
     double lag_s = floe_follower_lag_s(replica->follower, txn, table);
     json_t *object = json_pack("{sososo}", "name", floe_json_text(name), "snapshot_id",
                                snapshot_to_json(version), "version",
                                version ? json_integer((json_int_t)version->number) : json_null());
+    json_object_set_new(object, "primary_snapshot_id", snapshot_to_json(newest));
     floe_tally_to_json(&tally, object);
-    json_object_set_new(object, "offline_ready", json_boolean(floe_tally_is_complete(&tally)));
-    uint64_t complete = tally.current_is_local ? table->published : table->complete;
+    json_object_set_new(object, "offline_ready",
+                        json_boolean(visible && floe_tally_is_complete(&tally)));
+    uint64_t complete = visible && tally.current_is_local ? visible : table->complete;
     json_object_set_new(object, "complete_metadata", metadata_path_to_json(replica, txn, complete));
     json_object_set_new(object, "lag_seconds", lag_s >= 0 ? json_real(lag_s) : json_null());
     json_object_set_new(object, "error", floe_json_text(error ? error : poll_error));
@@ -52,8 +55,10 @@ void floe_serve_status(floe_replica *replica, const json_t *request,
                        const struct floe_client *client, json_t *answer)
 {
     g_autofree char *poll_error = floe_follower_error(replica->follower);
-    g_autoptr(GPtrArray) tables = floe_replica_tables(replica, floe_request_path(request));
-    enum floe_history history = floe_request_history(replica, request);
+    g_autoptr(GPtrArray) tables = floe_request_tables(replica, request, answer);
+    if (!tables)
+        return;
+    enum floe_history history = floe_request_history(request);
     json_t *rows = json_array();
     for (guint i = 0; i < tables->len; i++)
         json_array_append_new(rows, describe(replica, tables->pdata[i], history, poll_error));

@@ -1,11 +1,12 @@
-/* `lookup` and `readdir` answer from the index alone, but for a lookup inside a
+/* `lookup` and `readdir` answer from the index alone, but for the lookup of a
  * table that has yet to be loaded. The other methods wait for a task, and are then
  * run again. */
 #include "src/replica/tree.h"
 
-#include "src/replica/follower.h"
 #include "src/replica/health.h"
+#include "src/replica/publisher.h"
 #include "src/replica/reader.h"
+#include "src/replica/visibility.h"
 
 G_STATIC_ASSERT(FLOE_ROOT_NODE == FLOE_ROOT_INODE);
 
@@ -35,7 +36,6 @@ struct pending {
     floe_tree *tree;
     floe_request *request;
     floe_node *node;
-    char *name;       /* for a lookup */
     uint64_t version; /* for an opendir */
 };
 typedef struct pending pending;
@@ -43,7 +43,6 @@ typedef struct pending pending;
 static void pending_free(pending *self)
 {
     g_free(self->node);
-    g_free(self->name);
     g_free(self);
 }
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(pending, pending_free)
@@ -66,8 +65,15 @@ static floe_node *load_node(floe_tree *tree, floe_request *request, uint64_t ino
     g_autoptr(GError) error = NULL;
     floe_node *node = floe_node_load(tree->replica->index, inode, &error);
     if (!node)
-        floe_reply_error(request, error->code == ENOENT ? ENOENT : EIO);
+        floe_reply_error(request, error->code == ENOENT ? ESTALE : EIO);
     return node;
+}
+
+static enum floe_name_life name_life_of(const floe_node *node)
+{
+    if (node->type == FLOE_NODE_HINT)
+        return FLOE_NAME_MOVES;
+    return floe_node_is_above_files(node) ? FLOE_NAME_MAY_GO : FLOE_NAME_LASTS;
 }
 
 static struct floe_attr attr_of(floe_tree *tree, const floe_node *node)
@@ -76,7 +82,7 @@ static struct floe_attr attr_of(floe_tree *tree, const floe_node *node)
                              .size = node->size,
                              .mtime_s = node->mtime_s,
                              .is_folder = floe_node_is_folder(node),
-                             .name_moves = node->type == FLOE_NODE_HINT};
+                             .name_life = name_life_of(node)};
     if (node->type != FLOE_NODE_FILE)
         return attr;
     g_autoptr(floe_txn) txn = floe_index_read(tree->replica->index);
@@ -87,58 +93,69 @@ static struct floe_attr attr_of(floe_tree *tree, const floe_node *node)
     return attr;
 }
 
-static uint64_t published_version(floe_tree *tree, uint64_t inode)
+/* The node with this name, if it may be seen. Else replies with an error. */
+static floe_node *find_entry(floe_tree *tree, floe_request *request, uint64_t folder,
+                             const char *name)
 {
-    g_autoptr(floe_table) table = floe_table_load(tree->replica->index, inode, NULL);
-    return table ? table->published : 0;
+    g_autoptr(floe_txn) txn = floe_index_read(tree->replica->index);
+    g_autoptr(floe_node) node = floe_node_get(txn, floe_node_find(txn, folder, name), NULL);
+    if (node && floe_visibility_of(tree->replica, txn, node) != FLOE_HIDDEN)
+        return g_steal_pointer(&node);
+    floe_reply_error(request, floe_txn_check(txn, NULL) ? ENOENT : EIO);
+    return NULL;
 }
 
-static floe_task *start_publishing(floe_tree *tree, const floe_node *node)
+/* The table that a request is about, if it shows no version yet and may soon. */
+static floe_table *unloaded_table(floe_tree *tree, uint64_t inode)
 {
-    return floe_follower_publish(tree->replica->follower, node->table, FLOE_PRIORITY_READ);
+    g_autoptr(floe_txn) txn = floe_index_read(tree->replica->index);
+    g_autoptr(floe_table) table = floe_table_get(txn, inode, NULL);
+    return table && floe_table_is_loading(tree->replica, table) ? g_steal_pointer(&table) : NULL;
 }
 
-/* False, with no reply, if the name is not there. */
-static bool reply_entry(floe_tree *tree, floe_request *request, uint64_t folder, const char *name)
+static floe_task *start_loading(floe_tree *tree, const floe_table *table)
 {
-    uint64_t inode;
-    bool is_sound;
-    {
-        g_autoptr(floe_txn) txn = floe_index_read(tree->replica->index);
-        inode = floe_node_find(txn, folder, name);
-        is_sound = floe_txn_check(txn, NULL);
-    }
-    g_autoptr(floe_node) node = inode ? load_node(tree, request, inode) : NULL;
-    if (node)
-        floe_reply_attr(request, attr_of(tree, node));
-    else if (!is_sound)
-        floe_reply_error(request, EIO);
-    return inode != 0 || !is_sound;
+    return floe_publisher_load(tree->replica->publisher, table->inode, table->newest,
+                               FLOE_PRIORITY_READ);
 }
 
 static void resume_lookup(void *data, const GError *error)
 {
     g_autoptr(pending) self = data;
-    if (!fail_if(self, error) &&
-        !reply_entry(self->tree, self->request, self->node->inode, self->name))
-        floe_reply_error(self->request, ENOENT);
+    g_autoptr(floe_node) node =
+        find_entry(self->tree, self->request, self->node->parent, self->node->name);
+    if (node)
+        floe_reply_attr(self->request, attr_of(self->tree, node));
+}
+
+/* A table that could not be loaded is not empty: reading it is an error. */
+static bool fail_if_broken(floe_tree *tree, floe_request *request, const floe_node *folder)
+{
+    g_autoptr(floe_table) table = floe_table_load(tree->replica->index, folder->table, NULL);
+    g_autofree char *error =
+        table && table->published == 0
+            ? floe_health_error(tree->replica->health, table->inode, FLOE_CONCERN_LOAD)
+            : NULL;
+    if (error)
+        floe_reply_error(request, EIO);
+    return error;
 }
 
 static void lookup(void *data, floe_request *request, uint64_t inode, const char *name)
 {
     floe_tree *tree = data;
-    if (reply_entry(tree, request, inode, name))
-        return;
     g_autoptr(floe_node) folder = load_node(tree, request, inode);
-    if (!folder)
+    if (!folder ||
+        (folder->type == FLOE_NODE_METADATA_FOLDER && fail_if_broken(tree, request, folder)))
         return;
-    if (folder->type == FLOE_NODE_METADATA_FOLDER && published_version(tree, folder->table) == 0) {
-        floe_task *publishing = start_publishing(tree, folder);
-        wait_for(publishing, resume_lookup,
-                 (pending){tree, request, g_steal_pointer(&folder), .name = g_strdup(name)});
-    } else if (!reply_entry(tree, request, inode, name)) { /* it may just have been published */
-        floe_reply_error(request, ENOENT);
-    }
+    g_autoptr(floe_node) node = find_entry(tree, request, inode, name);
+    g_autoptr(floe_table) table =
+        node && node->table == node->inode ? unloaded_table(tree, node->inode) : NULL;
+    if (table)
+        wait_for(start_loading(tree, table), resume_lookup,
+                 (pending){tree, request, .node = g_steal_pointer(&node)});
+    else if (node)
+        floe_reply_attr(request, attr_of(tree, node));
 }
 
 /* The file's object if it can be served now; else NULL, with an error or without. */
@@ -252,52 +269,74 @@ static bool is_planned(floe_tree *tree, uint64_t version)
     return floe_marks_has(tree->planned, version);
 }
 
-static void open_folder(void *data, floe_request *request, uint64_t inode);
+/* A namespace's listing is right only once its tables have said whether they want
+ * to be in it. */
+struct loading {
+    floe_tree *tree;
+    floe_txn *txn;
+    floe_request *request;
+    atomic_uint left;
+};
 
-static void resume_opendir(void *data, const GError *error)
+static void on_table_loaded(void *data, const GError *error)
 {
-    g_autoptr(pending) self = data;
-    if (!fail_if(self, error))
-        open_folder(self->tree, self->request, self->node->inode);
+    struct loading *loading = data;
+    if (--loading->left > 0)
+        return;
+    floe_reply_ready(loading->request);
+    g_free(loading);
+}
+
+static bool load_child(void *data, const floe_node *child)
+{
+    struct loading *loading = data;
+    g_autoptr(floe_table) table = floe_table_get(loading->txn, child->inode, NULL);
+    if (table && floe_table_is_loading(loading->tree->replica, table)) {
+        loading->left++;
+        floe_task_then(start_loading(loading->tree, table), on_table_loaded, loading);
+    }
+    return true;
+}
+
+static void open_namespace(floe_tree *tree, floe_request *request, uint64_t inode)
+{
+    g_autoptr(floe_txn) txn = floe_index_read(tree->replica->index);
+    struct loading *loading = g_new(struct loading, 1);
+    *loading = (struct loading){tree, txn, request, 1};
+    floe_node_each_child(txn, inode, 0, load_child, loading);
+    on_table_loaded(loading, NULL);
 }
 
 static void open_folder(void *data, floe_request *request, uint64_t inode)
 {
     floe_tree *tree = data;
-    floe_node *folder = load_node(tree, request, inode);
-    if (!folder)
+    g_autoptr(floe_node) folder = load_node(tree, request, inode);
+    if (!folder || fail_if_broken(tree, request, folder))
         return;
-    uint64_t version = folder->table ? published_version(tree, folder->table) : 0;
-    pending self = {tree, request, folder, .version = version};
-    if (folder->table != 0 && version == 0) {
-        wait_for(start_publishing(tree, folder), resume_opendir, self);
-    } else if (version != 0 && folder->type == FLOE_NODE_FOLDER && !is_planned(tree, version)) {
-        wait_for(floe_plan_scan_snapshot(tree->replica->plan, version, FLOE_PRIORITY_READ),
-                 on_planned, self);
-    } else {
-        g_free(folder);
+    g_autoptr(floe_table) table = floe_table_load(tree->replica->index, folder->table, NULL);
+    uint64_t version = table && folder->type == FLOE_NODE_FOLDER ? table->published : 0;
+    if (folder->table == 0)
+        open_namespace(tree, request, inode);
+    else if (version == 0 || is_planned(tree, version))
         floe_reply_ready(request);
-    }
+    else
+        wait_for(floe_plan_scan_snapshot(tree->replica->plan, version, FLOE_PRIORITY_READ),
+                 on_planned, (pending){tree, request, g_steal_pointer(&folder), version});
 }
 
 struct lister {
+    floe_replica *replica;
     floe_txn *txn;
     floe_entry_fn *add;
     void *listing;
 };
 
-/* `ls -l` would otherwise fetch and rewrite every manifest of the table's history. */
-static bool is_listed(floe_txn *txn, const floe_node *node)
-{
-    bool is_lazy = node->kind == FLOE_FILE_LIST || node->kind == FLOE_FILE_MANIFEST;
-    return !is_lazy || floe_links_exist(txn, node->inode);
-}
-
 static bool list_child(void *data, const floe_node *node)
 {
     const struct lister *lister = data;
-    return !is_listed(lister->txn, node) || lister->add(lister->listing, node->name, node->inode,
-                                                        floe_node_is_folder(node), node->inode);
+    return floe_visibility_of(lister->replica, lister->txn, node) != FLOE_LISTED ||
+           lister->add(lister->listing, node->name, node->inode, floe_node_is_folder(node),
+                       node->inode);
 }
 
 static int list_folder(void *data, uint64_t folder, uint64_t cursor, floe_entry_fn *add,
@@ -305,7 +344,8 @@ static int list_folder(void *data, uint64_t folder, uint64_t cursor, floe_entry_
 {
     const floe_tree *tree = data;
     g_autoptr(floe_txn) txn = floe_index_read(tree->replica->index);
-    floe_node_each_child(txn, folder, cursor, list_child, &(struct lister){txn, add, listing});
+    floe_node_each_child(txn, folder, cursor, list_child,
+                         &(struct lister){tree->replica, txn, add, listing});
     return floe_txn_check(txn, NULL) ? 0 : EIO;
 }
 

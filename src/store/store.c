@@ -59,7 +59,8 @@ bool floe_stores_check(floe_stores *stores, const char *uri, GError **error)
 {
     struct floe_backend *store = backend_for(stores, uri);
     if (!store)
-        return floe_fail(error, ENOTSUP, "floefs reads only s3:// and local paths");
+        return floe_fail(error, ENOTSUP,
+                         "that is not a store which floefs reads; see floefs --help");
     return !store->check || store->check(store, uri, error);
 }
 

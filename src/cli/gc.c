@@ -1,0 +1,24 @@
+/* `floefs gc`. */
+#include "src/cli/commands.h"
+#include "src/cli/progress.h"
+#include "src/cli/target.h"
+#include "src/cli/units.h"
+
+#include <stdio.h>
+
+enum floe_exit floe_command_gc(const floe_options *options)
+{
+    g_autoptr(json_t) request = json_pack("{sssb}", "command", "gc", "dry_run", options->dry_run);
+    if (options->has_retain)
+        json_object_set_new(request, "retain_ms", json_integer(options->retain_ms));
+    g_autoptr(json_t) answer = floe_target_call(
+        options->operands->pdata[0], &(struct floe_call){.options = options, .request = request});
+    if (!floe_answer_report(answer))
+        return FLOE_EXIT_FAILED;
+    const json_t *freed = json_object_get(answer, "freed");
+    printf("%s %s: %s, %s\n", options->dry_run ? "would free" : "freed",
+           floe_size_words(floe_report_count(freed, "bytes")).text,
+           floe_count_words(floe_report_count(freed, "files"), "file").text,
+           floe_count_words(floe_report_count(freed, "versions"), "version").text);
+    return FLOE_EXIT_DONE;
+}

@@ -1,0 +1,11 @@
+/* Makes a metadata file present another state than its own current one: the one
+ * that a Nessie commit names, or the one at --at. */
+#pragma once
+
+#include "src/iceberg/metadata.h"
+
+/* Snapshots later than the chosen one are left out, so that no engine takes one
+ * of them for current and no copy fetches them. Fails with EBADMSG if an override
+ * names what the file lacks, ENODATA if the table has no such point, and ENOMSG if
+ * it had no data yet at that time. */
+bool floe_metadata_pin(floe_metadata *metadata, const struct floe_pin *pin, GError **error);

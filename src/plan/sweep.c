@@ -1,0 +1,266 @@
+#include "src/plan/sweep.h"
+
+#include "src/plan/keys.h"
+#include "src/plan/plan.h"
+
+/* Objects cannot be opened while a batch is being removed. */
+#define REMOVAL_BATCH 256
+
+struct sweeper {
+    floe_txn *txn;
+    struct floe_sweep *sweep;
+    /* Of the family being swept: */
+    floe_marks *marks;
+    GArray *unread;
+};
+
+void floe_garbage_add(floe_txn *txn, const floe_node *node, char *const *roots)
+{
+    struct floe_span nothing = {0};
+    floe_txn_put(txn, floe_key_of_object(FLOE_KEY_GARBAGE, node->object), nothing);
+    for (; node->kind != FLOE_FILE_PLAIN && *roots; roots++)
+        floe_txn_put(
+            txn, floe_key_of_object(FLOE_KEY_GARBAGE, floe_plan_rewrite_id(*roots, node->inode)),
+            nothing);
+}
+
+static bool is_open(const struct floe_sweep *sweep, const floe_node *node)
+{
+    for (char *const *root = sweep->roots; node->kind != FLOE_FILE_PLAIN && *root; root++) {
+        struct floe_object_id id = floe_plan_rewrite_id(*root, node->inode);
+        if (g_hash_table_contains(sweep->open, &id))
+            return true;
+    }
+    return g_hash_table_contains(sweep->open, &node->object);
+}
+
+/* False if it is in use. */
+static bool remove_node(struct sweeper *self, uint64_t inode)
+{
+    g_autoptr(floe_node) node = floe_node_get(self->txn, inode, NULL);
+    if (!node)
+        return true;
+    if (node->type == FLOE_NODE_FILE) {
+        if (is_open(self->sweep, node))
+            return false;
+        floe_garbage_add(self->txn, node, self->sweep->roots);
+    }
+    floe_node_remove(self->txn, node);
+    if (*node->name && node->type != FLOE_NODE_HINT)
+        g_ptr_array_add(self->sweep->removed, g_steal_pointer(&node));
+    return true;
+}
+
+static bool is_root(const floe_table *table, uint64_t version)
+{
+    return version == table->newest || version == table->candidate || version == table->published ||
+           version == table->complete;
+}
+
+static void expire_versions(struct sweeper *self, floe_table *table)
+{
+    bool changed = table->state == FLOE_TABLE_DROPPED &&
+                   table->dropped_ms <= self->sweep->cutoff_ms && table->newest == table->candidate;
+    if (changed) {
+        table->state = FLOE_TABLE_GONE;
+        table->published = table->complete = 0;
+        table->newest = table->candidate = FLOE_TABLE_DROP;
+        g_ptr_array_add(self->sweep->removed, floe_node_get(self->txn, table->inode, NULL));
+    }
+    g_autoptr(GPtrArray) versions = floe_version_list(self->txn, table->inode);
+    for (guint i = 0; i < versions->len; i++) {
+        const floe_version *version = versions->pdata[i];
+        if (is_root(table, version->inode) || version->superseded_ms > self->sweep->cutoff_ms ||
+            !remove_node(self, version->inode))
+            continue;
+        remove_node(self, version->hint);
+        floe_version_remove(self->txn, table->inode, version->inode);
+        self->sweep->versions += version->number > 0;
+        changed = true;
+    }
+    table->may_hold_garbage |= changed;
+    if (changed)
+        floe_table_put(self->txn, table);
+}
+
+/* A 404 for what is current is an error at the primary, and never an expiry. */
+static void mark(struct sweeper *self, uint64_t inode, enum floe_file_kind kind, bool is_current)
+{
+    if (!floe_marks_add(self->marks, inode) || kind == FLOE_FILE_PLAIN || kind > FLOE_FILE_MANIFEST)
+        return;
+    g_autoptr(GArray) links = floe_links_get(self->txn, inode);
+    if (!links && (is_current || !floe_marks_has(self->sweep->lost, inode)))
+        g_array_append_val(self->unread, inode);
+    for (uint32_t is_history = 0; links && is_history <= 1; is_history++) {
+        for (guint i = 0; i < links->len; i++) {
+            const struct floe_link *link = &g_array_index(links, struct floe_link, i);
+            if (link->is_history == is_history)
+                mark(self, link->inode, link->kind, is_current && !is_history);
+        }
+    }
+}
+
+static void mark_table(struct sweeper *self, const floe_table *table)
+{
+    guint unread_before = self->unread->len;
+    g_autoptr(GPtrArray) versions = floe_version_list(self->txn, table->inode);
+    for (guint i = versions->len; i-- > 0;) {
+        uint64_t inode = ((const floe_version *)versions->pdata[i])->inode;
+        mark(self, inode, FLOE_FILE_METADATA, is_root(table, inode));
+    }
+    /* A table that its owner has turned off is never read, and needs nothing kept. */
+    if (table->state == FLOE_TABLE_GONE && table->published == 0)
+        g_array_set_size(self->unread, unread_before);
+}
+
+struct finder {
+    const struct sweeper *sweeper;
+    GArray *unreached; /* inodes; a folder comes after its contents */
+    bool keeps_any;    /* in the folder being visited */
+};
+
+static bool find_unreached(void *data, const floe_node *node)
+{
+    struct finder *finder = data;
+    bool is_kept =
+        node->type != FLOE_NODE_FILE || floe_marks_has(finder->sweeper->marks, node->inode);
+    if (floe_node_is_folder(node)) {
+        struct finder inner = {finder->sweeper, finder->unreached, false};
+        floe_node_each_child(finder->sweeper->txn, node->inode, 0, find_unreached, &inner);
+        is_kept = inner.keeps_any || node->type == FLOE_NODE_METADATA_FOLDER ||
+                  (node->parent == node->table && g_str_equal(node->name, FLOE_DATA_FOLDER));
+    } else if (!is_kept && is_open(finder->sweeper->sweep, node)) {
+        /* Its folder stays too. Listing it keeps the table due for another sweep. */
+        finder->keeps_any = true;
+    }
+    if (!is_kept)
+        g_array_append_val(finder->unreached, node->inode);
+    finder->keeps_any |= is_kept;
+    return true;
+}
+
+/* Returns whether it has garbage that unread files stand in the way of. */
+static bool sweep_table(struct sweeper *self, floe_table *table)
+{
+    g_autoptr(GArray) unreached = g_array_new(FALSE, FALSE, sizeof(uint64_t));
+    floe_node_each_child(self->txn, table->inode, 0, find_unreached,
+                         &(struct finder){self, unreached, false});
+    if (unreached->len > 0 && self->unread->len > 0)
+        return true;
+    table->may_hold_garbage = false;
+    for (guint i = 0; i < unreached->len; i++)
+        table->may_hold_garbage |= !remove_node(self, g_array_index(unreached, uint64_t, i));
+    floe_table_put(self->txn, table);
+    return false;
+}
+
+/* A renamed table, or one on several branches, has several folders over the same
+ * objects. What one of them has not read yet may be held only under another. */
+static void sweep_family(struct sweeper *self, floe_table **tables, size_t count)
+{
+    bool is_due = false, is_blocked = false;
+    for (size_t i = 0; i < count; i++)
+        is_due |= tables[i]->may_hold_garbage;
+    if (!is_due)
+        return;
+    g_autoptr(floe_marks) marks = self->marks = floe_marks_new();
+    g_autoptr(GArray) unread = self->unread = g_array_new(FALSE, FALSE, sizeof(uint64_t));
+    for (size_t i = 0; i < count; i++)
+        mark_table(self, tables[i]);
+    for (size_t i = 0; i < count; i++)
+        is_blocked |= tables[i]->may_hold_garbage && sweep_table(self, tables[i]);
+    if (is_blocked)
+        g_array_append_vals(self->sweep->unread, unread->data, unread->len);
+}
+
+static int compare_uuids(const void *a, const void *b)
+{
+    return strcmp((*(floe_table *const *)a)->uuid, (*(floe_table *const *)b)->uuid);
+}
+
+static bool add_id(void *ids, struct floe_span key, struct floe_span value)
+{
+    g_array_append_vals(ids, key.data + 1, 1);
+    return true;
+}
+
+static GArray *list_garbage(floe_txn *txn)
+{
+    GArray *ids = g_array_new(FALSE, FALSE, sizeof(struct floe_object_id));
+    floe_txn_scan(txn, floe_key_of(FLOE_KEY_GARBAGE), 1, add_id, ids);
+    return ids;
+}
+
+static bool spare_object(void *unwanted, const floe_node *node)
+{
+    g_hash_table_remove(unwanted, &node->object);
+    return true;
+}
+
+/* Tables share objects, so one is garbage only if no node at all names it. */
+static void weigh_garbage(floe_txn *txn, struct floe_sweep *sweep)
+{
+    g_autoptr(GArray) ids = list_garbage(txn);
+    g_autoptr(GHashTable) unwanted = g_hash_table_new(floe_object_id_hash, floe_object_id_equal);
+    for (guint i = 0; i < ids->len; i++)
+        g_hash_table_add(unwanted, &g_array_index(ids, struct floe_object_id, i));
+    if (ids->len > 0)
+        floe_node_each(txn, spare_object, unwanted);
+    for (guint i = 0; i < ids->len; i++) {
+        struct floe_object_id id = g_array_index(ids, struct floe_object_id, i);
+        uint64_t bytes = floe_object_peek(txn, id).local_bytes;
+        if (!g_hash_table_contains(unwanted, &id)) {
+            floe_txn_delete(txn, floe_key_of_object(FLOE_KEY_GARBAGE, id));
+        } else if (!g_hash_table_contains(sweep->open, &id)) {
+            sweep->files += bytes > 0;
+            sweep->bytes += bytes;
+        }
+    }
+}
+
+void floe_sweep(floe_txn *txn, struct floe_sweep *sweep)
+{
+    struct sweeper self = {.txn = txn, .sweep = sweep};
+    g_autoptr(GPtrArray) tables = floe_table_list(txn, "");
+    g_ptr_array_sort(tables, compare_uuids);
+    floe_table **all = (floe_table **)tables->pdata;
+    for (guint i = 0; i < tables->len; i++)
+        expire_versions(&self, all[i]);
+    for (size_t first = 0, end; first < tables->len; first = end) {
+        for (end = first + 1; end < tables->len && compare_uuids(all + first, all + end) == 0;)
+            end++;
+        sweep_family(&self, all + first, end - first);
+    }
+    weigh_garbage(txn, sweep);
+}
+
+/* The note goes last, so that a crash leaves no file that nothing knows of. */
+static bool remove_batch(floe_cache *cache, GArray *ids, GError **error)
+{
+    if (!floe_object_remove(cache, ids, error))
+        return false;
+    g_autoptr(floe_txn) txn = floe_index_write(floe_cache_index(cache));
+    for (guint i = 0; i < ids->len; i++) {
+        struct floe_object_id id = g_array_index(ids, struct floe_object_id, i);
+        floe_txn_delete(txn, floe_key_of_object(FLOE_KEY_REWRITTEN, id));
+        floe_txn_delete(txn, floe_key_of_object(FLOE_KEY_GARBAGE, id));
+    }
+    return floe_txn_commit(txn, error);
+}
+
+bool floe_garbage_empty(floe_cache *cache, GError **error)
+{
+    g_autoptr(GArray) ids = NULL;
+    {
+        g_autoptr(floe_txn) txn = floe_index_read(floe_cache_index(cache));
+        ids = list_garbage(txn);
+    }
+    for (guint done = 0; done < ids->len; done += REMOVAL_BATCH) {
+        g_autoptr(GArray) batch = g_array_new(FALSE, FALSE, sizeof(struct floe_object_id));
+        g_array_append_vals(batch, &g_array_index(ids, struct floe_object_id, done),
+                            MIN(REMOVAL_BATCH, ids->len - done));
+        if (!remove_batch(cache, batch, error))
+            return false;
+    }
+    return true;
+}

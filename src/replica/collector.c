@@ -1,0 +1,214 @@
+#include "src/replica/collector.h"
+
+#include "base/latch.h"
+#include "base/log.h"
+#include "src/plan/pack.h"
+#include "src/plan/sweep.h"
+#include "src/replica/settings.h"
+
+#include <inttypes.h>
+
+#define MIN_PERIOD_MS 1000
+#define MAX_PERIOD_MS 600000
+/* Until then, a query that began before a commit may still want its version. */
+#define PACK_AFTER_MS 60000
+/* Enough for a metadata file, its lists and their manifests, and a commit between. */
+#define MAX_SWEEPS 6
+#define MAX_SCANS 64
+
+struct floe_collector {
+    floe_replica *replica;
+    pthread_t thread;
+    bool has_thread;
+    pthread_mutex_t run_lock; /* lets one collection run at a time */
+
+    pthread_mutex_t lock; /* guards the rest */
+    pthread_cond_t wake;
+    floe_removed_fn *removed;
+    void *removed_data;
+    floe_marks *lost; /* in this collection */
+};
+
+floe_collector *floe_collector_new(floe_replica *replica)
+{
+    floe_collector *collector = g_new0(floe_collector, 1);
+    collector->replica = replica;
+    pthread_mutex_init(&collector->run_lock, NULL);
+    pthread_mutex_init(&collector->lock, NULL);
+    pthread_cond_init(&collector->wake, NULL);
+    return collector;
+}
+
+void floe_collector_free(floe_collector *collector)
+{
+    {
+        FLOE_LOCK(&collector->lock);
+        pthread_cond_broadcast(&collector->wake);
+    }
+    if (collector->has_thread)
+        pthread_join(collector->thread, NULL);
+    pthread_cond_destroy(&collector->wake);
+    pthread_mutex_destroy(&collector->lock);
+    pthread_mutex_destroy(&collector->run_lock);
+    g_free(collector);
+}
+
+void floe_collector_watch(floe_collector *collector, floe_removed_fn *removed, void *data)
+{
+    FLOE_LOCK(&collector->lock);
+    collector->removed = removed;
+    collector->removed_data = data;
+}
+
+static void announce(floe_collector *collector, const GPtrArray *removed)
+{
+    FLOE_LOCK(&collector->lock);
+    for (guint i = 0; collector->removed && i < removed->len; i++) {
+        const floe_node *node = removed->pdata[i];
+        if (node)
+            collector->removed(collector->removed_data, node->parent, node->name);
+    }
+}
+
+struct reading {
+    floe_collector *collector;
+    struct floe_latch *scans;
+    atomic_bool *has_learned;
+    uint64_t inode;
+};
+
+static void on_read(void *data, const GError *error)
+{
+    g_autofree struct reading *reading = data;
+    if (!error) {
+        *reading->has_learned = true;
+    } else if (error->code == ENOENT) {
+        FLOE_LOCK(&reading->collector->lock);
+        *reading->has_learned |= floe_marks_add(reading->collector->lost, reading->inode);
+    }
+    floe_latch_leave(reading->scans, 1);
+}
+
+static bool is_local(floe_index *index, uint64_t inode)
+{
+    g_autoptr(floe_txn) txn = floe_index_read(index);
+    g_autoptr(floe_node) node = floe_node_get(txn, inode, NULL);
+    return node && floe_object_peek(txn, node->object).complete;
+}
+
+/* Returns whether another sweep would know more. */
+static bool read_unread(floe_collector *collector, const GArray *unread, bool may_fetch)
+{
+    floe_replica *replica = collector->replica;
+    struct floe_latch scans = FLOE_LATCH_INIT;
+    atomic_bool has_learned = false;
+    for (guint i = 0; i < unread->len && !replica->stopping; i++) {
+        struct reading reading = {collector, &scans, &has_learned,
+                                  g_array_index(unread, uint64_t, i)};
+        if (!may_fetch && !is_local(replica->index, reading.inode))
+            continue;
+        floe_latch_enter(&scans, 1, MAX_SCANS);
+        floe_task_then(floe_plan_scan(replica->plan, reading.inode, FLOE_PRIORITY_BACKGROUND),
+                       on_read, g_memdup2(&reading, sizeof reading));
+    }
+    floe_latch_drain(&scans);
+    /* Until they are synced they count as in use. */
+    floe_task_join(floe_plan_flush(replica->plan), NULL);
+    return has_learned;
+}
+
+static bool sweep_once(floe_collector *collector, struct floe_collection *collection,
+                       char *const *roots, GArray *unread, GError **error)
+{
+    floe_replica *replica = collector->replica;
+    g_autoptr(GHashTable) open = floe_object_list_open(replica->cache);
+    g_autoptr(GPtrArray) removed = g_ptr_array_new_with_free_func(g_free);
+    struct floe_sweep sweep = {floe_wall_ms() - collection->retain_ms,
+                               roots,
+                               open,
+                               collector->lost,
+                               .unread = unread,
+                               .removed = removed};
+    g_autoptr(floe_txn) txn = floe_index_write(replica->index);
+    floe_sweep(txn, &sweep);
+    /* Each sweep of a dry run finds again all that those before it did. */
+    if (collection->is_dry_run)
+        collection->versions = collection->files = collection->bytes = 0;
+    collection->versions += sweep.versions;
+    collection->files += sweep.files;
+    collection->bytes += sweep.bytes;
+    collection->unread = unread->len;
+    if (collection->is_dry_run)
+        return floe_txn_check(txn, error);
+    if (!floe_txn_commit(txn, error))
+        return false;
+    announce(collector, removed);
+    return floe_garbage_empty(replica->cache, error);
+}
+
+static bool collect(floe_collector *collector, struct floe_collection *collection,
+                    int64_t pack_after_ms, GError **error)
+{
+    floe_replica *replica = collector->replica;
+    FLOE_LOCK(&collector->run_lock);
+    g_auto(GStrv) roots = NULL;
+    {
+        g_autoptr(floe_txn) txn = floe_index_read(replica->index);
+        roots = floe_settings_roots(txn);
+        collection->is_pinned = floe_settings_are_pinned(txn);
+        if (!floe_txn_check(txn, error) || collection->is_pinned)
+            return collection->is_pinned;
+    }
+    bool packs = !collection->is_dry_run && pack_after_ms < collection->retain_ms;
+    if (packs && !floe_pack_versions(replica->plan, floe_wall_ms() - pack_after_ms, roots,
+                                     &replica->stopping, error))
+        return false;
+
+    g_autoptr(floe_marks) lost = collector->lost = floe_marks_new();
+    for (int sweeps = 1;; sweeps++) {
+        g_autoptr(GArray) unread = g_array_new(FALSE, FALSE, sizeof(uint64_t));
+        if (!sweep_once(collector, collection, roots, unread, error))
+            return false;
+        if (unread->len == 0 || sweeps == MAX_SWEEPS ||
+            !read_unread(collector, unread, collection->may_fetch))
+            return true;
+    }
+}
+
+bool floe_collector_run(floe_collector *collector, struct floe_collection *collection,
+                        GError **error)
+{
+    return collect(collector, collection, 0, error);
+}
+
+static bool sleep_until_due(floe_collector *collector)
+{
+    const floe_replica *replica = collector->replica;
+    int64_t due_ms = floe_now_ms() + CLAMP(replica->config.retain_ms, MIN_PERIOD_MS, MAX_PERIOD_MS);
+    FLOE_LOCK(&collector->lock);
+    while (!replica->stopping && floe_now_ms() < due_ms)
+        floe_cond_wait_until(&collector->wake, &collector->lock, due_ms);
+    return !replica->stopping;
+}
+
+static void *run(void *data)
+{
+    floe_collector *collector = data;
+    const struct floe_replica_config *config = &collector->replica->config;
+    while (sleep_until_due(collector)) {
+        struct floe_collection collection = {config->retain_ms, .may_fetch = config->background};
+        g_autoptr(GError) error = NULL;
+        if (!collect(collector, &collection, PACK_AFTER_MS, &error))
+            floe_log("cannot collect garbage: %s", error->message);
+        else if (collection.files > 0)
+            floe_log("collected %" PRIu64 " files of %" PRIu64 " bytes", collection.files,
+                     collection.bytes);
+    }
+    return NULL;
+}
+
+void floe_collector_start(floe_collector *collector)
+{
+    collector->thread = floe_thread_start("collector", run, collector);
+    collector->has_thread = true;
+}

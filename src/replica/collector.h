@@ -1,0 +1,34 @@
+/* Frees what no retained version reaches: on request, and by itself in a daemon. */
+#pragma once
+
+#include "src/replica/replica.h"
+
+typedef struct floe_collector floe_collector;
+
+floe_collector *floe_collector_new(floe_replica *replica);
+
+/* Interrupt the replica first. */
+void floe_collector_free(floe_collector *collector);
+
+/* From now on, collects on a thread of its own. */
+void floe_collector_start(floe_collector *collector);
+
+/* Sets who is told of each name that leaves the tree; NULL for nobody. It must not wait. */
+typedef void floe_removed_fn(void *data, uint64_t folder, const char *name);
+void floe_collector_watch(floe_collector *collector, floe_removed_fn *removed, void *data);
+
+struct floe_collection {
+    /* What is asked: */
+    int64_t retain_ms;
+    bool is_dry_run;
+    bool may_fetch; /* manifests, to learn what they reach */
+    /* What came of it: */
+    uint64_t versions;
+    uint64_t files;
+    uint64_t bytes;
+    uint64_t unread; /* files that could not be read, and might reach more */
+    bool is_pinned;  /* so nothing was collected: the later versions may be the only copy */
+};
+
+bool floe_collector_run(floe_collector *collector, struct floe_collection *collection,
+                        GError **error);

@@ -1,0 +1,32 @@
+/* `gc`. */
+#include "src/replica/collector.h"
+#include "src/replica/service.h"
+
+#include <inttypes.h>
+
+void floe_serve_gc(floe_replica *replica, const json_t *request, const struct floe_client *client,
+                   json_t *answer)
+{
+    struct floe_collection collection = {
+        .retain_ms = floe_json_integer(request, "retain_ms", replica->config.retain_ms),
+        .is_dry_run = json_is_true(json_object_get(request, "dry_run")),
+        /* Without a mount the catalog is not asked, and so vends no credentials. */
+        .may_fetch = replica->config.mountpoint || !replica->catalog->refresh,
+    };
+    g_autoptr(GError) error = NULL;
+    if (!floe_collector_run(replica->collector, &collection, &error)) {
+        floe_answer_add(answer, "errors", "%s", error->message);
+        return;
+    }
+    if (collection.is_pinned)
+        floe_answer_add(answer, "warnings", "a replica that stands at an --at is not collected");
+    if (collection.unread > 0)
+        floe_answer_add(answer, "warnings",
+                        "%" PRIu64
+                        " metadata files cannot be read, so all that they might reach is kept",
+                        collection.unread);
+    json_object_set_new(answer, "freed",
+                        json_pack("{sIsIsI}", "versions", (json_int_t)collection.versions, "files",
+                                  (json_int_t)collection.files, "bytes",
+                                  (json_int_t)collection.bytes));
+}

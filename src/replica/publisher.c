@@ -1,0 +1,308 @@
+#include "src/replica/publisher.h"
+
+#include "src/catalog/version_names.h"
+#include "src/replica/copier.h"
+#include "src/replica/health.h"
+#include "src/store/uri.h"
+
+struct floe_publisher {
+    floe_replica *replica;
+    /* Those who ask before a round begins share it; whoever asks later gets the next. */
+    _Atomic uint64_t next_round;
+
+    pthread_mutex_t lock; /* guards the rest, which are sets of versions */
+    floe_marks *refused;  /* will never load or copy */
+    floe_marks *faltered; /* a copy of it has failed */
+};
+
+floe_publisher *floe_publisher_new(floe_replica *replica)
+{
+    floe_publisher *publisher = g_new0(floe_publisher, 1);
+    publisher->replica = replica;
+    pthread_mutex_init(&publisher->lock, NULL);
+    publisher->refused = floe_marks_new();
+    publisher->faltered = floe_marks_new();
+    return publisher;
+}
+
+void floe_publisher_free(floe_publisher *publisher)
+{
+    floe_marks_free(publisher->refused);
+    floe_marks_free(publisher->faltered);
+    pthread_mutex_destroy(&publisher->lock);
+    g_free(publisher);
+}
+
+static bool is_in(floe_publisher *publisher, const floe_marks *marks, uint64_t version)
+{
+    FLOE_LOCK(&publisher->lock);
+    return floe_marks_has(marks, version);
+}
+
+static void add_to(floe_publisher *publisher, floe_marks *marks, uint64_t version)
+{
+    FLOE_LOCK(&publisher->lock);
+    floe_marks_add(marks, version);
+}
+
+bool floe_publisher_should_load(floe_publisher *publisher, floe_txn *txn, uint64_t version)
+{
+    return version != 0 && version != FLOE_TABLE_DROP && !floe_links_exist(txn, version) &&
+           !is_in(publisher, publisher->refused, version);
+}
+
+/* Naming a table, as the source or by --include, wins over its property. */
+static bool is_disabled(const floe_replica *replica, const floe_table *table,
+                        const floe_version *version)
+{
+    return version->flags & FLOE_VERSION_DISABLED && *table->path &&
+           !floe_filter_names(&replica->config.catalog.filter, table->path);
+}
+
+floe_version *floe_publisher_aim(const floe_replica *replica, floe_txn *txn,
+                                 const floe_table *table)
+{
+    g_autoptr(floe_version) version = floe_version_get(txn, table->candidate, NULL);
+    bool is_fit = version && version->flags & FLOE_VERSION_LOADED && !*version->absence &&
+                  !is_disabled(replica, table, version);
+    return is_fit ? g_steal_pointer(&version) : NULL;
+}
+
+/* One settling, in one write transaction. */
+struct round {
+    floe_publisher *publisher;
+    floe_replica *replica;
+    floe_txn *txn;
+    GError *error;
+};
+
+/* Tables that move together. */
+struct unit {
+    floe_table **tables;
+    size_t count;
+};
+
+static void report(const struct round *round, const floe_table *table, const GError *error)
+{
+    floe_health_report(round->replica->health, table->inode, FLOE_CONCERN_LOAD, error);
+}
+
+/* A rollback writes a newer file, so an older one of the same table is a stale answer. */
+static bool is_stale(const floe_version *next, const floe_version *last)
+{
+    if (!g_str_equal(next->uuid, last->uuid) || !g_str_equal(next->at, last->at))
+        return false;
+    int64_t next_number = floe_metadata_number(floe_uri_name(next->uri));
+    int64_t last_number = floe_metadata_number(floe_uri_name(last->uri));
+    if (next_number < 0 || last_number < 0 || next_number == last_number)
+        return next->updated_ms < last->updated_ms;
+    return next_number < last_number && next->updated_ms <= last->updated_ms;
+}
+
+static bool may_aim_for_newest(const struct round *round, const floe_table *table)
+{
+    if (table->newest == FLOE_TABLE_DROP)
+        return true;
+    g_autoptr(floe_version) next = floe_version_get(round->txn, table->newest, NULL);
+    if (!next || !(next->flags & FLOE_VERSION_LOADED))
+        return false;
+    uint64_t last_inode = table->candidate == FLOE_TABLE_DROP ? table->published : table->candidate;
+    g_autoptr(floe_version) last = floe_version_get(round->txn, last_inode, NULL);
+    if (*table->group || !last || !is_stale(next, last))
+        return true;
+    g_autoptr(GError) error = g_error_new(
+        FLOE_ERROR, ESTALE, "the primary names %s, which is older than %s; the newer one stays",
+        next->uri, last->uri);
+    report(round, table, error);
+    return false;
+}
+
+static void aim_for_newest(const struct round *round, struct unit unit)
+{
+    for (size_t i = 0; i < unit.count; i++) {
+        if (floe_publisher_should_load(round->publisher, round->txn, unit.tables[i]->newest))
+            return;
+    }
+    for (size_t i = 0; i < unit.count; i++) {
+        floe_table *table = unit.tables[i];
+        if (table->candidate == table->newest || !may_aim_for_newest(round, table))
+            continue;
+        table->candidate = table->newest;
+        floe_table_put(round->txn, table);
+        report(round, table, NULL);
+    }
+}
+
+/* The state of a table whose candidate is not one to show. */
+static enum floe_table_state state_without_version(const struct round *round,
+                                                   const floe_table *table)
+{
+    g_autoptr(floe_version) version = floe_version_get(round->txn, table->candidate, NULL);
+    if (table->candidate != FLOE_TABLE_DROP && !(version && version->flags & FLOE_VERSION_LOADED))
+        return table->state;
+    if (version && *version->absence) {
+        if (version->flags & FLOE_VERSION_UNBORN && *table->path)
+            return FLOE_TABLE_GONE;
+        g_autoptr(GError) error = g_error_new_literal(FLOE_ERROR, ENODATA, version->absence);
+        report(round, table, error);
+        return FLOE_TABLE_WAITING;
+    }
+    return table->published != 0 ? FLOE_TABLE_DROPPED : FLOE_TABLE_GONE;
+}
+
+static bool is_ready(const struct round *round, const floe_table *table, const floe_version *aim)
+{
+    return !round->replica->config.publishes_complete || aim->inode == table->published ||
+           aim->flags & FLOE_VERSION_COMPLETE;
+}
+
+static void show(struct round *round, floe_table *table)
+{
+    g_autoptr(floe_version) aim = floe_publisher_aim(round->replica, round->txn, table);
+    if (aim && !is_ready(round, table, aim))
+        return;
+    enum floe_table_state state = aim ? FLOE_TABLE_SHOWN : state_without_version(round, table);
+    bool is_new = aim && aim->inode != table->published;
+    if (is_new && !round->error)
+        floe_version_publish(round->txn, table, aim, &round->error);
+    if (!is_new && state == table->state)
+        return;
+    table->state = state;
+    table->dropped_ms = state == FLOE_TABLE_DROPPED ? floe_wall_ms() : 0;
+    floe_table_put(round->txn, table);
+}
+
+/* Shows the unit's candidates, unless one is still to be copied. Returns whether
+ * the unit may aim for newer ones. A refused table holds up only itself. */
+static bool show_if_ready(struct round *round, struct unit unit)
+{
+    floe_publisher *publisher = round->publisher;
+    bool is_waiting = false, has_faltered = false;
+    for (size_t i = 0; round->replica->config.publishes_complete && i < unit.count; i++) {
+        g_autoptr(floe_version) aim =
+            floe_publisher_aim(round->replica, round->txn, unit.tables[i]);
+        if (!aim || is_ready(round, unit.tables[i], aim) ||
+            is_in(publisher, publisher->refused, aim->inode))
+            continue;
+        is_waiting = true;
+        has_faltered |= is_in(publisher, publisher->faltered, aim->inode);
+    }
+    for (size_t i = 0; !is_waiting && i < unit.count; i++)
+        show(round, unit.tables[i]);
+    return !is_waiting || has_faltered;
+}
+
+static void settle_unit(struct round *round, struct unit unit)
+{
+    if (round->replica->config.publishes_complete && !show_if_ready(round, unit))
+        return;
+    aim_for_newest(round, unit);
+    show_if_ready(round, unit);
+}
+
+/* A cold mount shows its tables before they load, all at one commit, and each
+ * then goes ahead by itself. */
+static const char *unit_name(const floe_table *table)
+{
+    return table->state == FLOE_TABLE_SHOWN && table->published == 0 ? "" : table->group;
+}
+
+static int compare_units(const void *a, const void *b)
+{
+    return strcmp(unit_name(*(floe_table *const *)a), unit_name(*(floe_table *const *)b));
+}
+
+static void settle_all(struct round *round, GPtrArray *tables)
+{
+    g_ptr_array_sort(tables, compare_units);
+    floe_table **all = (floe_table **)tables->pdata;
+    for (size_t first = 0, end; first < tables->len; first = end) {
+        const char *name = unit_name(all[first]);
+        for (end = first + 1; *name && end < tables->len && g_str_equal(name, unit_name(all[end]));)
+            end++;
+        settle_unit(round, (struct unit){all + first, end - first});
+    }
+}
+
+static enum floe_step settle_step(floe_task *task, void *owner, uint64_t number, GError **error)
+{
+    floe_publisher *publisher = owner;
+    floe_replica *replica = publisher->replica;
+    g_autoptr(floe_txn) txn = floe_index_write(replica->index);
+    publisher->next_round++;
+    struct round round = {publisher, replica, txn, NULL};
+    g_autoptr(GPtrArray) tables = floe_replica_wanted_tables(replica, txn, "");
+    settle_all(&round, tables);
+    if (round.error)
+        g_propagate_error(error, round.error);
+    if (round.error || !floe_txn_commit(txn, error))
+        return FLOE_STEP_FAILED;
+    if (replica->copier && replica->is_serving)
+        floe_copier_offer(replica->copier, tables);
+    return FLOE_STEP_DONE;
+}
+
+floe_task *floe_publisher_settle(floe_publisher *publisher, enum floe_priority priority)
+{
+    return floe_task_start(publisher->replica->plan->scheduler, settle_step, publisher,
+                           publisher->next_round, priority);
+}
+
+struct load {
+    floe_publisher *publisher;
+    floe_task *promise;
+    uint64_t table;
+    uint64_t version;
+    enum floe_priority priority;
+};
+
+static void on_scanned(void *data, const GError *error)
+{
+    g_autofree struct load *load = data;
+    floe_publisher *publisher = load->publisher;
+    if (error)
+        floe_health_report(publisher->replica->health, load->table, FLOE_CONCERN_LOAD, error);
+    if (error && floe_error_is_refusal(error))
+        add_to(publisher, publisher->refused, load->version);
+    floe_task_then(floe_publisher_settle(publisher, load->priority), floe_promise_end,
+                   load->promise);
+}
+
+floe_task *floe_publisher_load(floe_publisher *publisher, uint64_t table, uint64_t version,
+                               enum floe_priority priority)
+{
+    floe_plan *plan = publisher->replica->plan;
+    floe_task *promise = floe_promise_new(plan->scheduler, priority, NULL, NULL);
+    struct load load = {publisher, promise, table, version, priority};
+    floe_task_then(floe_plan_scan(plan, version, priority), on_scanned,
+                   g_memdup2(&load, sizeof load));
+    return promise;
+}
+
+static bool mark_complete(floe_index *index, uint64_t table_inode, uint64_t inode, GError **error)
+{
+    g_autoptr(floe_txn) txn = floe_index_write(index);
+    g_autoptr(floe_table) table = floe_table_get(txn, table_inode, error);
+    g_autoptr(floe_version) version = table ? floe_version_get(txn, inode, error) : NULL;
+    if (!version || version->flags & FLOE_VERSION_COMPLETE)
+        return version;
+    version->flags |= FLOE_VERSION_COMPLETE;
+    floe_version_put(txn, version);
+    if (version->number > 0)
+        table->complete = MAX(table->complete, inode);
+    floe_table_put(txn, table);
+    return floe_txn_commit(txn, error);
+}
+
+bool floe_publisher_note_copy(floe_publisher *publisher, uint64_t table, uint64_t version,
+                              const GError *failure, GError **error)
+{
+    floe_replica *replica = publisher->replica;
+    if (failure)
+        add_to(publisher, floe_error_is_refusal(failure) ? publisher->refused : publisher->faltered,
+               version);
+    else if (!mark_complete(replica->index, table, version, error))
+        return false;
+    return !replica->config.publishes_complete ||
+           floe_task_join(floe_publisher_settle(publisher, FLOE_PRIORITY_READAHEAD), error);
+}

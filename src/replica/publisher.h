@@ -1,0 +1,33 @@
+/* Decides what the mount shows. It makes no request: it looks at the versions that
+ * are staged and loaded, and publishes in one transaction whatever is ready.
+ *
+ * The tables of a group move as one. Under --publish complete, the versions that
+ * a table or group aims for stay fixed until they are local, so that one which
+ * commits faster than it copies still gains complete versions. */
+#pragma once
+
+#include "src/replica/replica.h"
+
+typedef struct floe_publisher floe_publisher;
+
+floe_publisher *floe_publisher_new(floe_replica *replica);
+void floe_publisher_free(floe_publisher *publisher);
+
+/* Publishes all that is ready now, and hands the background copier its work. */
+floe_task *floe_publisher_settle(floe_publisher *publisher, enum floe_priority priority);
+
+/* Loads a table's version, then settles. A failure to load goes to the table's
+ * health, and is not the task's. */
+floe_task *floe_publisher_load(floe_publisher *publisher, uint64_t table, uint64_t version,
+                               enum floe_priority priority);
+
+/* Whether a version is staged, and may yet load. */
+bool floe_publisher_should_load(floe_publisher *publisher, floe_txn *txn, uint64_t version);
+
+/* Takes the outcome of copying a version's current snapshot. Blocks. */
+bool floe_publisher_note_copy(floe_publisher *publisher, uint64_t table, uint64_t version,
+                              const GError *failure, GError **error);
+
+/* The table's candidate, if it is one to show and to copy; else NULL. */
+floe_version *floe_publisher_aim(const floe_replica *replica, floe_txn *txn,
+                                 const floe_table *table);

@@ -1,0 +1,150 @@
+#include "src/replica/settings.h"
+
+#include "src/plan/keys.h"
+
+/* Settings that choose which tables a catalog shows. Were one to change under a
+ * cache, its tables would look dropped. */
+static const char *const selectors[] = {"warehouse", "prefix", "catalog-name", "glue.id",
+                                        "glue.region"};
+
+static const char *first_set(const struct floe_catalog_config *config, const char *const *keys)
+{
+    for (; *keys; keys++) {
+        const char *value = g_ascii_isupper(**keys) ? g_getenv(*keys)
+                                                    : g_hash_table_lookup(config->settings, *keys);
+        if (value && *value)
+            return value;
+    }
+    return NULL;
+}
+
+static bool is_glue(const struct floe_catalog_config *config)
+{
+    return floe_source_kind(config->source) == FLOE_SOURCE_GLUE;
+}
+
+/* glue:// is another catalog in every region. */
+static const char *selector_value(const struct floe_catalog_config *config, const char *key)
+{
+    if (is_glue(config) && g_str_equal(key, "glue.region"))
+        return first_set(config, (const char *[]){key, "client.region", "AWS_REGION",
+                                                  "AWS_DEFAULT_REGION", NULL});
+    return first_set(config, (const char *[]){key, NULL});
+}
+
+static struct floe_key setting_key(const char *name)
+{
+    struct floe_key key = floe_key_of(FLOE_KEY_SETTING);
+    floe_key_add(&key, floe_span_of_string(name));
+    return key;
+}
+
+char *floe_setting_get(floe_txn *txn, const char *name)
+{
+    struct floe_span value;
+    return floe_txn_get(txn, setting_key(name), &value) ? floe_span_to_string(value) : NULL;
+}
+
+void floe_setting_put(floe_txn *txn, const char *name, const char *value)
+{
+    /* A commit that changes nothing costs no sync, and works on a full disk. */
+    g_autofree char *old = floe_setting_get(txn, name);
+    if (g_strcmp0(old, value) != 0)
+        floe_txn_put(txn, setting_key(name), floe_span_of_string(value));
+}
+
+/* With a folder each, references may come and go. NULL means the default branch. */
+static const char *ref_layout(const struct floe_catalog_config *config)
+{
+    return config->filter.has_ref_folders ? "*" : config->refs[0];
+}
+
+char *floe_settings_selection(const struct floe_catalog_config *config)
+{
+    GString *selection = g_string_new(ref_layout(config));
+    for (size_t i = 0; i < G_N_ELEMENTS(selectors); i++) {
+        const char *value = selector_value(config, selectors[i]);
+        if (value)
+            g_string_append_printf(selection, "\n%s=%s", selectors[i], value);
+    }
+    const char *endpoint =
+        first_set(config, (const char *[]){"glue.endpoint", "AWS_ENDPOINT_URL_GLUE",
+                                           "AWS_ENDPOINT_URL", NULL});
+    if (is_glue(config) && endpoint)
+        g_string_append_printf(selection, "\n%s", endpoint);
+    return g_string_free(selection, FALSE);
+}
+
+static bool claim(floe_txn *txn, const char *name, const char *value, const char *cache_folder,
+                  GError **error)
+{
+    g_autofree char *held = floe_setting_get(txn, name);
+    if (value && held && !g_str_equal(held, value))
+        return floe_fail(error, EEXIST, "cache %s is the replica of %s %s; choose another --cache",
+                         cache_folder, name, held);
+    if (value)
+        floe_setting_put(txn, name, value);
+    return true;
+}
+
+static bool claim_selection(floe_txn *txn, const struct floe_replica_config *config, GError **error)
+{
+    const struct floe_catalog_config *catalog = &config->catalog;
+    for (size_t i = 0; i < G_N_ELEMENTS(selectors); i++) {
+        if (!claim(txn, selectors[i], selector_value(catalog, selectors[i]), config->cache_folder,
+                   error))
+            return false;
+    }
+    g_autofree char *held = floe_setting_get(txn, "ref");
+    const char *ref = ref_layout(catalog);
+    if (held && !ref)
+        return floe_fail(error, EEXIST, "cache %s is the replica of ref %s; give that --ref",
+                         config->cache_folder, held);
+    return claim(txn, "ref", ref, config->cache_folder, error);
+}
+
+GStrv floe_settings_roots(floe_txn *txn)
+{
+    g_autoptr(GVariant) roots = floe_txn_get_record(txn, setting_key("roots"), "aay");
+    return roots ? g_variant_dup_bytestring_array(roots, NULL) : g_new0(char *, 1);
+}
+
+static void add_root(floe_txn *txn, const char *root)
+{
+    g_auto(GStrv) roots = floe_settings_roots(txn);
+    if (g_strv_contains((const char *const *)roots, root))
+        return;
+    guint count = g_strv_length(roots);
+    g_autofree const char **more = g_new(const char *, count + 1);
+    memcpy(more, roots, count * sizeof *more);
+    more[count] = root;
+    floe_txn_put_record(txn, setting_key("roots"), g_variant_new_bytestring_array(more, count + 1));
+}
+
+bool floe_settings_are_pinned(floe_txn *txn)
+{
+    g_autofree char *at = floe_setting_get(txn, "at");
+    return at && *at;
+}
+
+bool floe_settings_claim(floe_index *index, struct floe_replica_config *config, GError **error)
+{
+    g_autoptr(floe_txn) txn = floe_index_write(index);
+    g_autofree char *source = floe_setting_get(txn, "source");
+    if (!claim(txn, "source", config->catalog.source, config->cache_folder, error))
+        return false;
+    if (!source)
+        floe_node_put(txn, &(floe_node){.type = FLOE_NODE_FOLDER});
+
+    if (config->only_looks) {
+        g_autofree char *history = floe_setting_get(txn, "history");
+        if (config->history == FLOE_HISTORY_UNSET)
+            config->history = floe_history_parse(history);
+        return floe_txn_commit(txn, error);
+    }
+    floe_setting_put(txn, "history", floe_history_name(config->history));
+    floe_setting_put(txn, "at", config->catalog.at.text);
+    if (config->root)
+        add_root(txn, config->root);
+    return claim_selection(txn, config, error) && floe_txn_commit(txn, error);
+}

@@ -1,0 +1,196 @@
+#include "src/replica/stage.h"
+
+#include "src/replica/health.h"
+#include "src/replica/publisher.h"
+
+static const char *at_of(const floe_replica *replica)
+{
+    return replica->config.catalog.at.text;
+}
+
+static bool searches_at(const floe_replica *replica)
+{
+    return *at_of(replica) && !replica->catalog->handles_at;
+}
+
+/* A table that has found its point stays there, whatever the catalog says. */
+static bool is_pinned(const floe_replica *replica, floe_txn *txn, const floe_table *table)
+{
+    g_autoptr(floe_version) newest =
+        searches_at(replica) ? floe_version_get(txn, table->newest, NULL) : NULL;
+    return newest && g_str_equal(newest->at, at_of(replica)) &&
+           newest->flags & FLOE_VERSION_LOADED && !*newest->absence;
+}
+
+static bool is_version(floe_txn *txn, uint64_t inode, const floe_version *request)
+{
+    g_autoptr(floe_version) version = floe_version_get(txn, inode, NULL);
+    return version && floe_version_same_request(version, request);
+}
+
+static void stage_version(const floe_replica *replica, floe_txn *txn, floe_table *table,
+                          const struct floe_catalog_entry *entry)
+{
+    g_autofree char *uri = floe_locator_remap(&replica->plan->locator, entry->metadata_uri);
+    floe_version request = {.flags = searches_at(replica) ? FLOE_VERSION_SEARCHES_AT : 0,
+                            .uri = uri,
+                            .stamp = entry->stamp ? entry->stamp : "",
+                            .overrides = entry->overrides,
+                            .at = (char *)at_of(replica)};
+    if (is_version(txn, table->newest, &request))
+        return;
+    /* After a stale answer or a passing absence, the version that it had is still good. */
+    uint64_t had = table->candidate == FLOE_TABLE_DROP ? table->published : table->candidate;
+    table->newest = is_version(txn, had, &request) ? had : floe_version_stage(txn, table, &request);
+    floe_table_put(txn, table);
+}
+
+struct staging {
+    floe_replica *replica;
+    floe_txn *txn;
+    bool shows_at_once;
+    floe_marks *listed;
+};
+
+static void stage_entry(const struct staging *staging, floe_table *table,
+                        const struct floe_catalog_entry *entry)
+{
+    floe_replica *replica = staging->replica;
+    floe_marks_add(staging->listed, table->inode);
+    const char *group = entry->group ? entry->group : "";
+    bool shows = table->newest == 0 && table->state == FLOE_TABLE_WAITING &&
+                 (staging->shows_at_once || !*table->path);
+    if (shows || !g_str_equal(group, table->group)) {
+        g_free(table->group);
+        table->group = g_strdup(group);
+        table->state = shows ? FLOE_TABLE_SHOWN : table->state;
+        floe_table_put(staging->txn, table);
+    }
+    if (is_pinned(replica, staging->txn, table))
+        return;
+    if (!entry->error)
+        stage_version(replica, staging->txn, table, entry);
+    g_autoptr(floe_version) aim = floe_publisher_aim(replica, staging->txn, table);
+    if (entry->error || (aim && table->newest == table->candidate))
+        floe_health_report(replica->health, table->inode, FLOE_CONCERN_LOAD, entry->error);
+}
+
+/* A table that the options leave out was not looked for, and so is not dropped. */
+static void stage_drops(const struct staging *staging)
+{
+    g_autoptr(GPtrArray) tables = floe_replica_wanted_tables(staging->replica, staging->txn, "");
+    for (guint i = 0; i < tables->len; i++) {
+        floe_table *table = tables->pdata[i];
+        if (floe_marks_has(staging->listed, table->inode) || table->newest == FLOE_TABLE_DROP ||
+            !*table->path || is_pinned(staging->replica, staging->txn, table))
+            continue;
+        table->newest = FLOE_TABLE_DROP;
+        floe_table_put(staging->txn, table);
+    }
+}
+
+bool floe_stage_listing(floe_replica *replica, const floe_listing *listing, GError **misfit,
+                        GError **error)
+{
+    g_autoptr(floe_marks) listed = floe_marks_new();
+    g_autoptr(floe_txn) txn = floe_index_write(replica->index);
+    g_autoptr(GPtrArray) known = floe_table_list(txn, "");
+    struct staging staging = {replica, txn, .listed = listed,
+                              .shows_at_once =
+                                  known->len == 0 && !replica->config.publishes_complete};
+    for (guint i = 0; i < listing->entries->len; i++) {
+        const struct floe_catalog_entry *entry = listing->entries->pdata[i];
+        if (!floe_filter_wants(&replica->config.catalog.filter, entry->path))
+            continue;
+        g_autoptr(floe_table) table = floe_table_make(txn, entry->path, *misfit ? NULL : misfit);
+        if (table)
+            stage_entry(&staging, table, entry);
+    }
+    if (!listing->gap)
+        stage_drops(&staging);
+    return floe_txn_commit(txn, error);
+}
+
+/* The newest version whose metadata file the cache holds, or NULL. */
+static floe_version *newest_held(floe_txn *txn, const floe_table *table)
+{
+    return floe_version_get(
+        txn, floe_links_exist(txn, table->newest) ? table->newest : table->candidate, NULL);
+}
+
+static floe_version *misplaced_version(const floe_replica *replica, floe_txn *txn,
+                                       const floe_table *table)
+{
+    g_autoptr(floe_version) held = newest_held(txn, table);
+    return held && !g_str_equal(held->at, at_of(replica)) ? g_steal_pointer(&held) : NULL;
+}
+
+bool floe_stage_needs_repointing(floe_replica *replica)
+{
+    g_autoptr(floe_txn) txn = floe_index_read(replica->index);
+    g_autoptr(GPtrArray) tables = floe_replica_wanted_tables(replica, txn, "");
+    for (guint i = 0; i < tables->len; i++) {
+        const floe_table *table = tables->pdata[i];
+        g_autoptr(floe_version) version = floe_version_get(txn, table->candidate, NULL);
+        if (version && !g_str_equal(version->at, at_of(replica)))
+            return true;
+    }
+    return false;
+}
+
+bool floe_stage_repoint(floe_replica *replica, GError **error)
+{
+    g_autoptr(floe_txn) txn = floe_index_write(replica->index);
+    g_autoptr(GPtrArray) tables = floe_replica_wanted_tables(replica, txn, "");
+    for (guint i = 0; i < tables->len; i++) {
+        floe_table *table = tables->pdata[i];
+        g_autoptr(floe_version) held = misplaced_version(replica, txn, table);
+        if (!held)
+            continue;
+        floe_version request = *held;
+        request.at = (char *)at_of(replica);
+        request.flags = searches_at(replica) ? FLOE_VERSION_SEARCHES_AT : 0;
+        table->newest = floe_version_stage(txn, table, &request);
+        floe_table_put(txn, table);
+    }
+    return floe_txn_commit(txn, error);
+}
+
+/* The last published version whose current snapshot is local. One may have become
+ * so by being read, with no copier to mark it. */
+static floe_version *last_complete(floe_replica *replica, floe_txn *txn, const floe_table *table)
+{
+    g_autoptr(GPtrArray) versions = floe_version_list(txn, table->inode);
+    for (guint i = versions->len; i-- > 0;) {
+        const floe_version *version = versions->pdata[i];
+        if (version->number == 0 || !g_str_equal(version->at, at_of(replica)))
+            continue;
+        if (version->flags & FLOE_VERSION_COMPLETE ||
+            (version->inode == table->published &&
+             floe_survey_tally(replica->index, version->inode, FLOE_HISTORY_CURRENT)
+                 .current_is_local))
+            return g_ptr_array_steal_index(versions, i);
+    }
+    return NULL;
+}
+
+bool floe_stage_fallback(floe_replica *replica, bool *staged, GError **error)
+{
+    g_autoptr(floe_txn) txn = floe_index_write(replica->index);
+    g_autoptr(GPtrArray) tables = floe_replica_wanted_tables(replica, txn, "");
+    for (guint i = 0; i < tables->len; i++) {
+        floe_table *table = tables->pdata[i];
+        bool is_in_doubt = table->state == FLOE_TABLE_SHOWN && table->published != table->complete;
+        g_autoptr(floe_version) complete = is_in_doubt ? last_complete(replica, txn, table) : NULL;
+        if (!complete || complete->inode == table->published)
+            continue;
+        /* A version is published once, so both come again, in their order. */
+        g_autoptr(floe_version) newest = floe_version_get(txn, table->newest, NULL);
+        table->candidate = floe_version_stage(txn, table, complete);
+        if (newest)
+            table->newest = floe_version_stage(txn, table, newest);
+        floe_table_put(txn, table);
+        *staged = true;
+    }
+    return floe_txn_commit(txn, error);
+}
