@@ -16,6 +16,7 @@ struct folder_catalog {
     struct floe_catalog catalog;
     floe_stores *stores;
     const char *uri;
+    struct floe_filter exclusions; /* --include may match deeper down, and prunes nothing */
 };
 
 /* One folder, and what has been learned of it. */
@@ -164,20 +165,24 @@ static void add_table(floe_listing *listing, struct visit *visit)
     entry->stamp = g_strdup(current->tag);
 }
 
-static void add_children(GPtrArray *level, const struct visit *visit)
+static void add_children(const struct folder_catalog *self, GPtrArray *level,
+                         const struct visit *visit)
 {
     for (guint i = 0; i < visit->children->len; i++) {
         const char *name = visit->children->pdata[i];
-        g_ptr_array_add(level, visit_new(floe_uri_join(visit->uri, name),
-                                         floe_catalog_path(visit->path, name)));
+        g_autofree char *path = floe_catalog_path(visit->path, name);
+        if (floe_filter_wants(&self->exclusions, path))
+            g_ptr_array_add(level,
+                            visit_new(floe_uri_join(visit->uri, name), g_steal_pointer(&path)));
     }
 }
 
 /* Returns the next level. */
-static GPtrArray *search_level(floe_stores *stores, const GPtrArray *level, floe_listing *listing)
+static GPtrArray *search_level(const struct folder_catalog *self, const GPtrArray *level,
+                               floe_listing *listing)
 {
-    ask_all(stores, level, look_for_metadata);
-    ask_all(stores, level, look_further);
+    ask_all(self->stores, level, look_for_metadata);
+    ask_all(self->stores, level, look_further);
     GPtrArray *next = g_ptr_array_new_with_free_func(visit_free);
     for (guint i = 0; i < level->len; i++) {
         struct visit *visit = level->pdata[i];
@@ -186,7 +191,7 @@ static GPtrArray *search_level(floe_stores *stores, const GPtrArray *level, floe
         else if (!visit->error && floe_candidates_exist(visit->candidates))
             add_table(listing, visit);
         else
-            add_children(next, visit);
+            add_children(self, next, visit);
     }
     return next;
 }
@@ -208,7 +213,7 @@ static floe_listing *list(struct floe_catalog *catalog, GError **error)
             return NULL;
         }
         g_autoptr(GPtrArray) searched = level;
-        level = search_level(self->stores, searched, listing);
+        level = search_level(self, searched, listing);
     }
     if (listing->entries->len > 0)
         return g_steal_pointer(&listing);
@@ -232,7 +237,10 @@ static void catalog_free(struct floe_catalog *catalog)
 struct floe_catalog *floe_folder_catalog_new(const struct floe_catalog_config *config)
 {
     struct folder_catalog *self = g_new(struct folder_catalog, 1);
-    *self = (struct folder_catalog){
-        {.list = list, .free = catalog_free}, config->stores, config->source};
+    static char *const everything[] = {NULL};
+    *self = (struct folder_catalog){{.list = list, .free = catalog_free},
+                                    config->stores,
+                                    config->source,
+                                    {everything, config->filter.exclude, false}};
     return &self->catalog;
 }

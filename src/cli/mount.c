@@ -67,6 +67,20 @@ static int open_log(const char *cache_folder)
     return open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
 }
 
+/* A daemon must not hold its caller's pipes or locks open, nor depend on its
+ * working folder. Returns the new number of `ready_fd`. */
+static int leave_caller(int ready_fd)
+{
+    const char *ca_file = g_getenv("AWS_CA_BUNDLE");
+    g_autofree char *absolute = ca_file && *ca_file ? g_canonicalize_filename(ca_file, NULL) : NULL;
+    if (absolute)
+        g_setenv("AWS_CA_BUNDLE", absolute, TRUE);
+    int kept = dup2(ready_fd, STDERR_FILENO + 1);
+    fcntl(kept, F_SETFD, FD_CLOEXEC);
+    closefrom(kept + 1);
+    return kept;
+}
+
 /* Until here the daemon shares the command's terminal, for its errors and for Ctrl-C. */
 static void detach(struct daemon *daemon)
 {
@@ -170,7 +184,10 @@ enum floe_exit floe_command_mount(const floe_options *options)
         floe_log("cannot start the daemon: %s", g_strerror(errno));
         return FLOE_EXIT_FAILED;
     }
-    close(ends[child == 0 ? 0 : 1]);
-    daemon.ready_fd = ends[1];
-    return child == 0 ? run_daemon(&daemon) : wait_for_daemon(child, ends[0], mountpoint);
+    if (child > 0) {
+        close(ends[1]);
+        return wait_for_daemon(child, ends[0], mountpoint);
+    }
+    daemon.ready_fd = leave_caller(ends[1]);
+    return run_daemon(&daemon);
 }

@@ -16,7 +16,7 @@ struct floe_call {
 };
 
 /* Returns the answer. One that stands for a failure to get any has that as its error. */
-json_t *floe_target_call(const char *path, const struct floe_call *call);
+json_t *floe_target_call(const char *path, const struct floe_call *given);
 
 /* Prints an answer's warnings and errors. False if it has errors. */
 bool floe_answer_report(const json_t *answer);

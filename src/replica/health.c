@@ -123,17 +123,17 @@ static bool set_error(floe_health *health, uint64_t table, enum floe_concern con
     return true;
 }
 
-void floe_health_report(floe_health *health, uint64_t inode, enum floe_concern concern,
+void floe_health_report(floe_health *health, uint64_t table, enum floe_concern concern,
                         const GError *error)
 {
     floe_replica *replica = health->replica;
     if (error && error->code == ECANCELED)
         return;
-    if (!set_error(health, inode, concern, error ? error->message : NULL) || !error ||
+    if (!set_error(health, table, concern, error ? error->message : NULL) || !error ||
         !replica->is_serving)
         return;
-    g_autoptr(floe_table) table = floe_table_load(replica->index, inode, NULL);
-    g_autofree char *name = table ? floe_replica_table_name(replica, table) : g_strdup("?");
+    g_autoptr(floe_table) ailing = floe_table_load(replica->index, table, NULL);
+    g_autofree char *name = ailing ? floe_replica_table_name(replica, ailing) : g_strdup("?");
     floe_log("%s: %s", name, error->message);
 }
 

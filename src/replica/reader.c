@@ -1,5 +1,6 @@
 #include "src/replica/reader.h"
 
+#include "src/replica/follower.h"
 #include "src/replica/health.h"
 #include "src/replica/readahead.h"
 
@@ -48,6 +49,9 @@ void floe_reply_failure(floe_replica *replica, floe_request *request, uint64_t t
     /* A refusal must outlast the next read that happens to work. */
     floe_health_report(replica->health, table,
                        floe_error_is_refusal(error) ? FLOE_CONCERN_COPY : FLOE_CONCERN_READ, error);
+    /* The file may have expired with a commit that is not here yet. */
+    if (error->code == ENOENT)
+        floe_follower_poke(replica->follower);
     floe_reply_error(request, EIO);
 }
 
