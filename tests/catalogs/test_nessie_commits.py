@@ -41,7 +41,7 @@ def test_two_table_commits_are_never_seen_half_applied(follow, branch, warehouse
     commits = []
     for index in range(last + 1):
         for primary in primaries:
-            primary.iceberg.append(tables.events(index, count=1))
+            primary.iceberg.append(tables.events(2 * index, count=2))
         commits.append(dict(zip(names, map(content, primaries), strict=True)))
     branch.commit(commits[0])
     mount = follow("--publish", publish)

@@ -70,7 +70,7 @@ def sqlite(warehouse):
 @pytest.fixture
 def postgres(server, warehouse):
     """A database to which `warehouse` now commits."""
-    name = server.new_database()
+    name = server.empty_database()
     uri = server.uri(name, OWNER).replace("postgresql", "postgresql+psycopg2", 1)
     settings = warehouse.catalog.properties | {"uri": uri, "pool_pre_ping": "true"}
     warehouse.catalog = SqlCatalog("primary", **settings)

@@ -12,7 +12,6 @@ import signal
 import subprocess
 import sys
 import tempfile
-import uuid
 from pathlib import Path
 from urllib.parse import quote
 
@@ -22,6 +21,7 @@ from harness.loopback import HOST, free_port
 from harness.prerequisites import missing
 from harness.waiting import wait_until
 
+DATABASE = "iceberg"
 OWNER = "owner"
 READER = "reader"
 PASSWORD = "hush@hush/hush"
@@ -65,6 +65,8 @@ class Postgres:
             self._cleanup.callback(self.stop)
             self.start()
             self.execute("postgres", f"CREATE USER {READER} PASSWORD '{PASSWORD}'")
+            self.execute("postgres", f"CREATE DATABASE {DATABASE}")
+            self.execute(DATABASE, f"ALTER DEFAULT PRIVILEGES GRANT SELECT ON TABLES TO {READER}")
             self._cleanup = self._cleanup.pop_all()
         return self
 
@@ -83,11 +85,11 @@ class Postgres:
             self._process.send_signal(signal.SIGINT)
             self._process.wait(30)
 
-    def new_database(self):
-        name = f"db_{uuid.uuid4().hex}"
-        self.execute("postgres", f"CREATE DATABASE {name}")
-        self.execute(name, f"ALTER DEFAULT PRIVILEGES GRANT SELECT ON TABLES TO {READER}")
-        return name
+    def empty_database(self):
+        """Empties DATABASE, which is quicker than making another, and returns its name."""
+        self.execute(DATABASE, "DROP SCHEMA public CASCADE; CREATE SCHEMA public")
+        self.execute(DATABASE, f"GRANT USAGE ON SCHEMA public TO {READER}")
+        return DATABASE
 
     def uri(self, database, user=READER, password=PASSWORD):
         login = f"{user}:{quote(password, safe='')}" if password else user
