@@ -13,6 +13,7 @@ from harness.driver import error_line
 from harness.engines import read_rows
 from harness.nessie import content
 from harness.proxy import Proxy
+from harness.traffic import is_data_fetch
 from harness.waiting import wait_until
 from harness.watch import (
     OFTEN,
@@ -109,6 +110,14 @@ def test_idle_poll_is_one_request_for_each_ref(floefs, server, gate, source, eve
     # Ten requests take five polls, 100 ms apart.
     assert time.monotonic() - started > 0.35
     assert not proxy.requests()
+
+
+def test_files_that_refs_share_are_fetched_once(floefs, server, source, branch, events, proxy):
+    other = server.new_ref(at=branch.commit({"t": content(events)}))
+    mount = floefs.mount(source, "--ref", branch.name, "--ref", other.name, *QUICK)
+    mount.prefetch()
+    assert [table["offline_ready"] for table in mount.tables().values()] == [True, True]
+    assert sorted(request.uri for request in proxy.requests(is_data_fetch)) == events.data_files()
 
 
 def test_glob_follows_refs_as_they_come_and_go(floefs, server, gate, source, branch, events, stem):
