@@ -52,6 +52,7 @@ libfloe_a_SOURCES = \
 	src/store/http.c src/store/http.h \
 	src/store/s3.c src/store/s3.h \
 	src/store/s3_config.c src/store/s3_config.h \
+	src/store/s3_grants.c src/store/s3_grants.h \
 	src/store/s3_reply.c src/store/s3_reply.h \
 	src/store/sigv4.c src/store/sigv4.h \
 	src/store/store.c src/store/store.h \
@@ -71,16 +72,22 @@ libfloe_a_SOURCES = \
 	src/catalog/api.c src/catalog/api.h \
 	src/catalog/api_exchange.c src/catalog/api_exchange.h \
 	src/catalog/api_refusal.c src/catalog/api_refusal.h \
+	src/catalog/api_walk.c src/catalog/api_walk.h \
 	src/catalog/auth.c src/catalog/auth.h \
 	src/catalog/auth_aws.c src/catalog/auth_aws.h \
 	src/catalog/auth_oauth.c src/catalog/auth_oauth.h \
 	src/catalog/catalog.c src/catalog/catalog.h \
 	src/catalog/filter.c src/catalog/filter.h \
 	src/catalog/folder.c src/catalog/folder.h \
+	src/catalog/glue.c src/catalog/glue.h \
 	src/catalog/nessie.c src/catalog/nessie.h \
 	src/catalog/nessie_commit.c src/catalog/nessie_commit.h \
 	src/catalog/nessie_heads.c src/catalog/nessie_heads.h \
 	src/catalog/nessie_reply.c src/catalog/nessie_reply.h \
+	src/catalog/rest.c src/catalog/rest.h \
+	src/catalog/rest_server.c src/catalog/rest_server.h \
+	src/catalog/rest_vending.c src/catalog/rest_vending.h \
+	src/catalog/rest_walk.c src/catalog/rest_walk.h \
 	src/catalog/source.c src/catalog/source.h \
 	src/catalog/sql.c src/catalog/sql.h \
 	src/catalog/sql_database.h \
@@ -143,6 +150,7 @@ UNIT_TESTS = \
 	tests/unit/test_pathmap \
 	tests/unit/test_pool \
 	tests/unit/test_puffin \
+	tests/unit/test_s3_grants \
 	tests/unit/test_s3_reply \
 	tests/unit/test_sigv4 \
 	tests/unit/test_task \

@@ -123,17 +123,18 @@ void floe_auth_free(floe_auth *auth)
     g_free(auth);
 }
 
-/* Replaces any header of that name. Beside a signature, which needs the name for
- * itself, Iceberg sends other authorization as Original-Authorization. */
+/* Replaces any header of that name; an empty value only removes. Beside a signature,
+ * which needs the name for itself, Iceberg sends other authorization as Original-Authorization. */
 static void put_header(const floe_auth *auth, GPtrArray *headers, const char *header)
 {
     bool is_displaced = auth->signer.service && g_str_has_prefix(header, AUTHORIZATION);
-    char *line = g_strconcat(is_displaced ? "original-" : "", header, NULL);
+    g_autofree char *line = g_strconcat(is_displaced ? "original-" : "", header, NULL);
     for (guint i = headers->len; i-- > 0;) {
         if (strncmp(headers->pdata[i], line, strcspn(line, ":") + 1) == 0)
             g_ptr_array_remove_index(headers, i);
     }
-    g_ptr_array_add(headers, line);
+    if (!g_str_has_suffix(line, ": "))
+        g_ptr_array_add(headers, g_steal_pointer(&line));
 }
 
 static const char *fetch_token(floe_auth *auth, GError **error)

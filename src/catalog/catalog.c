@@ -1,7 +1,9 @@
 #include "src/catalog/catalog.h"
 
 #include "src/catalog/folder.h"
+#include "src/catalog/glue.h"
 #include "src/catalog/nessie.h"
+#include "src/catalog/rest.h"
 #include "src/catalog/source.h"
 #include "src/catalog/sql.h"
 #include "src/iceberg/pathmap.h"
@@ -79,6 +81,8 @@ static const struct {
 } kinds[FLOE_SOURCE_SQL + 1] = {
     [FLOE_SOURCE_FOLDER] = {floe_folder_catalog_new, NULL},
     [FLOE_SOURCE_FILE] = {single_catalog_new, NULL},
+    [FLOE_SOURCE_REST] = {floe_rest_catalog_new, floe_rest_knows_setting},
+    [FLOE_SOURCE_GLUE] = {floe_glue_catalog_new, floe_glue_knows_setting},
     [FLOE_SOURCE_NESSIE] = {floe_nessie_catalog_new, floe_nessie_catalog_knows_setting},
     [FLOE_SOURCE_SQL] = {floe_sql_catalog_new, floe_sql_catalog_knows_setting},
 };

@@ -68,6 +68,8 @@ struct floe_attempt *floe_attempt_new(const struct floe_http_call *call, void *o
     attempt->body = g_byte_array_new();
     attempt->request.headers = g_ptr_array_new_with_free_func(g_free);
     call->ops->prepare(call->data, &attempt->request);
+    /* With no URL, curl ends the transfer at once, and this becomes its verdict. */
+    attempt->error = g_steal_pointer(&attempt->request.error);
     for (guint i = 0; i < attempt->request.headers->len; i++)
         attempt->headers = curl_slist_append(attempt->headers, attempt->request.headers->pdata[i]);
 

@@ -25,8 +25,10 @@ struct server {
 
 struct call {
     struct floe_http_call spec;
-    GList link; /* in a queue, or in `started` */
+    GList link; /* in a queue, in `held` or in `started` */
     int64_t submitted_ms;
+    int64_t held_ms; /* since when it has lacked a route; 0 outside `held` */
+    bool was_held;
 
     struct server *server;
     struct floe_attempt *attempt; /* NULL between attempts */
@@ -48,7 +50,8 @@ struct floe_http {
 
     pthread_mutex_t lock; /* guards the rest; the above belong to the thread */
     GQueue queues[FLOE_PRIORITIES];
-    GHashTable *queued; /* handle -> struct call */
+    GQueue held;
+    GHashTable *queued; /* handle -> struct call, for those in `held` too */
     bool cancelled;
     bool stopping;
 };
@@ -117,9 +120,14 @@ static void end_call(floe_http *http, struct call *call, const GError *error)
 }
 
 /* A little short of the timeout, so that the error arrives within it. */
+static int64_t allowance_ms(const floe_http *http)
+{
+    return http->timeout_ms - MIN(http->timeout_ms / 10, 5 * TICK_MS);
+}
+
 static int64_t deadline_ms(const floe_http *http, const struct call *call)
 {
-    return call->progress_ms + http->timeout_ms - MIN(http->timeout_ms / 10, 5 * TICK_MS);
+    return call->progress_ms + allowance_ms(http);
 }
 
 static void give_up(floe_http *http, struct call *call, bool stalled)
@@ -199,14 +207,51 @@ static void check_clocks(floe_http *http)
     }
 }
 
+/* Whether the call is to leave `held`: with a server, or to fail. */
+static bool find_route(const floe_http *http, struct call *call)
+{
+    int64_t waited_ms = call->held_ms ? floe_now_ms() - call->held_ms : 0;
+    call->spec.server = call->spec.ops->route(call->spec.data, waited_ms >= http->timeout_ms / 2);
+    return call->spec.server || waited_ms >= allowance_ms(http) || http->cancelled;
+}
+
+static void release_held(floe_http *http)
+{
+    FLOE_LOCK(&http->lock);
+    for (GList *link = http->held.tail, *before; link; link = before) {
+        before = link->prev;
+        struct call *call = link->data;
+        if (!find_route(http, call))
+            continue;
+        call->held_ms = 0;
+        call->was_held = true;
+        call->submitted_ms = floe_now_ms();
+        g_queue_unlink(&http->held, link);
+        g_queue_push_head_link(&http->queues[call->spec.priority], link);
+    }
+}
+
+static struct call *pop_routed(floe_http *http, GQueue *queue)
+{
+    for (GList *link; (link = g_queue_pop_head_link(queue));) {
+        struct call *call = link->data;
+        if (!call->spec.ops->route || call->was_held || find_route(http, call))
+            return call;
+        call->held_ms = floe_now_ms();
+        g_queue_push_tail_link(&http->held, link);
+    }
+    return NULL;
+}
+
 static struct call *next_call(floe_http *http)
 {
     FLOE_LOCK(&http->lock);
     for (int priority = 0; priority < FLOE_PRIORITIES; priority++) {
         guint limit = priority == FLOE_PRIORITY_READ ? MAX_CALLS : MAX_BULK_CALLS;
-        if (g_queue_is_empty(&http->queues[priority]) || http->started.length >= limit)
+        struct call *call =
+            http->started.length < limit ? pop_routed(http, &http->queues[priority]) : NULL;
+        if (!call)
             continue;
-        struct call *call = g_queue_pop_head_link(&http->queues[priority])->data;
         g_hash_table_remove(http->queued, call->spec.handle);
         g_queue_push_tail_link(&http->started, &call->link);
         return call;
@@ -217,6 +262,13 @@ static struct call *next_call(floe_http *http)
 static void admit_calls(floe_http *http)
 {
     for (struct call *call; (call = next_call(http));) {
+        if (!call->spec.server) {
+            floe_fail(&call->failure, EHOSTDOWN,
+                      "the catalog has not yet said how to reach the store; check it, or raise "
+                      "--timeout");
+            end_call(http, call, call->failure);
+            continue;
+        }
         struct server *server = call->server = server_named(http, call->spec.server);
         /* Time in the queue counts only while the server was making no progress. */
         call->progress_ms = MAX(call->submitted_ms, server->progress_ms);
@@ -230,6 +282,7 @@ static void admit_calls(floe_http *http)
 static void cancel_calls(floe_http *http)
 {
     g_autoptr(GError) error = g_error_new_literal(FLOE_ERROR, ECANCELED, "floefs is stopping");
+    release_held(http);
     while (!g_queue_is_empty(&http->started) || next_call(http))
         end_call(http, g_queue_peek_head(&http->started), error);
 }
@@ -254,10 +307,13 @@ static void *run(void *data)
         collect_finished(http);
         if (floe_now_ms() >= tick_ms) {
             check_clocks(http);
+            release_held(http);
             tick_ms = floe_now_ms() + TICK_MS;
         }
         admit_calls(http);
-        curl_multi_poll(http->multi, NULL, 0, http->started.length > 0 ? TICK_MS : G_MAXINT, NULL);
+        /* Only this thread changes the length of `held`. */
+        bool is_busy = http->started.length + http->held.length > 0;
+        curl_multi_poll(http->multi, NULL, 0, is_busy ? TICK_MS : G_MAXINT, NULL);
     }
 }
 
@@ -315,6 +371,10 @@ void floe_http_raise(floe_http *http, const void *handle, enum floe_priority pri
     struct call *call = g_hash_table_lookup(http->queued, handle);
     if (!call || call->spec.priority <= priority)
         return;
+    if (call->held_ms) {
+        call->spec.priority = priority;
+        return;
+    }
     g_queue_unlink(&http->queues[call->spec.priority], &call->link);
     call->spec.priority = priority;
     g_queue_push_tail_link(&http->queues[priority], &call->link);

@@ -19,6 +19,7 @@ struct floe_http_request {
     const char *ca_file;  /* NULL for the system's certificates */
     const char *ca_cure;  /* advice for a certificate that does not verify */
     const char *url_cure; /* advice for a server that cannot be reached */
+    GError *error;        /* instead of all that: why no request can be made */
 };
 
 struct floe_http_response {
@@ -42,6 +43,10 @@ struct floe_http_ops {
     bool (*finish)(void *data, const struct floe_http_response *response, GError **error);
     /* Runs exactly once, and never inside floe_http_submit. */
     void (*done)(void *data, const GError *error);
+    /* Optional: names the server, in place of the call's own `server`. NULL holds the
+     * call back, taking up no connection, to be asked again soon. It `is_late` after
+     * half the timeout, and fails after the whole. Must not call the engine. */
+    const char *(*route)(void *data, bool is_late);
 };
 
 struct floe_http_call {
@@ -58,5 +63,5 @@ floe_http *floe_http_new(int64_t timeout_ms);
 void floe_http_cancel(floe_http *http);
 void floe_http_free(floe_http *http);
 
-void floe_http_submit(floe_http *http, const struct floe_http_call *call);
+void floe_http_submit(floe_http *http, const struct floe_http_call *spec);
 void floe_http_raise(floe_http *http, const void *handle, enum floe_priority priority);

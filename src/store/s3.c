@@ -10,23 +10,55 @@
 struct s3 {
     struct floe_backend backend;
     floe_http *http;
-    struct floe_s3_config config;
-    GError *config_error;
+    floe_grants *grants;
 };
 
-/* A bucket and a key, split from a URI. */
+/* A bucket and a key, split from a URI, and the way to them. */
 struct target {
     struct s3 *s3;
     char *bucket;
     const char *key;
+    const char *uri;
+    floe_grant *grant;    /* chosen as the call starts */
+    floe_grant *rejected; /* an earlier one, whose keys S3 refused */
 };
 
 static struct target target_of(struct floe_backend *store, const char *uri)
 {
     const char *bucket = uri + strlen("s3://");
     size_t length = strcspn(bucket, "/");
-    return (struct target){(struct s3 *)store, g_strndup(bucket, length),
-                           bucket + length + (bucket[length] == '/')};
+    return (struct target){.s3 = (struct s3 *)store,
+                           .bucket = g_strndup(bucket, length),
+                           .key = bucket + length + (bucket[length] == '/'),
+                           .uri = uri};
+}
+
+static void target_clear(struct target *target)
+{
+    g_free(target->bucket);
+    g_clear_pointer(&target->grant, floe_grant_unref);
+    g_clear_pointer(&target->rejected, floe_grant_unref);
+}
+
+/* Every call's data starts with its target. */
+static const char *route(void *data, bool is_late)
+{
+    struct target *target = data;
+    g_clear_pointer(&target->grant, floe_grant_unref);
+    target->grant = floe_grants_find(target->s3->grants, target->uri, target->rejected, is_late);
+    if (!target->grant)
+        return NULL;
+    return target->grant->error ? "S3" : target->grant->config.endpoint;
+}
+
+/* Vended keys get one renewal for each request. */
+static bool awaits_new_keys(struct target *target, const GError *error)
+{
+    if (!error || error->code != EACCES || !target->grant || target->rejected ||
+        !floe_grants_reject(target->s3->grants, target->uri, target->grant))
+        return false;
+    target->rejected = g_steal_pointer(&target->grant);
+    return true;
 }
 
 /* A bucket's name comes from metadata and may become part of a host name. */
@@ -34,8 +66,9 @@ static bool check(struct floe_backend *store, const char *uri, GError **error)
 {
     struct target target = target_of(store, uri);
     g_autofree char *bucket = target.bucket;
-    if (target.s3->config_error)
-        return floe_fail_with(error, target.s3->config_error);
+    const GError *bad_settings = floe_grants_error(target.s3->grants);
+    if (bad_settings)
+        return floe_fail_with(error, bad_settings);
     if (!g_ascii_isalnum(*bucket) ||
         bucket[strspn(bucket, G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "._-")] != '\0')
         return floe_fail(error, EINVAL, "\"%s\" is not a bucket name", bucket);
@@ -46,7 +79,11 @@ static bool check(struct floe_backend *store, const char *uri, GError **error)
 static void address(const struct target *target, const char *key, const char *query,
                     struct floe_http_request *request)
 {
-    const struct floe_s3_config *config = &target->s3->config;
+    if (target->grant->error) {
+        request->error = g_error_copy(target->grant->error);
+        return;
+    }
+    const struct floe_s3_config *config = &target->grant->config;
     /* AWS's wildcard certificate does not cover a bucket with a dot. */
     bool path_style = config->path_style || (config->is_aws && strpbrk(target->bucket, "._"));
     g_autofree char *host =
@@ -68,7 +105,7 @@ static void address(const struct target *target, const char *key, const char *qu
 static bool refuse(const struct target *target, const struct floe_http_response *response,
                    GError **error)
 {
-    const struct floe_s3_config *config = &target->s3->config;
+    const struct floe_s3_config *config = &target->grant->config;
     struct floe_s3_refusal refusal = {
         .status = response->status,
         .body = response->body,
@@ -77,6 +114,7 @@ static bool refuse(const struct target *target, const struct floe_http_response 
         .bucket = target->bucket,
         .region = config->region,
         .anonymous = !config->credentials.key_id,
+        .has_vended_keys = target->grant->has_vended_keys,
     };
     return floe_s3_explain(&refusal, error);
 }
@@ -86,6 +124,7 @@ struct get {
     struct target target;
     struct floe_read *read;
     struct floe_range owed;
+    enum floe_priority priority;
 };
 
 static void prepare_get(void *data, struct floe_http_request *request)
@@ -113,7 +152,7 @@ static bool parse_extent(const struct floe_http_response *response, struct floe_
 static bool fail_misfit(const struct get *get, GError **error)
 {
     return floe_fail(error, EAGAIN, "%s does not send the range that was asked for",
-                     get->target.s3->config.endpoint);
+                     get->target.grant->config.endpoint);
 }
 
 static bool begin_get(void *data, const struct floe_http_response *response, GError **error)
@@ -151,23 +190,34 @@ static bool finish_get(void *data, const struct floe_http_response *response, GE
     return floe_fail(error, ERANGE, "it ends before byte %" PRIu64, get->owed.offset);
 }
 
+static void request_get(struct get *get);
+
 static void end_get(void *data, const GError *error)
 {
-    g_autofree struct get *get = data;
-    g_free(get->target.bucket);
+    struct get *get = data;
+    if (awaits_new_keys(&get->target, error)) {
+        request_get(get);
+        return;
+    }
     get->read->done(get->read, error);
+    target_clear(&get->target);
+    g_free(get);
+}
+
+static void request_get(struct get *get)
+{
+    static const struct floe_http_ops ops = {prepare_get, begin_get, write_get,
+                                             finish_get,  end_get,   route};
+    floe_http_submit(get->target.s3->http,
+                     &(struct floe_http_call){NULL, get->read, get->priority, &ops, get});
 }
 
 static void start_read(struct floe_backend *store, struct floe_read *read,
                        enum floe_priority priority)
 {
-    static const struct floe_http_ops ops = {prepare_get, begin_get, write_get, finish_get,
-                                             end_get};
-    struct s3 *s3 = (struct s3 *)store;
     struct get *get = g_new(struct get, 1);
-    *get = (struct get){target_of(store, read->uri), read, read->range};
-    floe_http_submit(s3->http,
-                     &(struct floe_http_call){s3->config.endpoint, read, priority, &ops, get});
+    *get = (struct get){target_of(store, read->uri), read, read->range, priority};
+    request_get(get);
 }
 
 static void raise_read(struct floe_backend *store, struct floe_read *read,
@@ -237,24 +287,24 @@ static void request_page(struct listing *listing);
 static void end_page(void *data, const GError *error)
 {
     struct listing *listing = data;
-    if (!error && listing->token) {
+    if ((!error && listing->token) || awaits_new_keys(&listing->target, error)) {
         request_page(listing);
         return;
     }
     listing->list->done(listing->list, error);
     g_hash_table_unref(listing->tokens);
     g_free(listing->prefix);
-    g_free(listing->target.bucket);
+    target_clear(&listing->target);
     g_free(listing);
 }
 
 static void request_page(struct listing *listing)
 {
     static const struct floe_http_ops ops = {
-        .prepare = prepare_page, .finish = finish_page, .done = end_page};
+        .prepare = prepare_page, .finish = finish_page, .done = end_page, .route = route};
     const struct s3 *s3 = listing->target.s3;
-    floe_http_submit(s3->http, &(struct floe_http_call){s3->config.endpoint, NULL,
-                                                        listing->priority, &ops, listing});
+    floe_http_submit(s3->http,
+                     &(struct floe_http_call){NULL, NULL, listing->priority, &ops, listing});
 }
 
 static void start_list(struct floe_backend *store, struct floe_list *list,
@@ -274,17 +324,14 @@ static void start_list(struct floe_backend *store, struct floe_list *list,
 
 static void store_free(struct floe_backend *store)
 {
-    struct s3 *s3 = (struct s3 *)store;
-    floe_s3_config_clear(&s3->config);
-    g_clear_error(&s3->config_error);
-    g_free(s3);
+    g_free(store);
 }
 
-struct floe_backend *floe_s3_store_new(floe_http *http, GHashTable *settings)
+struct floe_backend *floe_s3_store_new(floe_http *http, floe_grants *grants)
 {
     struct s3 *s3 = g_new0(struct s3, 1);
     s3->backend = (struct floe_backend){check, start_read, start_list, raise_read, store_free};
     s3->http = http;
-    floe_s3_config_load(&s3->config, settings, &s3->config_error);
+    s3->grants = grants;
     return &s3->backend;
 }

@@ -3,7 +3,7 @@
 
 #include "src/store/backend.h"
 #include "src/store/http.h"
-#include "src/store/s3_config.h"
+#include "src/store/s3_grants.h"
 
 /* Borrows both arguments. Bad settings are reported only when S3 is asked for. */
-struct floe_backend *floe_s3_store_new(floe_http *http, GHashTable *settings);
+struct floe_backend *floe_s3_store_new(floe_http *http, floe_grants *grants);

@@ -56,6 +56,31 @@ const char *floe_s3_endpoint(GHashTable *settings)
     return value_of(settings, ENDPOINT);
 }
 
+bool floe_s3_settings_have_keys(GHashTable *settings)
+{
+    return from_keys(settings, KEY_ID);
+}
+
+static bool is_left_open(GHashTable *own, enum setting setting)
+{
+    if (from_keys(own, setting))
+        return false;
+    if (setting == KEY_ID || setting == SECRET || setting == SESSION_TOKEN)
+        return !floe_s3_settings_have_keys(own);
+    return setting == REGION || !floe_s3_endpoint(own);
+}
+
+GHashTable *floe_s3_settings_merge(GHashTable *own, GHashTable *vended)
+{
+    GHashTable *merged = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, g_free);
+    for (int setting = 0; setting < SETTINGS; setting++) {
+        const char *value = from_keys(is_left_open(own, setting) ? vended : own, setting);
+        if (value)
+            g_hash_table_insert(merged, (char *)sources[setting].keys[0], g_strdup(value));
+    }
+    return merged;
+}
+
 bool floe_s3_knows_setting(const char *key)
 {
     for (int setting = 0; setting < SETTINGS; setting++) {

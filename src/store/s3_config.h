@@ -23,4 +23,12 @@ void floe_s3_config_clear(struct floe_s3_config *config);
 /* The endpoint that was asked for; NULL means AWS. */
 const char *floe_s3_endpoint(GHashTable *settings);
 
+/* The user's settings, with what they leave open taken from a catalog's. The keys
+ * come whole from one side. An endpoint in the environment also wins, since a
+ * catalog often knows the store by a name that only its own network has. */
+GHashTable *floe_s3_settings_merge(GHashTable *own, GHashTable *vended);
+
+/* Whether the settings themselves hold an access key. */
+bool floe_s3_settings_have_keys(GHashTable *settings);
+
 bool floe_s3_knows_setting(const char *key);

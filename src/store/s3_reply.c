@@ -181,10 +181,25 @@ static bool explain_status(const struct floe_s3_refusal *refusal, const char *co
                      refusal->endpoint, status, *code ? " " : "", code);
 }
 
+/* The usual advice, to check the AWS_* variables, would mislead. */
+static bool blames_vended_keys(const struct floe_s3_refusal *refusal, const char *code)
+{
+    if (g_str_equal(code, "RequestTimeTooSkewed") || g_str_equal(code, "InvalidObjectState"))
+        return false;
+    return refusal->has_vended_keys &&
+           (refusal->status == 401 || refusal->status == 403 || strstr(code, "Token"));
+}
+
 bool floe_s3_explain(const struct floe_s3_refusal *refusal, GError **error)
 {
     struct error_document document = {0};
     read_xml(refusal->body, on_error_element, &document);
+    if (blames_vended_keys(refusal, document.code))
+        return floe_fail(error, EACCES,
+                         "%s rejects the keys that the catalog vends (HTTP %ld%s%s); check the "
+                         "catalog's rights, or --set s3.access-key-id and s3.secret-access-key",
+                         refusal->endpoint, refusal->status, *document.code ? " " : "",
+                         document.code);
     for (size_t i = 0; i < G_N_ELEMENTS(known_codes); i++) {
         if (g_str_equal(document.code, known_codes[i].code))
             return floe_fail(error, known_codes[i].number, "%s %s", refusal->endpoint,

@@ -23,6 +23,7 @@ struct floe_s3_refusal {
     const char *bucket;
     const char *region;
     bool anonymous;
+    bool has_vended_keys;
 };
 
 /* Sets an error that names cause and cure; EAGAIN if a retry may help. Returns false. */

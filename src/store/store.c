@@ -4,6 +4,7 @@
 
 struct floe_stores {
     floe_http *http;
+    floe_grants *grants;
     atomic_bool cancelled;
     struct floe_backend *file;
     struct floe_backend *s3;
@@ -26,7 +27,8 @@ floe_stores *floe_stores_new(GHashTable *settings, int64_t timeout_ms)
     floe_stores *stores = g_new0(floe_stores, 1);
     stores->http = floe_http_new(timeout_ms);
     stores->file = floe_file_store_new(&stores->cancelled);
-    stores->s3 = floe_s3_store_new(stores->http, settings);
+    stores->grants = floe_grants_new(settings);
+    stores->s3 = floe_s3_store_new(stores->http, stores->grants);
     return stores;
 }
 
@@ -42,12 +44,18 @@ void floe_stores_free(floe_stores *stores)
     floe_http_free(stores->http);
     stores->file->free(stores->file);
     stores->s3->free(stores->s3);
+    floe_grants_free(stores->grants);
     g_free(stores);
 }
 
 struct floe_http *floe_stores_http(floe_stores *stores)
 {
     return stores->http;
+}
+
+struct floe_grants *floe_stores_grants(floe_stores *stores)
+{
+    return stores->grants;
 }
 
 bool floe_stores_are_cancelled(floe_stores *stores)

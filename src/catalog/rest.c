@@ -1,0 +1,252 @@
+/* A poll walks the namespaces and loads each table as it is found. Of a table,
+ * only its metadata file's location is kept: the file itself is read from the
+ * store, where it is whole and never changes. */
+#include "src/catalog/rest.h"
+
+#include "src/catalog/rest_vending.h"
+#include "src/catalog/rest_walk.h"
+#include "src/store/s3_grants.h"
+#include "src/store/uri.h"
+
+#define MAX_TABLES 1000000
+#define MIN_RENEWAL_MS 500
+/* After a failed renewal, or one that brought keys which seem expired already. */
+#define RETRY_RENEWAL_MS 5000
+
+struct rest {
+    struct floe_catalog catalog;
+    struct floe_rest_server server;
+    struct floe_filter filter;
+    floe_grants *grants;
+    bool wants_keys;
+    bool is_configured;
+    GHashTable *tables; /* path -> struct table */
+    bool is_full;
+};
+
+struct table {
+    struct rest *rest;
+    char *path;
+    char *route;
+    bool is_listed; /* by this poll */
+
+    /* From the latest load: */
+    char *metadata_uri;
+    char *etag;
+    GError *error;
+    bool is_absent;
+    int64_t renew_ms; /* when its keys are due, by the wall clock; 0 for never */
+};
+
+static void table_free(void *data)
+{
+    struct table *table = data;
+    g_free(table->path);
+    g_free(table->route);
+    g_free(table->metadata_uri);
+    g_free(table->etag);
+    g_clear_error(&table->error);
+    g_free(table);
+}
+
+static int64_t wall_ms(void)
+{
+    return g_get_real_time() / 1000;
+}
+
+static bool needs_keys(const struct table *table)
+{
+    return (table->renew_ms != 0 && wall_ms() >= table->renew_ms) ||
+           floe_grants_are_rejected(table->rest->grants, table->path);
+}
+
+static void take_keys(struct table *table, const json_t *result)
+{
+    const struct rest *rest = table->rest;
+    int64_t expiry_ms, now_ms = wall_ms();
+    g_autoptr(GHashTable) offers = floe_rest_offers(rest->server.properties, result, &expiry_ms);
+    floe_grants_put(rest->grants, table->path, offers);
+    if (expiry_ms == 0 || !rest->wants_keys)
+        table->renew_ms = 0;
+    else if (expiry_ms <= now_ms)
+        table->renew_ms = now_ms + RETRY_RENEWAL_MS;
+    else
+        table->renew_ms = now_ms + MAX((expiry_ms - now_ms) / 2, MIN_RENEWAL_MS);
+}
+
+static void take_result(struct table *table, const struct floe_api_reply *reply)
+{
+    const char *location = floe_json_string(reply->json, "metadata-location");
+    g_clear_pointer(&table->etag, g_free);
+    if (!location || !*location) {
+        floe_fail(
+            &table->error, ENODATA,
+            "the catalog gives no metadata-location for it, as for a table not yet committed");
+        return;
+    }
+    g_free(table->metadata_uri);
+    table->metadata_uri = floe_uri_canonical(location);
+    table->etag = g_strdup(reply->etag);
+    take_keys(table, reply->json);
+}
+
+static void on_loaded(void *data, const struct floe_api_reply *reply)
+{
+    struct table *table = data;
+    g_clear_error(&table->error);
+    table->is_absent = reply->status == 404;
+    if (reply->error)
+        floe_fail_with(&table->error, reply->error);
+    else if (reply->json)
+        take_result(table, reply);
+    if (!table->error)
+        return;
+    floe_grants_release(table->rest->grants, table->path);
+    if (table->renew_ms != 0)
+        table->renew_ms = MAX(table->renew_ms, wall_ms() + RETRY_RENEWAL_MS);
+}
+
+static void load(struct table *table)
+{
+    const struct rest *rest = table->rest;
+    g_autofree char *path = g_strconcat(rest->server.root, table->route, NULL);
+    const char *delegation[] = {"x-iceberg-access-delegation: vended-credentials", NULL};
+    struct floe_api_request request = {
+        .path = path,
+        .query = (const char *[]){"snapshots", "refs", NULL},
+        .headers = rest->wants_keys ? delegation : NULL,
+        /* A 304 carries no keys. */
+        .etag = needs_keys(table) ? NULL : table->etag,
+    };
+    floe_api_submit(rest->server.api, &request, on_loaded, table);
+}
+
+static void on_found(void *data, const char *path, const char *route)
+{
+    struct rest *rest = data;
+    struct table *table = g_hash_table_lookup(rest->tables, path);
+    if (!table && g_hash_table_size(rest->tables) >= MAX_TABLES) {
+        rest->is_full = true;
+        return;
+    }
+    if (!table) {
+        table = g_new(struct table, 1);
+        *table = (struct table){.rest = rest, .path = g_strdup(path)};
+        g_hash_table_insert(rest->tables, table->path, table);
+    }
+    if (table->is_listed)
+        return;
+    table->is_listed = true;
+    g_free(table->route);
+    table->route = g_strdup(route);
+    load(table);
+}
+
+static void unlist(void *path, void *table, void *unused)
+{
+    ((struct table *)table)->is_listed = false;
+}
+
+/* Pages shift under a listing, and a listing may be stale, so only a 404 drops a table. */
+static void load_if_unlisted(void *path, void *table, void *unused)
+{
+    if (!((struct table *)table)->is_listed)
+        load(table);
+}
+
+/* Returns whether the table is dropped. */
+static gboolean report(void *path, void *data, void *listing)
+{
+    const struct table *table = data;
+    if (table->is_absent && !table->is_listed) {
+        floe_grants_retire(table->rest->grants, table->path);
+        return TRUE;
+    }
+    struct floe_catalog_entry *entry = floe_listing_add(listing, table->path);
+    if (table->error)
+        entry->error = g_error_copy(table->error);
+    else
+        entry->metadata_uri = g_strdup(table->metadata_uri);
+    return FALSE;
+}
+
+static int compare_entries(const void *a, const void *b)
+{
+    return strcmp((*(struct floe_catalog_entry *const *)a)->path,
+                  (*(struct floe_catalog_entry *const *)b)->path);
+}
+
+static floe_listing *poll_server(struct rest *rest, GError **error)
+{
+    if (!rest->is_configured && !floe_rest_configure(&rest->server, error))
+        return NULL;
+    g_autoptr(floe_listing) listing = floe_listing_new();
+    g_hash_table_foreach(rest->tables, unlist, NULL);
+    rest->is_full = false;
+    /* After a failure the server may be another, with another prefix. */
+    rest->is_configured =
+        floe_rest_walk(&rest->server, &rest->filter, listing, on_found, rest, error);
+    if (!rest->is_configured)
+        return NULL;
+    if (rest->is_full && !listing->gap)
+        floe_fail(&listing->gap, E2BIG, "the catalog has over %d tables; choose with --include",
+                  MAX_TABLES);
+    g_hash_table_foreach(rest->tables, load_if_unlisted, NULL);
+    floe_api_run(rest->server.api);
+    g_hash_table_foreach_remove(rest->tables, report, listing);
+    g_ptr_array_sort(listing->entries, compare_entries);
+    return g_steal_pointer(&listing);
+}
+
+static floe_listing *list(struct floe_catalog *catalog, GError **error)
+{
+    struct rest *rest = (struct rest *)catalog;
+    floe_listing *listing = poll_server(rest, error);
+    floe_grants_expect(rest->grants, false);
+    return listing;
+}
+
+static void load_if_due(void *path, void *table, void *unused)
+{
+    if (needs_keys(table))
+        load(table);
+}
+
+static void refresh(struct floe_catalog *catalog)
+{
+    const struct rest *rest = (struct rest *)catalog;
+    g_hash_table_foreach(rest->tables, load_if_due, NULL);
+    floe_api_run(rest->server.api);
+}
+
+static void catalog_free(struct floe_catalog *catalog)
+{
+    struct rest *rest = (struct rest *)catalog;
+    g_hash_table_unref(rest->tables);
+    floe_rest_server_clear(&rest->server);
+    g_free(rest);
+}
+
+struct floe_catalog *floe_rest_catalog_new(const struct floe_catalog_config *config)
+{
+    const char *url = config->source + strlen("rest+");
+    struct rest *rest = g_new(struct rest, 1);
+    *rest = (struct rest){
+        .catalog = {.list = list, .free = catalog_free, .refresh = refresh},
+        .server = {.api = floe_api_new(FLOE_DIALECT_ICEBERG, url, config->settings, config->stores),
+                   .settings = config->settings},
+        .filter = config->filter,
+        .grants = floe_stores_grants(config->stores),
+        .wants_keys = !floe_s3_settings_have_keys(config->settings),
+        .tables = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, table_free),
+    };
+    floe_grants_expect(rest->grants, true);
+    return &rest->catalog;
+}
+
+bool floe_rest_knows_setting(const char *key)
+{
+    static const char *const keys[] = {"warehouse", "prefix", "namespace-separator",
+                                       "rest-page-size", NULL};
+    return g_strv_contains(keys, key) || floe_auth_knows_setting(key);
+}

@@ -1,0 +1,7 @@
+/* An Iceberg REST catalog: rest+https://HOST/PATH. */
+#pragma once
+
+#include "src/catalog/catalog.h"
+
+struct floe_catalog *floe_rest_catalog_new(const struct floe_catalog_config *config);
+bool floe_rest_knows_setting(const char *key);

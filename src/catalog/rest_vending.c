@@ -1,0 +1,126 @@
+#include "src/catalog/rest_vending.h"
+
+#include "src/store/s3_config.h"
+#include "src/store/uri.h"
+
+#define EXPIRY "s3.session-token-expires-at-ms"
+#define MAX_CREDENTIALS 256
+
+static bool is_part_of_keys(const char *key)
+{
+    return g_str_has_suffix(key, "access-key-id") || g_str_has_suffix(key, "secret-access-key") ||
+           strstr(key, "session-token");
+}
+
+static gboolean drop_keys(void *key, void *value, void *unused)
+{
+    return is_part_of_keys(key);
+}
+
+/* A layer that has keys replaces those below whole, token and expiry included. */
+static void overlay(GHashTable *settings, const json_t *layer)
+{
+    if (floe_json_string(layer, "s3.access-key-id"))
+        g_hash_table_foreach_remove(settings, drop_keys, NULL);
+    const char *key;
+    const json_t *value;
+    json_object_foreach ((json_t *)layer, key, value) {
+        if (json_is_string(value) && (floe_s3_knows_setting(key) || g_str_equal(key, EXPIRY)))
+            g_hash_table_insert(settings, g_strdup(key), g_strdup(json_string_value(value)));
+    }
+}
+
+struct vending {
+    const json_t *properties;
+    const json_t *config;
+    const json_t *credentials;
+    size_t count;
+    GHashTable *offers;
+    int64_t expiry_ms;
+};
+
+/* `credential` may be NULL. */
+static void offer(struct vending *vending, const char *prefix, const json_t *credential)
+{
+    GHashTable *settings = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
+    overlay(settings, vending->properties);
+    overlay(settings, vending->config);
+    overlay(settings, json_object_get(credential, "config"));
+    const char *expiry = g_hash_table_lookup(settings, EXPIRY);
+    int64_t expiry_ms = expiry ? g_ascii_strtoll(expiry, NULL, 10) : 0;
+    if (expiry_ms > 0 && (vending->expiry_ms == 0 || expiry_ms < vending->expiry_ms))
+        vending->expiry_ms = expiry_ms;
+    g_hash_table_insert(vending->offers, g_strdup(prefix), settings);
+}
+
+/* NULL unless it is for S3. */
+static char *prefix_of(const json_t *credential)
+{
+    const char *given = floe_json_string(credential, "prefix");
+    g_autofree char *prefix = given ? floe_uri_canonical(given) : NULL;
+    bool is_s3 = prefix && (g_str_has_prefix(prefix, "s3://") || g_str_equal(prefix, "s3"));
+    return is_s3 ? g_steal_pointer(&prefix) : NULL;
+}
+
+static const json_t *longest_match(const struct vending *vending, const char *uri)
+{
+    const json_t *best = NULL;
+    for (size_t i = 0, longest = 0; i < vending->count; i++) {
+        const json_t *credential = json_array_get(vending->credentials, i);
+        g_autofree char *prefix = prefix_of(credential);
+        if (prefix && strlen(prefix) > longest && g_str_has_prefix(uri, prefix)) {
+            best = credential;
+            longest = strlen(prefix);
+        }
+    }
+    return best;
+}
+
+static void offer_folder(struct vending *vending, const char *recorded)
+{
+    g_autofree char *folder = recorded ? floe_uri_folder(recorded) : NULL;
+    if (!folder || !g_str_has_prefix(folder, "s3://"))
+        return;
+    g_autofree char *prefix = g_strconcat(folder, "/", NULL);
+    offer(vending, prefix, longest_match(vending, prefix));
+    /* The same prefix with no slash would add only the folder's neighbours. */
+    g_hash_table_remove(vending->offers, folder);
+}
+
+static void offer_folders(struct vending *vending, const json_t *result)
+{
+    static const char *const keys[] = {"write.data.path", "write.metadata.path",
+                                       "write.object-storage.path", "write.folder-storage.path"};
+    const json_t *metadata = json_object_get(result, "metadata");
+    const char *location = floe_json_string(metadata, "location");
+    offer_folder(vending, location);
+    for (size_t i = 0; i < G_N_ELEMENTS(keys); i++)
+        offer_folder(vending, floe_json_string(json_object_get(metadata, "properties"), keys[i]));
+
+    const char *file = floe_json_string(result, "metadata-location");
+    if (file && !(location && floe_uri_below(file, location))) {
+        g_autofree char *folder = floe_uri_parent(file);
+        offer_folder(vending, folder);
+    }
+}
+
+GHashTable *floe_rest_offers(const json_t *properties, const json_t *result, int64_t *expiry_ms)
+{
+    const json_t *credentials = json_object_get(result, "storage-credentials");
+    struct vending vending = {
+        .properties = properties,
+        .config = json_object_get(result, "config"),
+        .credentials = credentials,
+        .count = MIN(json_array_size(credentials), MAX_CREDENTIALS),
+        .offers = g_hash_table_new_full(g_str_hash, g_str_equal, g_free,
+                                        (GDestroyNotify)g_hash_table_unref),
+    };
+    for (size_t i = 0; i < vending.count; i++) {
+        g_autofree char *prefix = prefix_of(json_array_get(credentials, i));
+        if (prefix)
+            offer(&vending, prefix, json_array_get(credentials, i));
+    }
+    offer_folders(&vending, result);
+    *expiry_ms = vending.expiry_ms;
+    return vending.offers;
+}

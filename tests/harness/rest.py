@@ -1,0 +1,75 @@
+"""Apache Iceberg's own REST server on loopback, with its tables on the tests' S3 server."""
+
+import contextlib
+import os
+import subprocess
+import uuid
+from pathlib import Path
+
+from pyiceberg.catalog.rest import RestCatalog
+
+from harness import maven
+from harness.environment import clean_environment
+from harness.loopback import HOST, free_port, is_listening
+from harness.s3 import BUCKET, CREDENTIALS, REGION
+from harness.spark import s3_properties
+from harness.waiting import wait_until
+
+ICEBERG = "1.12.0"
+LIBRARIES = (
+    f"org.apache.iceberg:iceberg-core:{ICEBERG}",
+    f"org.apache.iceberg:iceberg-aws:{ICEBERG}",
+    f"org.apache.iceberg:iceberg-aws-bundle:{ICEBERG}",
+    "org.eclipse.jetty.ee10:jetty-ee10-servlet:12.0.25",
+    "org.xerial:sqlite-jdbc:3.50.3.0",
+)
+SERVLET = f"org.apache.iceberg:iceberg-core:{ICEBERG}:tests"
+
+
+def writer_settings(s3):
+    """What leads PyIceberg to the tests' S3 server and nowhere else."""
+    return {
+        "s3.endpoint": s3.endpoint,
+        "s3.region": REGION,
+        "s3.access-key-id": CREDENTIALS.key_id,
+        "s3.secret-access-key": CREDENTIALS.secret,
+    }
+
+
+@contextlib.contextmanager
+def rest_server(folder, s3):
+    """Yields the server's port, and a PyIceberg catalog that writes through it."""
+    port = free_port()
+    classpath = [maven.classpath(*LIBRARIES, transitive=True), maven.classpath(SERVLET)]
+    properties = s3_properties(s3.endpoint) | {
+        "uri": f"jdbc:sqlite:{folder}/catalog.db",
+        "clients": "1",
+        "jdbc.schema-version": "V1",
+        "warehouse": f"s3://{BUCKET}/{uuid.uuid4().hex}",
+    }
+    command = [
+        *(maven.java(), "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-XX:-UsePerfData"),
+        *(f"-Djava.io.tmpdir={folder}", "-cp", os.pathsep.join(classpath)),
+        *(Path(__file__).with_name("RestServer.java"), HOST, str(port)),
+        *(f"{key}={value}" for key, value in properties.items()),
+    ]
+    log = folder / "server.log"
+    with log.open("wb") as output:
+        process = subprocess.Popen(
+            command,
+            env=clean_environment(folder),
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+        )
+
+    def has_started():
+        assert process.poll() is None, f"the REST server exited:\n{log.read_text()}"
+        return is_listening(port)
+
+    try:
+        wait_until(has_started, "the REST server to start", timeout_s=90)
+        yield port, RestCatalog("primary", uri=f"http://{HOST}:{port}", **writer_settings(s3))
+    finally:
+        process.kill()
+        process.wait()
