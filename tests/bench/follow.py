@@ -16,12 +16,11 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from bench import measure
-from harness import handmade, nessie, served
-from harness.driver import Floefs
+from harness import driver, handmade, nessie, served
 from harness.proxy import Proxy
 from harness.s3 import BUCKET, client_environment
 from harness.waiting import wait_until
-from harness.watch import wait_for_snapshot
+from harness.watch import snapshot_of, wait_for_snapshot
 
 INTERVAL_S = 1
 MAX_EXTRA_S = 1
@@ -37,7 +36,9 @@ MAX_ANON_MIB = 256
 def mounted(rig, refs, *options, endpoint=None, port=None):
     """`endpoint` replaces the rig's S3 endpoint, and `port` Nessie's."""
     folder = Path(tempfile.mkdtemp(dir=rig.scratch))
-    floefs = Floefs(rig.floefs, folder, client_environment(endpoint or rig.endpoint))
+    # The driver kills a daemon that lives longer than a test may.
+    driver.WATCHDOG_S = 4 * measure.TIMEOUT_S
+    floefs = driver.Floefs(rig.floefs, folder, client_environment(endpoint or rig.endpoint))
     source = nessie.source(port or nessie.shared().port)
     choice = [word for ref in refs for word in ("--ref", ref.name)]
     try:
@@ -228,8 +229,10 @@ def wait_for_all(mount, paths, snapshot_id, start):
         states = [(table["snapshot_id"], table["offline_ready"]) for table in tables]
         return states == [(str(snapshot_id), True)] * len(paths)
 
-    for path in paths:
-        wait_for_snapshot(mount.path / path, snapshot_id)
+    def are_shown():
+        return all(snapshot_of(mount.path / path) == snapshot_id for path in paths)
+
+    wait_until(are_shown, "every table to be shown", measure.TIMEOUT_S)
     shown_s = time.monotonic() - start
     wait_until(are_ready, "every table to be copied", measure.TIMEOUT_S)
     copied_s = time.monotonic() - start
