@@ -57,6 +57,7 @@ libfloe_a_SOURCES = \
 	src/store/sigv4.c src/store/sigv4.h \
 	src/store/store.c src/store/store.h \
 	src/store/uri.c src/store/uri.h \
+	src/store/watchdog.c src/store/watchdog.h \
 	src/iceberg/deletes.c src/iceberg/deletes.h \
 	src/iceberg/file.c src/iceberg/file.h \
 	src/iceberg/locator.c src/iceberg/locator.h \

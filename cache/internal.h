@@ -18,7 +18,7 @@ struct floe_cache {
     int shard_fds[FLOE_SHARDS];
     floe_index *index;
     floe_flusher *flusher;
-    pthread_mutex_t lock; /* guards `objects` and their reference counts */
+    pthread_mutex_t lock; /* guards `objects` and their first paragraphs */
     GHashTable *objects;  /* struct floe_object_id -> floe_object, while referenced */
 };
 
@@ -31,6 +31,7 @@ struct floe_object {
     floe_cache *cache;
     struct floe_object_id id;
     unsigned references;
+    bool discarded;
 
     pthread_mutex_t lock; /* guards this paragraph */
     int fd;               /* -1 until there is a file; then fixed */

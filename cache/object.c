@@ -142,6 +142,26 @@ floe_object *floe_object_ref(floe_object *object)
     return object;
 }
 
+static bool unlink_file(const floe_cache *cache, struct floe_object_id id, GError **error)
+{
+    return unlinkat(cache->shard_fds[floe_shard_of(id)], floe_object_id_hex(id).text, 0) == 0 ||
+           errno == ENOENT || floe_fail_errno(error, "cannot remove a cache file");
+}
+
+static void erase(const floe_object *object)
+{
+    g_autoptr(floe_txn) txn = floe_index_write(object->cache->index);
+    floe_ledger_remove(txn, object->id);
+    if (floe_txn_commit(txn, NULL))
+        unlink_file(object->cache, object->id, NULL);
+}
+
+void floe_object_discard(floe_object *object)
+{
+    FLOE_LOCK(&object->cache->lock);
+    object->discarded = true;
+}
+
 void floe_object_unref(floe_object *object)
 {
     {
@@ -149,6 +169,8 @@ void floe_object_unref(floe_object *object)
         if (--object->references > 0)
             return;
         g_hash_table_remove(object->cache->objects, &object->id);
+        if (object->discarded)
+            erase(object);
     }
     object_free(object);
 }
@@ -182,10 +204,8 @@ bool floe_object_remove(floe_cache *cache, GArray *ids, GError **error)
     if (!floe_txn_commit(txn, error))
         return false;
     for (guint i = 0; i < ids->len; i++) {
-        struct floe_object_id id = g_array_index(ids, struct floe_object_id, i);
-        if (unlinkat(cache->shard_fds[floe_shard_of(id)], floe_object_id_hex(id).text, 0) != 0 &&
-            errno != ENOENT)
-            return floe_fail_errno(error, "cannot remove a cache file");
+        if (!unlink_file(cache, g_array_index(ids, struct floe_object_id, i), error))
+            return false;
     }
     return true;
 }
@@ -223,7 +243,8 @@ static bool check_identity(const floe_object *object, uint64_t size, const char 
         return true;
     return floe_fail(error, ESTALE,
                      "it changed after part of it was copied (was %s, %" PRIu64
-                     " bytes; is %s, %" PRIu64 " bytes)",
+                     " bytes; is %s, %" PRIu64
+                     " bytes); put it back, or start again with a new --cache",
                      object->tag, object->size, tag, size);
 }
 

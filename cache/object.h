@@ -45,6 +45,9 @@ floe_object *floe_object_ref(floe_object *object);
 void floe_object_unref(floe_object *object);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(floe_object, floe_object_unref)
 
+/* Has the object removed once nobody has it open, so that it can be fetched afresh. */
+void floe_object_discard(floe_object *object);
+
 /* A new set of the ids of the objects that are open now. */
 GHashTable *floe_object_list_open(floe_cache *cache);
 

@@ -7,7 +7,7 @@
 #include "src/iceberg/pathmap.h"
 #include "src/store/uri.h"
 
-#define MAX_DEPTH 8
+#define MAX_DEPTH 32
 #define MAX_FOLDERS 200000
 #define MAX_REQUESTS 32
 #define MAX_HINT_BYTES 4096
@@ -71,10 +71,11 @@ static void end_request(struct visit *visit, const GError *error, bool may_be_ab
     floe_latch_leave(visit->requests, 1);
 }
 
-static void on_metadata_entry(struct floe_list *list, const char *name, const char *tag)
+static void on_metadata_entry(struct floe_list *list, const char *name, const char *tag,
+                              int64_t modified_ms)
 {
     if (tag)
-        floe_candidates_add(((struct visit *)list)->candidates, name, tag);
+        floe_candidates_add(((struct visit *)list)->candidates, name, tag, modified_ms);
 }
 
 static void on_metadata_listed(struct floe_list *list, const GError *error)
@@ -83,7 +84,7 @@ static void on_metadata_listed(struct floe_list *list, const GError *error)
 }
 
 /* Hidden folders hold rubbish bins and stores' own records. */
-static void on_child(struct floe_list *list, const char *name, const char *tag)
+static void on_child(struct floe_list *list, const char *name, const char *tag, int64_t modified_ms)
 {
     if (!tag && name[0] != '.')
         g_ptr_array_add(((struct visit *)list)->children, g_strdup(name));
@@ -215,6 +216,10 @@ static floe_listing *list(struct floe_catalog *catalog, GError **error)
         g_autoptr(GPtrArray) searched = level;
         level = search_level(self, searched, listing);
     }
+    if (level->len > 0 && !listing->gap)
+        floe_fail(&listing->gap, ELOOP,
+                  "%s is over %d folders deep, and was not searched; use --exclude",
+                  ((struct visit *)level->pdata[0])->uri, MAX_DEPTH);
     if (listing->entries->len > 0)
         return g_steal_pointer(&listing);
 

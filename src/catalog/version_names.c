@@ -7,6 +7,8 @@
 struct floe_candidates {
     GPtrArray *highest; /* struct floe_candidate, all of one number */
     GPtrArray *unnumbered;
+    struct floe_candidate *restart; /* the latest of those numbered 0 */
+    unsigned starts;                /* how many they are */
     bool has_hint;
 };
 
@@ -65,6 +67,7 @@ void floe_candidates_free(floe_candidates *candidates)
 {
     g_ptr_array_unref(candidates->highest);
     g_ptr_array_unref(candidates->unnumbered);
+    g_clear_pointer(&candidates->restart, candidate_free);
     g_free(candidates);
 }
 
@@ -73,21 +76,33 @@ static const struct floe_candidate *at(const GPtrArray *array, guint index)
     return array->pdata[index];
 }
 
-void floe_candidates_add(floe_candidates *candidates, const char *name, const char *tag)
+static struct floe_candidate *candidate_new(const char *name, const char *tag, int64_t number,
+                                            int64_t modified_ms)
+{
+    struct floe_candidate candidate = {g_strdup(name), g_strdup(tag), number, modified_ms};
+    return g_memdup2(&candidate, sizeof candidate);
+}
+
+void floe_candidates_add(floe_candidates *candidates, const char *name, const char *tag,
+                         int64_t modified_ms)
 {
     candidates->has_hint |= g_str_equal(name, FLOE_HINT_FILE);
     g_autofree char *stem = stem_of(name);
     if (!stem || name[0] == '.')
         return;
     int64_t number = number_of(stem);
+    candidates->starts += number == 0;
+    if (number == 0 && (!candidates->restart || modified_ms > candidates->restart->modified_ms)) {
+        g_clear_pointer(&candidates->restart, candidate_free);
+        candidates->restart = candidate_new(name, tag, number, modified_ms);
+    }
     int64_t highest = candidates->highest->len > 0 ? at(candidates->highest, 0)->number : -1;
     if (number >= 0 && number < highest)
         return;
     if (number > highest)
         g_ptr_array_set_size(candidates->highest, 0);
-    struct floe_candidate candidate = {g_strdup(name), g_strdup(tag), number};
     g_ptr_array_add(number >= 0 ? candidates->highest : candidates->unnumbered,
-                    g_memdup2(&candidate, sizeof candidate));
+                    candidate_new(name, tag, number, modified_ms));
 }
 
 bool floe_candidates_exist(const floe_candidates *candidates)
@@ -128,9 +143,18 @@ static int compare_names(const void *a, const void *b)
                   (*(struct floe_candidate *const *)b)->name);
 }
 
+static const char cure[] = "give the metadata file, or the table's catalog, as the source";
+
+/* A copy's times are in any order, so they count only beside a second series of names. */
+static bool is_outlived(const floe_candidates *candidates, const struct floe_candidate *highest)
+{
+    const struct floe_candidate *restart = candidates->restart;
+    return restart && highest->number > 0 && restart->modified_ms > highest->modified_ms &&
+           (candidates->starts > 1 || (highest->name[0] == 'v') != (restart->name[0] == 'v'));
+}
+
 static void fail_to_choose(GPtrArray *array, GError **error)
 {
-    static const char cure[] = "give the metadata file, or the table's catalog, as the source";
     g_ptr_array_sort(array, compare_names);
     if (array->len == 1)
         floe_fail(error, ENOTUNIQ, "%s has no version number, so it may not be committed; %s",
@@ -150,5 +174,10 @@ const struct floe_candidate *floe_candidates_choose(floe_candidates *candidates,
         chosen = highest->len == 1 ? at(highest, 0) : hinted(highest, hint);
     if (!chosen)
         fail_to_choose(highest->len > 0 ? highest : candidates->unnumbered, error);
-    return chosen;
+    if (!chosen || !is_outlived(candidates, chosen))
+        return chosen;
+    floe_fail(error, ENOTUNIQ,
+              "%s has the highest number, but a new series began after it with %s; %s",
+              chosen->name, candidates->restart->name, cure);
+    return NULL;
 }

@@ -1,7 +1,9 @@
 /* Picks a table's current metadata file from the names in its metadata folder.
  *
  * The highest number wins, because a hint is written after its commit and may be
- * stale, empty or missing. The hint only settles what numbers cannot. */
+ * stale, empty or missing. The hint only settles what numbers cannot. But numbers
+ * start again when a table is made anew or moves into a catalog, and the old files
+ * stay. A first version that was written after the highest gives that away. */
 #pragma once
 
 #include "base/error.h"
@@ -17,6 +19,7 @@ struct floe_candidate {
     char *name;
     char *tag;
     int64_t number; /* -1 if its name has none */
+    int64_t modified_ms;
 };
 
 typedef struct floe_candidates floe_candidates;
@@ -26,7 +29,8 @@ void floe_candidates_free(floe_candidates *candidates);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(floe_candidates, floe_candidates_free)
 
 /* Takes every file in the folder, in any order. */
-void floe_candidates_add(floe_candidates *candidates, const char *name, const char *tag);
+void floe_candidates_add(floe_candidates *candidates, const char *name, const char *tag,
+                         int64_t modified_ms);
 
 bool floe_candidates_exist(const floe_candidates *candidates);
 

@@ -23,6 +23,7 @@
 
 struct daemon {
     const floe_options *options;
+    const floe_setup *setup;
     struct floe_replica_config config;
     int ready_fd; /* -1 in the foreground */
     bool has_mounted;
@@ -148,7 +149,9 @@ static enum floe_exit run_daemon(struct daemon *daemon)
         return FLOE_EXIT_DONE;
     if (made_mountpoint && !daemon->has_mounted)
         rmdir(daemon->config.mountpoint);
-    return floe_command_fail(error);
+    g_autofree char *hint = floe_setup_hint(daemon->options, daemon->setup);
+    floe_log("%s%s", error->message, hint);
+    return FLOE_EXIT_FAILED;
 }
 
 static enum floe_exit wait_for_daemon(pid_t daemon, int ready_fd, const char *mountpoint)
@@ -171,7 +174,7 @@ enum floe_exit floe_command_mount(const floe_options *options)
     floe_options_apply(options, options->operands->pdata[0], &setup);
     g_autofree char *mountpoint = floe_mountpoint_resolve(options->operands->pdata[1]);
     g_autofree char *root = root_of(options, mountpoint);
-    struct daemon daemon = {options, setup.config, -1, false};
+    struct daemon daemon = {options, &setup, setup.config, -1, false};
     daemon.config.mountpoint = mountpoint;
     daemon.config.root = root;
     daemon.config.background = !options->no_background;

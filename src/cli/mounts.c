@@ -97,8 +97,16 @@ bool floe_mountpoint_prepare(const char *mountpoint, bool *made, GError **error)
                          "%s is already mounted; unmount it, or choose another folder", mountpoint);
     *made = access(mountpoint, F_OK) != 0 && errno == ENOENT;
     if (*made && g_mkdir_with_parents(mountpoint, 0755) != 0)
-        return floe_fail_errno(error, "cannot make the mountpoint %s", mountpoint);
+        return floe_fail(error, errno,
+                         "cannot make the mountpoint %s (%s); choose a folder that you own",
+                         mountpoint, g_strerror(errno));
     return check_empty(mountpoint, error);
+}
+
+static bool fail_busy(const char *mountpoint, GError **error)
+{
+    return floe_fail(error, EBUSY, "%s is busy; close what is open in it (fuser -vm lists that)",
+                     mountpoint);
 }
 
 static bool run_fusermount(const char *mountpoint, bool lazily, GError **error)
@@ -111,8 +119,11 @@ static bool run_fusermount(const char *mountpoint, bool lazily, GError **error)
                       &cause))
         return floe_fail(error, ENOENT, "cannot unmount %s: %s; install fuse3", mountpoint,
                          cause->message);
-    return (WIFEXITED(status) && WEXITSTATUS(status) == 0) ||
-           floe_fail(error, EBUSY, "%s", g_strdelimit(g_strchomp(said), "\n", ' '));
+    if (WIFEXITED(status) && WEXITSTATUS(status) == 0)
+        return true;
+    return strstr(said, "busy")
+               ? fail_busy(mountpoint, error)
+               : floe_fail(error, EPERM, "%s", g_strdelimit(g_strchomp(said), "\n", ' '));
 }
 
 bool floe_mountpoint_unmount(const char *mountpoint, bool lazily, GError **error)
@@ -122,7 +133,6 @@ bool floe_mountpoint_unmount(const char *mountpoint, bool lazily, GError **error
     if (errno == EPERM)
         return run_fusermount(mountpoint, lazily, error);
     if (errno == EBUSY)
-        return floe_fail(error, EBUSY,
-                         "%s is busy; close what is open in it (fuser -vm lists that)", mountpoint);
+        return fail_busy(mountpoint, error);
     return floe_fail_errno(error, "cannot unmount %s", mountpoint);
 }

@@ -8,6 +8,7 @@
 
 #define WITH_SOURCE (FLOE_MOUNT | FLOE_PREFETCH | FLOE_STATUS | FLOE_GC)
 #define EVERY_COMMAND G_MAXUINT
+#define DIGEST_DIGITS 10
 #define MAX_CLOCK_SKEW_MS 60000
 
 /* `field` points at the option's member of floe_options. */
@@ -284,19 +285,68 @@ static char *const *strings_of(const GPtrArray *array)
     return (char *const *)array->pdata;
 }
 
-/* The same bucket name on two servers is two sources, so the endpoint counts. */
+static char *short_digest(const char *text)
+{
+    char *digest = g_compute_checksum_for_string(G_CHECKSUM_SHA256, text, -1);
+    digest[DIGEST_DIGITS] = '\0';
+    return digest;
+}
+
+/* LABEL-SOURCE-PLACE. The same bucket name on two servers is two sources, so the
+ * endpoint counts. */
 static char *default_cache_folder(const struct floe_catalog_config *catalog)
 {
     g_autofree char *endpoint =
         floe_uri_folder(floe_store_endpoint(catalog->settings, catalog->source));
     g_autofree char *selection = floe_settings_selection(catalog);
-    g_autofree char *identity = g_strjoin("\n", catalog->source, endpoint, selection, NULL);
-    g_autofree char *digest = g_compute_checksum_for_string(G_CHECKSUM_SHA256, identity, -1);
+    g_autofree char *place = g_strjoin("\n", endpoint, selection, NULL);
+    g_autofree char *source_digest = short_digest(catalog->source);
+    g_autofree char *place_digest = short_digest(place);
     g_autofree char *label = floe_source_table_name(catalog->source);
     g_strcanon(label, G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "_-", '_');
-    g_autofree char *name = g_strdup_printf("floefs/%.64s-%.16s", label, digest);
+    g_autofree char *name =
+        g_strdup_printf("floefs/%.64s-%s-%s", label, source_digest, place_digest);
     g_autofree char *base = g_canonicalize_filename(g_get_user_data_dir(), NULL);
     return g_build_filename(base, name, NULL);
+}
+
+char *floe_setup_hint(const floe_options *options, const floe_setup *setup)
+{
+    g_autofree char *parent = g_path_get_dirname(setup->cache_folder);
+    const char *ours = floe_uri_name(setup->cache_folder);
+    g_autoptr(GDir) dir = options->cache || floe_cache_exists(setup->cache_folder)
+                              ? NULL
+                              : g_dir_open(parent, 0, NULL);
+    for (const char *name; dir && (name = g_dir_read_name(dir));) {
+        if (!g_str_equal(name, ours) && strncmp(name, ours, strlen(ours) - DIGEST_DIGITS) == 0)
+            return g_strdup_printf("; for the replica made with another endpoint or other "
+                                   "settings, give --cache %s/%s",
+                                   parent, name);
+    }
+    return g_strdup("");
+}
+
+static void add_term(json_t *terms, const char *name, char *const *values)
+{
+    g_autofree char *text = g_strjoinv("\n", (char **)values);
+    if (*text)
+        json_object_set_new(terms, name, floe_json_text(text));
+}
+
+json_t *floe_options_terms(const floe_options *options)
+{
+    json_t *terms = json_object();
+    add_term(terms, "--at", (char *[]){(char *)options->at, NULL});
+    add_term(terms, "--ref", strings_of(options->refs));
+    add_term(terms, "--include", strings_of(options->include));
+    add_term(terms, "--exclude", strings_of(options->exclude));
+    g_autoptr(GString) remaps = g_string_new(NULL);
+    for (guint i = 0; i < options->remaps->len; i++) {
+        const struct floe_remap *remap = &g_array_index(options->remaps, struct floe_remap, i);
+        g_string_append_printf(remaps, "%s=%s\n", remap->from, remap->to);
+    }
+    add_term(terms, "--remap", (char *[]){remaps->str, NULL});
+    return terms;
 }
 
 void floe_options_apply(const floe_options *options, const char *address, floe_setup *setup)
@@ -316,6 +366,7 @@ void floe_options_apply(const floe_options *options, const char *address, floe_s
                                          : default_cache_folder(&catalog);
     setup->config = (struct floe_replica_config){
         .catalog = catalog,
+        .terms = floe_options_terms(options),
         .cache_folder = setup->cache_folder,
         .remaps = (const struct floe_remap *)(void *)options->remaps->data,
         .remap_count = options->remaps->len,
@@ -328,6 +379,7 @@ void floe_options_apply(const floe_options *options, const char *address, floe_s
 
 void floe_setup_clear(floe_setup *setup)
 {
+    json_decref(setup->config.terms);
     g_free(setup->source);
     g_free(setup->cache_folder);
 }

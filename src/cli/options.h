@@ -69,3 +69,10 @@ typedef struct floe_setup {
 void floe_options_apply(const floe_options *options, const char *address, floe_setup *setup);
 void floe_setup_clear(floe_setup *setup);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(floe_setup, floe_setup_clear)
+
+/* If a default cache is absent though the source has one under other settings, words
+ * to end an error with; else "". */
+char *floe_setup_hint(const floe_options *options, const floe_setup *setup);
+
+/* See struct floe_replica_config. */
+json_t *floe_options_terms(const floe_options *options);

@@ -19,7 +19,8 @@ static void print_summary(const char *path, const json_t *copied)
 
 enum floe_exit floe_command_prefetch(const floe_options *options)
 {
-    g_autoptr(json_t) request = json_pack("{ss}", "command", "prefetch");
+    g_autoptr(json_t) request =
+        json_pack("{ssso}", "command", "prefetch", "terms", floe_options_terms(options));
     enum floe_exit code = FLOE_EXIT_DONE;
     for (guint i = 0; i < options->operands->len; i++) {
         const char *path = options->operands->pdata[i];

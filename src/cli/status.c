@@ -8,6 +8,7 @@
 
 #include <inttypes.h>
 #include <stdio.h>
+#include <unistd.h>
 
 static const char *const headings[] = {"TABLE", "SNAPSHOT", "PRIMARY", "LAG",
                                        "LOCAL", "FILES",    "SIZE",    "OFFLINE"};
@@ -117,7 +118,11 @@ static enum floe_exit show_every_mount(const floe_options *options)
     g_autoptr(GPtrArray) mountpoints = floe_mounts_list();
     g_autoptr(json_t) all = json_pack("{s[]}", "tables");
     enum floe_exit code = FLOE_EXIT_DONE;
+    unsigned shown = 0;
     for (guint i = 0; i < mountpoints->len; i++) {
+        g_autofree char *cache_folder = floe_mount_cache_folder(mountpoints->pdata[i]);
+        if (cache_folder ? access(cache_folder, X_OK) != 0 : errno == EACCES)
+            continue; /* another user's */
         g_autoptr(json_t) status = status_of(options, mountpoints->pdata[i]);
         if (!status) {
             code = FLOE_EXIT_FAILED;
@@ -126,13 +131,13 @@ static enum floe_exit show_every_mount(const floe_options *options)
         } else {
             g_autofree char *mountpoint = text_of(status, "mountpoint");
             g_autofree char *source = text_of(status, "source");
-            printf("%s%s on %s\n", i > 0 ? "\n" : "", source, mountpoint);
+            printf("%s%s on %s\n", shown++ > 0 ? "\n" : "", source, mountpoint);
             print_for_people(status);
         }
     }
     if (options->json)
         print_json(all);
-    else if (mountpoints->len == 0)
+    else if (shown == 0)
         printf("Nothing is mounted. For a replica with no mount: floefs status SOURCE\n");
     return code;
 }

@@ -94,10 +94,9 @@ static json_t *call_source(const char *path, const struct floe_call *call, GErro
     floe_options_apply(call->options, path, &setup);
     const char *source = setup.source, *cache_folder = setup.cache_folder;
     if (!call->makes_replica && !floe_cache_exists(cache_folder)) {
-        floe_fail(error, ENOENT,
-                  "%s is not in a floefs mount, and has no replica in %s; give "
-                  "the --cache that it was copied to",
-                  source, cache_folder);
+        g_autofree char *hint = floe_setup_hint(call->options, &setup);
+        floe_fail(error, ENOENT, "%s is not in a floefs mount, and has no replica in %s%s", source,
+                  cache_folder, *hint ? hint : "; give the --cache that it was copied to");
         return NULL;
     }
     json_object_set_new(call->request, "source", json_string(source));

@@ -24,6 +24,7 @@ struct floe_reference {
     uint64_t size;
     uint64_t entries; /* its records; for a manifest list, a lower bound */
     bool is_history;  /* from a metadata file: the current snapshot does not name it */
+    bool is_optional; /* statistics, on which no row depends */
 };
 
 typedef bool floe_reference_fn(void *data, const struct floe_reference *reference, GError **error);

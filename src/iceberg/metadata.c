@@ -75,6 +75,11 @@ static const json_t *current_snapshot(const floe_metadata *metadata)
     return NULL;
 }
 
+const char *floe_metadata_current_list(const floe_metadata *metadata)
+{
+    return floe_json_string(current_snapshot(metadata), "manifest-list");
+}
+
 uint64_t floe_metadata_summary(const floe_metadata *metadata, const char *key)
 {
     return summary_count(current_snapshot(metadata), key);
@@ -186,6 +191,7 @@ static bool each_path(const floe_metadata *metadata, path_fn *visit, void *data,
             const json_t *item = json_array_get(items, i);
             struct floe_reference file = {
                 .kind = FLOE_FILE_PLAIN,
+                .is_optional = k > 0,
                 .size = (uint64_t)MAX(floe_json_integer(item, "file-size-in-bytes", 0), 0),
                 .is_history = floe_json_integer(item, "snapshot-id", 0) != metadata->snapshot_id};
             if (k == 0 ? !each_snapshot_path(item, file, visit, data, error)

@@ -26,6 +26,9 @@ GBytes *floe_metadata_pack(struct floe_span bytes);
 /* A table property, or NULL. */
 const char *floe_metadata_property(const floe_metadata *metadata, const char *key);
 
+/* The path of the current snapshot's manifest list, or NULL. */
+const char *floe_metadata_current_list(const floe_metadata *metadata);
+
 /* A count that the current snapshot's summary claims, or 0. */
 uint64_t floe_metadata_summary(const floe_metadata *metadata, const char *key);
 

@@ -13,11 +13,34 @@
 /* Of an overlong name, this much of the end stays readable, extension included. */
 #define KEPT_TAIL_BYTES 160
 
+/* The path of a URI on one of Hadoop's file systems, or NULL. */
+static const char *hadoop_path(const char *uri)
+{
+    static const char *const schemes[] = {"hdfs://", "viewfs://", "webhdfs://", "ofs://",
+                                          "o3fs://"};
+    for (size_t i = 0; i < G_N_ELEMENTS(schemes); i++) {
+        if (g_str_has_prefix(uri, schemes[i]))
+            return strchr(uri + strlen(schemes[i]), '/');
+    }
+    return NULL;
+}
+
+/* On Hadoop a bare path means the default file system, and one table may use both
+ * spellings: Impala's manifests have one, and the rows of its delete files the other. */
+static const char *below_prefix(const char *uri, const char *prefix)
+{
+    if (prefix[0] == '/' && hadoop_path(uri))
+        return floe_uri_below(hadoop_path(uri), prefix);
+    if (uri[0] == '/' && hadoop_path(prefix))
+        return floe_uri_below(uri, hadoop_path(prefix));
+    return floe_uri_below(uri, prefix);
+}
+
 const char *floe_pathmap_below(char *const *prefixes, const char *uri)
 {
     const char *shortest = NULL;
     for (; *prefixes; prefixes++) {
-        const char *rest = floe_uri_below(uri, *prefixes);
+        const char *rest = below_prefix(uri, *prefixes);
         if (rest && (!shortest || rest > shortest))
             shortest = rest;
     }

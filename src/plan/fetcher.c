@@ -26,6 +26,7 @@ struct download {
     floe_object *object;
     char *uri;
     uint64_t claimed_size;
+    bool (*check_short)(floe_object *object, GError **error);
     bool probe_missed; /* it began past the end, so the next starts at 0 */
     GQueue waiters;
     GQueue transfers;
@@ -221,8 +222,9 @@ static bool on_write(struct floe_read *read, struct floe_span bytes, GError **er
 
     uint64_t before = transfer->offset;
     transfer->offset += bytes.size;
+    /* Those whom the last byte serves wait for on_done, which checks the whole. */
     GQueue served = G_QUEUE_INIT;
-    if (block_start(transfer->offset) > before) {
+    if (block_start(transfer->offset) > before && !floe_object_is_complete(download->object)) {
         FLOE_LOCK(&download->fetcher->lock);
         collect_served(download, &served);
     }
@@ -242,6 +244,18 @@ static void free_if_idle(struct download *download)
     pthread_cond_broadcast(&fetcher->idle);
 }
 
+static bool check_whole(const struct download *download, GError **error)
+{
+    uint64_t size;
+    if (!download->check_short || !floe_object_is_complete(download->object) ||
+        !floe_object_size(download->object, &size) || size >= download->claimed_size ||
+        download->check_short(download->object, error))
+        return true;
+    floe_object_discard(download->object);
+    g_prefix_error(error, "%s: ", download->uri);
+    return false;
+}
+
 static void on_done(struct floe_read *read, const GError *error)
 {
     g_autofree struct transfer *transfer = (struct transfer *)read;
@@ -250,6 +264,8 @@ static void on_done(struct floe_read *read, const GError *error)
     g_autoptr(GError) failure =
         error ? g_error_new(FLOE_ERROR, error->code, "%s: %s", download->uri, error->message)
               : NULL;
+    g_autoptr(GError) damage = NULL;
+    check_whole(download, &damage);
 
     GQueue served = G_QUEUE_INIT, failed = G_QUEUE_INIT;
     {
@@ -263,7 +279,7 @@ static void on_done(struct floe_read *read, const GError *error)
         settle(download, &served);
         free_if_idle(download);
     }
-    answer(&served, NULL);
+    answer(&served, damage);
     answer(&failed, failure);
 }
 
@@ -284,7 +300,8 @@ static struct download *download_of(floe_fetcher *fetcher, const struct floe_rem
         *download = (struct download){.fetcher = fetcher,
                                       .object = floe_object_ref(remote->object),
                                       .uri = g_strdup(remote->uri),
-                                      .claimed_size = remote->claimed_size};
+                                      .claimed_size = remote->claimed_size,
+                                      .check_short = remote->check_short};
         g_hash_table_insert(fetcher->downloads, download->object, download);
     }
     return download;

@@ -19,6 +19,9 @@ struct floe_remote {
     floe_object *object;
     const char *uri;       /* has passed floe_stores_check */
     uint64_t claimed_size; /* 0 if none; a guide to the first request only */
+    /* Optional: judges a whole object that is shorter than claimed. If it fails, the
+     * object is discarded. */
+    bool (*check_short)(floe_object *object, GError **error);
 };
 
 floe_fetcher *floe_fetcher_new(floe_stores *stores, floe_scheduler *scheduler);

@@ -82,7 +82,8 @@ struct floe_link {
     struct floe_object_id object;
     uint64_t size;
     uint32_t kind;
-    uint32_t is_history;
+    uint16_t is_history;
+    uint16_t is_optional;
 };
 
 /* A new array of struct floe_link; NULL until the file has been scanned. */

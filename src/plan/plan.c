@@ -44,6 +44,20 @@ char *floe_plan_locate(floe_plan *plan, const floe_node *node, GError **error)
     return NULL;
 }
 
+/* Sizes in manifests are often wrong, but a Parquet file that is short and also lacks
+ * its closing mark was caught while it was being copied into place. */
+static bool check_short(floe_object *object, GError **error)
+{
+    g_autoptr(GBytes) mapped = floe_object_map(object, error);
+    if (!mapped)
+        return false;
+    struct floe_span bytes = floe_span_of_bytes(mapped);
+    bool is_cut = bytes.size == 0 ||
+                  (floe_span_starts_with(bytes, "PAR1") &&
+                   (bytes.size < 8 || memcmp(bytes.data + bytes.size - 4, "PAR1", 4) != 0));
+    return !is_cut || floe_fail(error, EBADMSG, "damaged: cut short at %zu bytes", bytes.size);
+}
+
 floe_task *floe_plan_fetch(floe_plan *plan, const floe_node *node, struct floe_range range,
                            enum floe_priority priority)
 {
@@ -53,7 +67,8 @@ floe_task *floe_plan_fetch(floe_plan *plan, const floe_node *node, struct floe_r
         uri ? floe_object_open(plan->cache, node->object, &error) : NULL;
     if (!object)
         return floe_task_failed(plan->scheduler, error);
-    return floe_fetcher_get(plan->fetcher, &(struct floe_remote){object, uri, node->size}, range,
+    return floe_fetcher_get(plan->fetcher,
+                            &(struct floe_remote){object, uri, node->size, check_short}, range,
                             priority);
 }
 
@@ -77,6 +92,16 @@ static bool parse(floe_plan *plan, const floe_node *node, floe_object *original,
     return work(plan, node, bytes, error);
 }
 
+/* A file that has never parsed has never been served. It may have been caught
+ * half-written, so the next attempt asks the primary again. */
+static void discard_if_unsound(floe_plan *plan, const floe_node *node, floe_object *original,
+                               const GError *error)
+{
+    g_autoptr(floe_txn) txn = floe_index_read(plan->index);
+    if (error->code == EBADMSG && !floe_links_exist(txn, node->inode) && floe_txn_check(txn, NULL))
+        floe_object_discard(original);
+}
+
 enum floe_step floe_plan_parse(floe_plan *plan, floe_task *task, const floe_node *node,
                                floe_parse_fn *work, GError **error)
 {
@@ -86,6 +111,8 @@ enum floe_step floe_plan_parse(floe_plan *plan, floe_task *task, const floe_node
             task, floe_plan_fetch(plan, node, FLOE_WHOLE_FILE, floe_task_priority(task)));
     if (original && parse(plan, node, original, work, error))
         return FLOE_STEP_DONE;
+    if (original && node->kind != FLOE_FILE_METADATA)
+        discard_if_unsound(plan, node, original, *error);
     g_autofree char *uri = resolve(plan, node, NULL);
     g_prefix_error(error, "%s: ", uri ? uri : node->path);
     return FLOE_STEP_FAILED;

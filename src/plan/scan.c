@@ -5,12 +5,15 @@
 #include "src/plan/plan.h"
 #include "src/store/uri.h"
 
+#include <inttypes.h>
+
 /* Names are gathered outside the write transaction, this many at a time. */
 #define BATCH_FILES 8192
 
 struct named {
     floe_node node;
     bool is_history;
+    bool is_optional;
     char *path; /* as recorded */
     char *name; /* in the table */
 };
@@ -48,13 +51,30 @@ static void scan_clear(scan *self)
 }
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(scan, scan_clear)
 
-/* A table made anew may reuse a name for other bytes, which a path never has. */
+/* Whether the cache holds an object with another size than is now claimed for it. */
+static bool contradicts(floe_txn *txn, struct floe_object_id object, uint64_t size)
+{
+    struct floe_object_state held = floe_object_peek(txn, object);
+    return size != 0 && held.size_known && held.size != size;
+}
+
+/* A file that was overwritten and imported again, or a table made anew, may reuse a
+ * name for other bytes, which a path here never has. If the first claim was wrong
+ * too, the sizes prove nothing. */
 static bool is_replaced(floe_txn *txn, const floe_table *table, const floe_node *known,
                         uint64_t size)
 {
-    struct floe_object_state held = floe_object_peek(txn, known->object);
-    return known->inode < table->reborn && size != 0 && size != known->size && held.size_known &&
-           size != held.size;
+    return (known->kind == FLOE_FILE_PLAIN || known->inode < table->reborn) &&
+           contradicts(txn, known->object, size) && known->size != 0 &&
+           !contradicts(txn, known->object, known->size);
+}
+
+/* What another table holds under the same URI may be an earlier file. */
+static struct floe_object_id unshared_id(const floe_node *node)
+{
+    g_autofree char *name = g_strdup_printf("sized\n%" PRIu64 "\n%s", node->size,
+                                            floe_object_id_hex(node->object).text);
+    return floe_object_id_of(name);
 }
 
 static bool adopt(floe_txn *txn, const floe_table *table, uint64_t inode, struct named *named,
@@ -63,17 +83,16 @@ static bool adopt(floe_txn *txn, const floe_table *table, uint64_t inode, struct
     g_autoptr(floe_node) known = floe_node_get(txn, inode, error);
     if (!known)
         return false;
-    if (known->type != FLOE_NODE_FILE || known->kind != named->node.kind ||
-        !floe_object_id_equal(&known->object, &named->node.object))
+    if (known->type != FLOE_NODE_FILE || known->kind != named->node.kind)
         return floe_fail(error, EEXIST,
                          "damaged: %s is also named as a folder or another kind of file",
                          named->path);
     if (is_replaced(txn, table, known, named->node.size))
-        return floe_fail(
-            error, EEXIST,
-            "the table was made anew with another file at %s; mount it with a new --cache",
-            named->path);
+        return floe_fail(error, EEXIST,
+                         "%s has been replaced by another file; mount with a new --cache",
+                         named->path);
     named->node.inode = inode;
+    named->node.object = known->object;
     return true;
 }
 
@@ -88,6 +107,8 @@ static bool index_name(floe_txn *txn, const floe_table *table, struct named *nam
     uint64_t known = floe_node_find(txn, node->parent, node->name);
     if (known != 0)
         return adopt(txn, table, known, named, error);
+    if (contradicts(txn, node->object, node->size))
+        node->object = unshared_id(node);
     floe_node_put(txn, node);
     floe_node_show(txn, node);
     return true;
@@ -101,6 +122,7 @@ static bool index_batch(scan *self, floe_txn *txn, GError **error)
             return false;
         struct floe_link link = floe_link_to(&named->node);
         link.is_history = named->is_history;
+        link.is_optional = named->is_optional;
         g_array_append_val(self->links, link);
     }
     g_array_set_size(self->batch, 0);
@@ -113,6 +135,7 @@ static bool gather(void *data, const struct floe_reference *file, GError **error
     const struct floe_placement *placement = &self->table->placement;
     g_autofree char *identity = floe_placement_identify(placement, file->path);
     struct named named = {.is_history = file->is_history,
+                          .is_optional = file->is_optional,
                           .path = g_strdup(file->path),
                           .name = floe_pathmap_name(placement->prefixes, file->path)};
     named.node = (floe_node){.table = self->table->inode,
@@ -163,7 +186,14 @@ static void learn_place(floe_plan *plan, floe_txn *txn, floe_table *table, const
     g_autofree char *home =
         floe_locator_find_home(node->path, metadata->location, metadata->metadata_folder);
     g_autofree char *scope = floe_metadata_scope(node->path);
-    floe_placement_learn(&table->placement, &plan->locator, metadata->location, home);
+    /* If the metadata says that it is where it was found, it has not been moved, even
+     * though the table's location is elsewhere. */
+    g_autofree char *folder = floe_uri_parent(node->path);
+    const char *list = floe_metadata_current_list(metadata);
+    g_autofree char *recorded = list ? floe_uri_canonical(list) : NULL;
+    bool is_in_place = recorded && floe_uri_below(recorded, folder);
+    floe_placement_learn(&table->placement, &plan->locator, is_in_place ? home : metadata->location,
+                         home);
     floe_placement_add_scope(&table->placement, scope);
 
     if (!g_str_equal(table->uuid, metadata->uuid))

@@ -88,9 +88,23 @@ bool floe_survey_walk(floe_index *index, uint64_t version, enum floe_history his
     return history == FLOE_HISTORY_CURRENT || !loaded || walk_below(&walk, version, true);
 }
 
-static bool count(void *data, const struct floe_reached *file)
+struct count {
+    struct floe_tally tally;
+    enum floe_history history;
+    uint64_t optional_missing;
+};
+
+/* A lost statistics file does not keep a snapshot from being complete. Like lost
+ * history, it counts only against a copy of everything. */
+static bool count_file(void *data, const struct floe_reached *file)
 {
-    struct floe_tally *tally = data;
+    struct count *count = data;
+    struct floe_tally *tally = &count->tally;
+    if (file->link.is_optional && !file->original.complete) {
+        if (count->history == FLOE_HISTORY_CURRENT)
+            return true;
+        count->optional_missing++;
+    }
     tally->files_total++;
     tally->files_local += file->original.complete && !file->needs_scan;
     tally->bytes_total += file->original.size_known ? file->original.size
@@ -113,15 +127,17 @@ static void trust_summary(floe_index *index, uint64_t inode, struct floe_tally *
 
 struct floe_tally floe_survey_tally(floe_index *index, uint64_t version, enum floe_history history)
 {
-    struct floe_tally tally = {.is_planned = true};
+    struct count count = {.tally.is_planned = true, .history = history};
+    struct floe_tally *tally = &count.tally;
     g_autoptr(floe_marks) seen = floe_marks_new();
-    if (!floe_survey_walk(index, version, FLOE_HISTORY_CURRENT, seen, count, &tally))
-        tally.is_planned = false;
-    tally.current_is_local = floe_tally_is_complete(&tally);
-    if (!tally.is_planned)
-        trust_summary(index, version, &tally);
+    if (!floe_survey_walk(index, version, FLOE_HISTORY_CURRENT, seen, count_file, &count))
+        tally->is_planned = false;
+    tally->current_is_local =
+        tally->is_planned && tally->files_local + count.optional_missing == tally->files_total;
+    if (!tally->is_planned)
+        trust_summary(index, version, tally);
     if (history == FLOE_HISTORY_ALL &&
-        !floe_survey_walk(index, version, history, seen, count, &tally))
-        tally.is_planned = false;
-    return tally;
+        !floe_survey_walk(index, version, history, seen, count_file, &count))
+        tally->is_planned = false;
+    return *tally;
 }

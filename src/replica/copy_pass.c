@@ -30,6 +30,7 @@ struct pass {
 struct job {
     struct pass *pass;
     unsigned weight;
+    bool may_be_lost;
 };
 
 static bool is_general(const GError *error)
@@ -70,9 +71,10 @@ static bool may_go_on(struct pass *pass)
            pass->general_failures < MAX_GENERAL_FAILURES;
 }
 
-static struct job *job_begin(struct pass *pass, uint64_t bytes)
+static struct job *job_begin(struct pass *pass, const struct floe_link *link, uint64_t bytes)
 {
-    struct job job = {pass, 1 + (unsigned)(MIN(bytes, FLOE_TRANSFER_BYTES) / BYTES_PER_WEIGHT)};
+    struct job job = {pass, 1 + (unsigned)(MIN(bytes, FLOE_TRANSFER_BYTES) / BYTES_PER_WEIGHT),
+                      link->is_optional && pass->order->history == FLOE_HISTORY_CURRENT};
     floe_cache_throttle(pass->terms->replica->cache);
     floe_latch_enter(&pass->terms->window, job.weight, WINDOW);
     floe_latch_enter(&pass->jobs, 1, G_MAXUINT);
@@ -82,7 +84,7 @@ static struct job *job_begin(struct pass *pass, uint64_t bytes)
 static void job_end(void *data, const GError *error)
 {
     g_autofree struct job *job = data;
-    if (error)
+    if (error && !(job->may_be_lost && error->code == ENOENT))
         note_failure(job->pass, error);
     floe_latch_leave(&job->pass->terms->window, job->weight);
     floe_latch_leave(&job->pass->jobs, 1);
@@ -90,7 +92,8 @@ static void job_end(void *data, const GError *error)
 
 /* A piece at a time, so that a reader never waits behind a long queue of them. The
  * last piece has no end, since the recorded size may be short. */
-static void fetch_in_pieces(struct pass *pass, const floe_node *node, floe_object *object)
+static void fetch_in_pieces(struct pass *pass, const struct floe_link *link, const floe_node *node,
+                            floe_object *object)
 {
     for (uint64_t offset = 0; may_go_on(pass); offset += FLOE_TRANSFER_BYTES) {
         uint64_t size;
@@ -100,7 +103,7 @@ static void fetch_in_pieces(struct pass *pass, const floe_node *node, floe_objec
         uint64_t left = size - MIN(size, offset);
         bool is_last = left <= FLOE_TRANSFER_BYTES;
         struct floe_range piece = {offset, is_last ? FLOE_OBJECT_MAX_BYTES : FLOE_TRANSFER_BYTES};
-        struct job *job = job_begin(pass, left);
+        struct job *job = job_begin(pass, link, left);
         floe_task_then(
             floe_plan_fetch(pass->terms->replica->plan, node, piece, pass->terms->priority),
             job_end, job);
@@ -118,7 +121,7 @@ static void fetch(struct pass *pass, const struct floe_link *link)
         return;
     g_autoptr(floe_node) node = object ? floe_node_load(replica->index, link->inode, &error) : NULL;
     if (node)
-        fetch_in_pieces(pass, node, object);
+        fetch_in_pieces(pass, link, node, object);
     else
         note_failure(pass, error);
 }
@@ -134,7 +137,7 @@ static bool visit(void *data, const struct floe_reached *file)
         return !terms->replica->stopping;
     if (file->needs_scan) {
         pass->found_more |= file->link.kind <= FLOE_FILE_MANIFEST;
-        struct job *job = job_begin(pass, file->link.size);
+        struct job *job = job_begin(pass, &file->link, file->link.size);
         floe_task_then(floe_plan_scan(terms->replica->plan, file->link.inode, terms->priority),
                        job_end, job);
     } else {
@@ -167,7 +170,7 @@ static bool explain(const struct pass *pass, GError **error)
     if (must_yield(pass))
         return floe_fail(error, EINTR, "put off for more urgent work");
     if (pass->messages->len == 0)
-        return floe_fail(error, EIO, "part of the copy could not be synced to the cache's disk");
+        return floe_fail(error, EIO, "part of the copy could not be kept in the cache");
     g_autoptr(GString) message = g_string_new(NULL);
     for (guint i = 0; i < pass->messages->len; i++)
         g_string_append_printf(message, "%s%s", i > 0 ? "; " : "",
@@ -205,9 +208,10 @@ static bool run(struct pass *pass, GError **error)
     if (floe_tally_is_complete(&tally) && pass->messages->len == 0)
         return true;
     explain(pass, error);
-    if (tally.current_is_local && pass->code == ENOENT)
-        g_prefix_error(error, "the current snapshot is local, but the primary has lost history "
-                              "(--history current does without): ");
+    bool is_lasting = pass->code == ENOENT || (error && floe_error_is_refusal(*error));
+    if (tally.current_is_local && is_lasting && order->history == FLOE_HISTORY_ALL)
+        g_prefix_error(error, "the current snapshot is local, but not all else can be (--history "
+                              "current does without): ");
     return false;
 }
 

@@ -2,6 +2,7 @@
  * parts that keep it current. It needs no mount; tree.h gives it one. */
 #pragma once
 
+#include "base/json.h"
 #include "src/catalog/catalog.h"
 #include "src/catalog/source.h"
 #include "src/plan/plan.h"
@@ -11,6 +12,7 @@
 
 struct floe_replica_config {
     struct floe_catalog_config catalog; /* but for its stores */
+    json_t *terms; /* by name, the options that decide what a full copy is, if given */
     const char *cache_folder;
     const char *mountpoint; /* NULL, like the root, without a mount */
     const char *root;

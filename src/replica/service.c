@@ -32,14 +32,14 @@ GPtrArray *floe_request_tables(floe_replica *replica, const json_t *request, jso
     return NULL;
 }
 
-struct floe_tally floe_table_tally(floe_replica *replica, uint64_t table, uint64_t inode,
+struct floe_tally floe_table_tally(floe_replica *replica, uint64_t table, uint64_t version,
                                    enum floe_history asked)
 {
-    g_autoptr(floe_version) version = floe_version_load(replica->index, inode, NULL);
-    if (!version)
+    g_autoptr(floe_version) record = floe_version_load(replica->index, version, NULL);
+    if (!record)
         return (struct floe_tally){0};
-    return floe_health_tally(replica->health, table, inode,
-                             floe_replica_history(replica, asked, version));
+    return floe_health_tally(replica->health, table, version,
+                             floe_replica_history(replica, asked, record));
 }
 
 void floe_tally_to_json(const struct floe_tally *tally, json_t *object)
@@ -68,6 +68,36 @@ json_t *floe_tables_sum_up(floe_replica *replica, const GPtrArray *tables, enum 
     return report;
 }
 
+static const char *find_difference(const json_t *terms, const json_t *others)
+{
+    const char *name;
+    json_t *value;
+    json_object_foreach ((json_t *)terms, name, value) {
+        if (!json_equal(value, json_object_get(others, name)))
+            return name;
+    }
+    return NULL;
+}
+
+/* A command runs under the options of the cache's owner, and must not claim success
+ * for others. One that names the source means all of it, unless it says otherwise. */
+static bool check_terms(const floe_replica *replica, const json_t *request, json_t *answer)
+{
+    const json_t *asked = json_object_get(request, "terms");
+    g_autoptr(json_t) limits = json_copy(replica->config.terms);
+    json_object_del(limits, "--remap");
+    const char *name = find_difference(asked, replica->config.terms);
+    if (!name && asked && json_object_get(request, "source"))
+        name = find_difference(limits, asked);
+    if (name)
+        floe_answer_add(answer, "errors",
+                        "cache %s is in use by a floefs that runs with another %s; %s",
+                        replica->config.cache_folder, name,
+                        replica->config.mountpoint ? "mount again with the one you want"
+                                                   : "wait until it ends");
+    return !name;
+}
+
 json_t *floe_service_run(floe_replica *replica, const json_t *request,
                          const struct floe_client *client)
 {
@@ -88,6 +118,8 @@ json_t *floe_service_run(floe_replica *replica, const json_t *request,
                         replica->config.cache_folder, replica->config.catalog.source);
         return answer;
     }
+    if (!check_terms(replica, request, answer))
+        return answer;
     for (size_t i = 0; i < G_N_ELEMENTS(commands); i++) {
         if (g_strcmp0(commands[i].name, floe_json_string(request, "command")) == 0) {
             commands[i].serve(replica, request, client, answer);

@@ -6,4 +6,4 @@
 #include <stdatomic.h>
 
 /* Requests end with ECANCELED once `*cancelled` is set. */
-struct floe_backend *floe_file_store_new(const atomic_bool *cancelled);
+struct floe_backend *floe_file_store_new(int64_t timeout_ms, const atomic_bool *cancelled);

@@ -249,20 +249,22 @@ static void prepare_page(void *data, struct floe_http_request *request)
 }
 
 /* A folder marker is the prefix itself, and so has an empty name. */
-static void report_key(const struct listing *listing, const char *key, const char *tag)
+static void report_key(const struct listing *listing, const char *key, const char *tag,
+                       int64_t modified_ms)
 {
     if (!g_str_has_prefix(key, listing->prefix))
         return;
     const char *rest = key + strlen(listing->prefix);
     g_autofree char *name = g_strndup(rest, strcspn(rest, "/"));
     if (*name)
-        listing->list->entry(listing->list, name, strchr(rest, '/') ? NULL : tag);
+        listing->list->entry(listing->list, name, strchr(rest, '/') ? NULL : tag, modified_ms);
 }
 
 static bool take_page(struct listing *listing, struct floe_s3_page *page, GError **error)
 {
     for (guint i = 0; i < page->keys->len; i++)
-        report_key(listing, page->keys->pdata[i], page->tags->pdata[i]);
+        report_key(listing, page->keys->pdata[i], page->tags->pdata[i],
+                   g_array_index(page->times_ms, int64_t, i));
     listing->token = page->next_token;
     if (listing->token && (g_hash_table_size(listing->tokens) >= MAX_PAGES ||
                            !g_hash_table_add(listing->tokens, g_steal_pointer(&page->next_token))))

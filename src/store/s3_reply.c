@@ -62,6 +62,7 @@ struct page_reader {
     struct floe_s3_page *page;
     char *key;
     char *tag;
+    int64_t modified_ms;
     bool is_listing;
     bool truncated;
     bool url_encoded;
@@ -79,11 +80,17 @@ static void on_page_element(void *data, const char *path, const char *text)
         replace(&reader->key, text);
     } else if (g_str_equal(path, "/Contents/ETag")) {
         replace(&reader->tag, text);
+    } else if (g_str_equal(path, "/Contents/LastModified")) {
+        g_autoptr(GDateTime) time = g_date_time_new_from_iso8601(text, NULL);
+        reader->modified_ms =
+            time ? g_date_time_to_unix(time) * 1000 + g_date_time_get_microsecond(time) / 1000 : 0;
     } else if (reader->key &&
                (g_str_equal(path, "/Contents") || g_str_equal(path, "/CommonPrefixes"))) {
         g_ptr_array_add(reader->page->keys, g_steal_pointer(&reader->key));
         g_ptr_array_add(reader->page->tags,
                         reader->tag ? g_steal_pointer(&reader->tag) : g_strdup(""));
+        g_array_append_val(reader->page->times_ms, reader->modified_ms);
+        reader->modified_ms = 0;
     } else if (g_str_equal(path, "/NextContinuationToken") && *text) {
         replace(&reader->page->next_token, text);
     } else if (g_str_equal(path, "/IsTruncated")) {
@@ -108,7 +115,8 @@ static bool decode_keys(GPtrArray *keys)
 bool floe_s3_page_parse(struct floe_s3_page *page, struct floe_span xml, GError **error)
 {
     *page = (struct floe_s3_page){.keys = g_ptr_array_new_with_free_func(g_free),
-                                  .tags = g_ptr_array_new_with_free_func(g_free)};
+                                  .tags = g_ptr_array_new_with_free_func(g_free),
+                                  .times_ms = g_array_new(FALSE, FALSE, sizeof(int64_t))};
     struct page_reader reader = {.page = page};
     bool parsed = read_xml(xml, on_page_element, &reader);
     g_free(reader.key);
@@ -126,6 +134,7 @@ void floe_s3_page_clear(struct floe_s3_page *page)
 {
     g_ptr_array_unref(page->keys);
     g_ptr_array_unref(page->tags);
+    g_array_unref(page->times_ms);
     g_free(page->next_token);
 }
 

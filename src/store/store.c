@@ -26,7 +26,7 @@ floe_stores *floe_stores_new(GHashTable *settings, int64_t timeout_ms)
 {
     floe_stores *stores = g_new0(floe_stores, 1);
     stores->http = floe_http_new(timeout_ms);
-    stores->file = floe_file_store_new(&stores->cancelled);
+    stores->file = floe_file_store_new(timeout_ms, &stores->cancelled);
     stores->grants = floe_grants_new(settings);
     stores->s3 = floe_s3_store_new(stores->http, stores->grants);
     return stores;

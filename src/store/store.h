@@ -22,8 +22,8 @@ struct floe_read {
 
 struct floe_list {
     const char *folder; /* canonical, with no trailing slash */
-    /* `tag` changes when the file does, and is NULL for a folder. */
-    void (*entry)(struct floe_list *list, const char *name, const char *tag);
+    /* `tag` changes when the file does, and is NULL for a folder. A time not known is 0. */
+    void (*entry)(struct floe_list *list, const char *name, const char *tag, int64_t modified_ms);
     /* A folder that does not exist is either empty or ENOENT. */
     void (*done)(struct floe_list *list, const GError *error);
 };

@@ -28,7 +28,7 @@ char *floe_uri_canonical(const char *uri)
         ((rest = after(uri, "file:/")) && rest[0] != '/'))
         return g_strconcat("/", rest, NULL);
     /* What is left must not turn into an absolute path or a URI. */
-    while (g_str_has_prefix(uri, "./") && uri[2] != '/' && uri[2 + strcspn(uri + 2, ":/")] != ':')
+    while (strncmp(uri, "./", 2) == 0 && uri[2] != '/' && uri[2 + strcspn(uri + 2, ":/")] != ':')
         uri += 2;
     return g_strdup(uri);
 }

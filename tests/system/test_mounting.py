@@ -1,5 +1,6 @@
 """The life of a mount: the daemon, the foreground, FUSE options and the cache folder."""
 
+import os
 import signal
 import stat
 
@@ -69,3 +70,22 @@ def test_default_cache_is_found_again_under_home(floefs, proxy, events):
     assert list((floefs.folder / "home/.local/share/floefs").iterdir())
     proxy.cut()
     assert floefs.mount(events.uri, cache=None).status()["offline_ready"]
+
+
+def test_default_cache_of_another_endpoint_is_pointed_out(floefs, proxy, events):
+    floefs.succeed("prefetch", events.uri)
+    (cache,) = (floefs.folder / "home/.local/share/floefs").iterdir()
+    proxy.cut()
+    endpoint = f"s3.endpoint={proxy.endpoint()}/elsewhere"
+    assert f"--cache {cache}" in error_line(
+        floefs.try_mount(events.uri, "--set", endpoint, cache=None)
+    )
+
+
+def test_mount_left_by_a_killed_daemon_is_replaced(floefs, events):
+    mount = floefs.mount(events.uri)
+    os.kill(*floefs.processes(), signal.SIGKILL)
+    floefs.wait_for_exit()
+    assert "has died" in error_line(floefs.run("status", mount.path))
+    assert floefs.mount(events.uri).status()["snapshot_id"] == str(events.snapshot_id)
+    assert floefs.mounts() == [mount.path]

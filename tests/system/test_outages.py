@@ -2,6 +2,7 @@
 
 import errno
 import os
+import signal
 import time
 
 import pytest
@@ -12,10 +13,10 @@ from harness.traffic import is_data_fetch, is_fetch, is_listing
 from harness.waiting import wait_until
 
 EIO = os.strerror(errno.EIO)
-TIMEOUT_S = 2
-# The kernel repeats a failed read-ahead as a plain read, and a busy machine adds to that. The
-# bound still lies well below the default --timeout.
-PATIENCE_S = 5 * TIMEOUT_S
+TIMEOUT_S = 3
+# The kernel repeats a failed read, which must not cost a second timeout. The rest of the margin is
+# for a busy machine.
+PATIENCE_S = 1.8 * TIMEOUT_S
 
 
 @pytest.fixture
@@ -101,3 +102,21 @@ def test_large_file_is_whole_after_truncated_transfers(floefs, proxy, big):
     # Comparing first keeps pytest from rendering a difference of 100 MB.
     is_identical = (mount.path / big.relative(uri)).read_bytes() == big.read(uri)
     assert is_identical
+
+
+def test_local_primary_that_hangs_gives_eio_in_time(floefs, events):
+    """A stopped mount stands in for a dead NFS server."""
+    primary = floefs.mount(events.uri, at="primary", cache="primary-cache")
+    (daemon,) = floefs.processes()
+    mount = floefs.mount(primary.path, "--no-background", "--timeout", f"{TIMEOUT_S}s")
+    path = next((mount.path / "data").glob("*/*"))
+
+    os.kill(daemon, signal.SIGSTOP)
+    try:
+        start = time.monotonic()
+        with pytest.raises(OSError, match=EIO):
+            path.read_bytes()
+        assert time.monotonic() - start < PATIENCE_S
+    finally:
+        os.kill(daemon, signal.SIGCONT)
+        mount.unmount()

@@ -8,6 +8,8 @@ import signal
 
 import pytest
 
+from harness import tables
+from harness.driver import error_line
 from harness.engines import read_rows
 from harness.traffic import is_data_fetch, is_fetch, is_fetch_of
 from harness.waiting import wait_until
@@ -130,3 +132,19 @@ def test_primary_is_only_read(floefs, proxy, events):
     mount.prefetch()
     mount.unmount()
     assert {request.method for request in proxy.requests()} | {"HEAD"} == {"GET", "HEAD"}
+
+
+@pytest.mark.parametrize("options", [(), ("--include", "db.other")])
+def test_prefetch_does_not_vouch_for_tables_that_the_caches_owner_leaves_out(
+    floefs, warehouse, options
+):
+    warehouse.write("db/mounted", tables.events(0))
+    warehouse.write("db/other", tables.events(0))
+    floefs.mount(warehouse.uri, "--include", "db.mounted")
+    result = floefs.run("prefetch", warehouse.uri, "--cache", floefs.cache, *options)
+    assert "--include" in error_line(result)
+
+
+def test_prefetch_of_a_mount_does_not_ignore_a_remap(floefs, events):
+    mount = floefs.mount(events.uri)
+    assert "mount again" in error_line(floefs.run("prefetch", mount.path, "--remap", "/a=/b"))

@@ -88,3 +88,33 @@ def test_files_in_the_metadata_log_are_never_fetched(table, proxy, replicate):
     table.commit(table.data("data/a.parquet", [0]))
     assert audit.ids(replicate(table.uri)) == [0]
     assert gone not in proxy.uris()
+
+
+def test_lost_statistics_do_not_block_the_current_snapshot(floefs, table):
+    snapshot = table.stage(table.data("data/a.parquet", [1]))
+    path = table.recorded("metadata/lost.stats")
+    table.metadata["statistics"] = [
+        {"snapshot-id": snapshot["snapshot-id"], "statistics-path": path, "file-size-in-bytes": 9}
+    ]
+    table.publish()
+    mount = floefs.mount(table.uri, "--publish", "complete")
+    floefs.succeed("prefetch", mount.path, "--history", "current")
+    assert audit.ids(mount.path) == [1]
+
+    result = floefs.run("prefetch", mount.path)
+    assert result.returncode == 1
+    assert path in result.stderr
+
+
+def test_refused_history_points_to_the_flag_that_does_without(floefs, table):
+    data = table.data("data/a.parquet", [1, 2])
+    table.commit(
+        data, table.position_deletes("data/d.orc", (data, [0]), write=formats.avro_deletes)
+    )
+    table.commit(table.data("data/compacted.parquet", [2]))
+    mount = floefs.mount(table.uri, "--no-background")
+    result = floefs.run("prefetch", mount.path)
+    assert result.returncode == 1
+    assert "ORC" in result.stderr
+    assert "--history current" in result.stderr
+    floefs.succeed("prefetch", mount.path, "--history", "current")

@@ -154,3 +154,21 @@ def test_local_file_outside_the_source_needs_a_remap(floefs, storage, tmp_path):
     assert f"{imports}/a.parquet" in result.stderr
     assert "--remap" in result.stderr
     assert audit.ids(floefs.mount(table.uri, f"--remap={imports}={imports}").path) == left
+
+
+@pytest.mark.parametrize(
+    ("location", "in_rows"),
+    [("/wh/t", "hdfs://name:8020/wh/t"), ("hdfs://name:8020/wh/t", "/wh/t")],
+)
+def test_bare_and_hdfs_spellings_are_one_file(new_table, replicate, location, in_rows):
+    table = new_table(location=location)
+    data = table.data("data/a.parquet", [0, 1])
+    respelled = data | {"file_path": f"{in_rows}/data/a.parquet"}
+    table.commit(data, table.position_deletes("data/d.parquet", (respelled, [0])))
+    assert audit.ids(replicate(table.uri)) == [1]
+
+
+def test_metadata_kept_apart_from_the_location_is_not_a_move(table, lake, replicate):
+    table.metadata["location"] = f"{lake}/data-home"
+    ids = commit_files(table, f"{lake}/data-home/bucket-0/a.parquet")
+    assert audit.ids(replicate(table.uri)) == ids

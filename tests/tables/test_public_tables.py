@@ -120,3 +120,17 @@ def test_lost_manifest_list_is_named(floefs):
     result = floefs.run("prefetch", mount_case(floefs, case, "file").path)
     assert result.returncode == 1
     assert lost in result.stderr
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "iceberg_v2_delete_positional",
+        "iceberg_v2_partitioned_position_deletes",
+        "iceberg_v2_positional_not_all_data_files_have_delete_files",
+    ],
+)
+def test_deleted_rows_stay_deleted_without_a_remap(floefs, name):
+    """Their manifests hold bare paths, and the rows of their delete files hdfs:// ones."""
+    case = case_named(name)
+    assert len(read_rows(floefs.mount(FOLDER / case["table"]).path)) == case["rows"]

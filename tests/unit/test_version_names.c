@@ -11,7 +11,7 @@ static floe_candidates *folder_of(const char *names, bool reversed)
     floe_candidates *candidates = floe_candidates_new();
     for (guint i = 0, count = g_strv_length(list); i < count; i++) {
         const char *name = list[reversed ? count - 1 - i : i];
-        floe_candidates_add(candidates, name, name);
+        floe_candidates_add(candidates, name, name, 0);
     }
     return candidates;
 }
