@@ -148,6 +148,11 @@ static int compare_paths(const void *a, const void *b)
 GPtrArray *floe_table_list(floe_txn *txn, const char *path)
 {
     GPtrArray *tables = g_ptr_array_new_with_free_func((GDestroyNotify)floe_table_free);
+    floe_table *named = floe_table_get(txn, floe_node_find(txn, FLOE_ROOT_NODE, path), NULL);
+    if (named) {
+        g_ptr_array_add(tables, named);
+        return tables;
+    }
     floe_txn_scan(txn, floe_key_of(FLOE_KEY_TABLE), 1, list_table,
                   &(struct table_list){txn, path, tables});
     g_ptr_array_sort(tables, compare_paths);

@@ -10,6 +10,9 @@
 #include <inttypes.h>
 
 #define MAX_LOADS 64
+/* While loads run, settling takes at most one part in SETTLE_DUTY of the time. */
+#define SETTLE_EVERY_MS 100
+#define SETTLE_DUTY 8
 #define REFRESH_EVERY_MS 1000
 /* However often it is poked, it leaves the catalog this much peace. */
 #define MIN_PAUSE_MS 50
@@ -114,28 +117,45 @@ static bool list(floe_follower *follower, GError **error)
     return staged || floe_fail_with(error, failure);
 }
 
-static void on_loaded(void *loads, const GError *error)
+struct loads {
+    floe_replica *replica;
+    struct floe_latch running;
+    atomic_bool has_news;
+    int64_t settle_ms;
+};
+
+static void on_loaded(void *data, const GError *error)
 {
-    floe_latch_leave(loads, 1);
+    struct loads *loads = data;
+    loads->has_news = true;
+    floe_latch_leave(&loads->running, 1);
 }
 
-/* A load may itself be waiting for fresh credentials. */
-static void wait_for_room(floe_replica *replica, struct floe_latch *loads, unsigned weight,
-                          unsigned limit)
+/* Meanwhile, shows the tables that have loaded, so that none waits for a slow one,
+ * and renews the credentials that a load may itself be waiting for. */
+static void wait_for_room(struct loads *loads, unsigned weight, unsigned limit)
 {
-    while (!floe_latch_try_enter(loads, weight, limit, REFRESH_EVERY_MS / 4))
+    floe_replica *replica = loads->replica;
+    do {
         floe_follower_refresh(replica->follower);
+        int64_t start_ms = floe_now_ms();
+        if (start_ms < loads->settle_ms || !atomic_exchange(&loads->has_news, false))
+            continue;
+        floe_task_join(floe_publisher_settle(replica->publisher, FLOE_PRIORITY_READ), NULL);
+        loads->settle_ms =
+            start_ms + MAX(SETTLE_EVERY_MS, (floe_now_ms() - start_ms) * SETTLE_DUTY);
+    } while (!floe_latch_try_enter(&loads->running, weight, limit, SETTLE_EVERY_MS));
 }
 
-static void start_load(floe_replica *replica, uint64_t table, uint64_t version,
-                       struct floe_latch *loads)
+static void start_load(struct loads *loads, uint64_t table, uint64_t version)
 {
+    floe_replica *replica = loads->replica;
     {
         g_autoptr(floe_txn) txn = floe_index_read(replica->index);
         if (!floe_publisher_should_load(replica->publisher, txn, version))
             return;
     }
-    wait_for_room(replica, loads, 1, MAX_LOADS);
+    wait_for_room(loads, 1, MAX_LOADS);
     floe_task_then(floe_publisher_load(replica->publisher, table, version, FLOE_PRIORITY_READAHEAD),
                    on_loaded, loads);
 }
@@ -148,14 +168,14 @@ static bool load_and_settle(floe_replica *replica, bool with_newest, GError **er
         g_autoptr(floe_txn) txn = floe_index_read(replica->index);
         tables = floe_replica_wanted_tables(replica, txn, "");
     }
-    struct floe_latch loads = FLOE_LATCH_INIT;
+    struct loads loads = {replica, FLOE_LATCH_INIT, false, floe_now_ms() + SETTLE_EVERY_MS};
     for (guint i = 0; i < tables->len && !replica->stopping; i++) {
         const floe_table *table = tables->pdata[i];
-        start_load(replica, table->inode, table->candidate, &loads);
+        start_load(&loads, table->inode, table->candidate);
         if (with_newest && table->newest != table->candidate)
-            start_load(replica, table->inode, table->newest, &loads);
+            start_load(&loads, table->inode, table->newest);
     }
-    wait_for_room(replica, &loads, 0, 0);
+    wait_for_room(&loads, 0, 0);
     return floe_task_join(floe_publisher_settle(replica->publisher, FLOE_PRIORITY_READAHEAD),
                           error);
 }

@@ -253,7 +253,7 @@ struct load {
     floe_task *promise;
     uint64_t table;
     uint64_t version;
-    enum floe_priority priority;
+    bool settles;
 };
 
 static void on_scanned(void *data, const GError *error)
@@ -264,19 +264,31 @@ static void on_scanned(void *data, const GError *error)
         floe_health_report(publisher->replica->health, load->table, FLOE_CONCERN_LOAD, error);
     if (error && floe_error_is_refusal(error))
         add_to(publisher, publisher->refused, load->version);
-    floe_task_then(floe_publisher_settle(publisher, load->priority), floe_promise_end,
-                   load->promise);
+    if (load->settles)
+        floe_task_then(floe_publisher_settle(publisher, FLOE_PRIORITY_READ), floe_promise_end,
+                       load->promise);
+    else
+        floe_promise_end(load->promise, NULL);
+}
+
+static floe_task *start_load(struct load load, enum floe_priority priority)
+{
+    floe_plan *plan = load.publisher->replica->plan;
+    load.promise = floe_promise_new(plan->scheduler, priority, NULL, NULL);
+    floe_task_then(floe_plan_scan(plan, load.version, priority), on_scanned,
+                   g_memdup2(&load, sizeof load));
+    return load.promise;
 }
 
 floe_task *floe_publisher_load(floe_publisher *publisher, uint64_t table, uint64_t version,
                                enum floe_priority priority)
 {
-    floe_plan *plan = publisher->replica->plan;
-    floe_task *promise = floe_promise_new(plan->scheduler, priority, NULL, NULL);
-    struct load load = {publisher, promise, table, version, priority};
-    floe_task_then(floe_plan_scan(plan, version, priority), on_scanned,
-                   g_memdup2(&load, sizeof load));
-    return promise;
+    return start_load((struct load){publisher, NULL, table, version, false}, priority);
+}
+
+floe_task *floe_publisher_load_now(floe_publisher *publisher, uint64_t table, uint64_t version)
+{
+    return start_load((struct load){publisher, NULL, table, version, true}, FLOE_PRIORITY_READ);
 }
 
 static bool mark_complete(floe_index *index, uint64_t table_inode, uint64_t inode, GError **error)

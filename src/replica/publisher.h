@@ -16,10 +16,13 @@ void floe_publisher_free(floe_publisher *publisher);
 /* Publishes all that is ready now, and hands the background copier its work. */
 floe_task *floe_publisher_settle(floe_publisher *publisher, enum floe_priority priority);
 
-/* Loads a table's version, then settles. A failure to load goes to the table's
- * health, and is not the task's. */
+/* Loads a table's version. A failure goes to the table's health, and is not the
+ * task's. Settling looks at every table, so a bulk load leaves that for later. */
 floe_task *floe_publisher_load(floe_publisher *publisher, uint64_t table, uint64_t version,
                                enum floe_priority priority);
+
+/* Loads and then settles, for a reader who is waiting. */
+floe_task *floe_publisher_load_now(floe_publisher *publisher, uint64_t table, uint64_t version);
 
 /* Whether a version is staged, and may yet load. */
 bool floe_publisher_should_load(floe_publisher *publisher, floe_txn *txn, uint64_t version);

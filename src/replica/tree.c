@@ -115,8 +115,7 @@ static floe_table *unloaded_table(floe_tree *tree, uint64_t inode)
 
 static floe_task *start_loading(floe_tree *tree, const floe_table *table)
 {
-    return floe_publisher_load(tree->replica->publisher, table->inode, table->newest,
-                               FLOE_PRIORITY_READ);
+    return floe_publisher_load_now(tree->replica->publisher, table->inode, table->newest);
 }
 
 static void resume_lookup(void *data, const GError *error)
