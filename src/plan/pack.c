@@ -19,9 +19,8 @@ static void find_in_table(floe_txn *txn, const floe_table *table, int64_t cutoff
     g_autoptr(GPtrArray) versions = floe_version_list(txn, table->inode);
     for (guint i = 0; i < versions->len; i++) {
         const floe_version *version = versions->pdata[i];
-        /* The last complete version may be staged again, from its own original. */
         if (version->superseded_ms == 0 || version->superseded_ms > cutoff_ms ||
-            version->flags & FLOE_VERSION_PACKED || version->inode == table->complete)
+            version->flags & FLOE_VERSION_PACKED)
             continue;
         g_autoptr(floe_node) node = floe_node_get(txn, version->inode, NULL);
         if (node && floe_object_peek(txn, node->object).local_bytes >= MIN_PACKED_BYTES)

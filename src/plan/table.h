@@ -25,7 +25,7 @@ typedef struct floe_table {
     char *uuid;     /* of the version last loaded, or "" */
     struct floe_placement placement;
     enum floe_table_state state;
-    int64_t dropped_ms;
+    int64_t dropped_ms;   /* it keeps this while it waits to come back */
     uint64_t last_number; /* the N last given out; it never goes down */
     /* Versions, by inode, or 0. Later ones have higher inodes. */
     uint64_t newest;    /* what the catalog last named; may be FLOE_TABLE_DROP */

@@ -118,12 +118,14 @@ uint64_t floe_version_stage(floe_txn *txn, floe_table *table, const floe_version
 {
     /* A table made anew writes another v1.metadata.json, so the URI is not enough. */
     g_autofree char *identity = g_strjoin("\n", "metadata", request->stamp, request->uri, NULL);
+    /* One that is staged again may have been packed, and the primary may be gone. */
+    g_autoptr(floe_node) earlier = floe_node_get(txn, request->inode, NULL);
     floe_node node = {.parent = floe_node_find(txn, table->inode, FLOE_METADATA_FOLDER),
                       .table = table->inode,
                       .type = FLOE_NODE_FILE,
                       .kind = FLOE_FILE_METADATA,
                       .path = request->uri,
-                      .object = floe_object_id_of(identity)};
+                      .object = earlier ? earlier->object : floe_object_id_of(identity)};
     floe_node_put(txn, &node);
     floe_version version = {
         .inode = node.inode,

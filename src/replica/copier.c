@@ -135,6 +135,12 @@ static void run_errand(void *owner, void *data)
     struct errand *errand = data;
     g_autoptr(GError) error = NULL;
     floe_copy_pass(&copier->terms, &errand->order, &error);
+    /* A superseded version may be collected while it is being copied. */
+    g_autoptr(GError) absence = NULL;
+    g_autoptr(floe_version) version =
+        floe_version_load(copier->terms.replica->index, errand->order.version, &absence);
+    if (error && !version)
+        error->code = absence->code;
     if (error && error->code == ENOENT)
         floe_follower_poke(copier->terms.replica->follower);
 

@@ -237,7 +237,8 @@ static bool prepare_warm(floe_follower *follower, GError **error)
     bool staged = false;
     if (replica->config.publishes_complete && !floe_stage_fallback(replica, &staged, error))
         return false;
-    return !staged || load_and_settle(replica, false, error);
+    /* Other options may show other tables. If that cannot be stored, the old ones serve. */
+    return load_and_settle(replica, false, staged ? error : NULL) || !staged;
 }
 
 bool floe_follower_prepare(floe_follower *follower, GError **error)

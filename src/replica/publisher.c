@@ -152,8 +152,33 @@ static enum floe_table_state state_without_version(const struct round *round,
 
 static bool is_ready(const struct round *round, const floe_table *table, const floe_version *aim)
 {
-    return !round->replica->config.publishes_complete || aim->inode == table->published ||
-           aim->flags & FLOE_VERSION_COMPLETE;
+    return !round->replica->config.publishes_complete || aim->flags & FLOE_VERSION_COMPLETE ||
+           (aim->inode == table->published && table->state == FLOE_TABLE_SHOWN);
+}
+
+static bool is_held(void *data, const struct floe_reached *file)
+{
+    return file->original.complete && !file->needs_scan;
+}
+
+/* Unlike a tally, it stops at the first file that is missing. */
+static bool is_local(floe_index *index, uint64_t version)
+{
+    g_autoptr(floe_marks) seen = floe_marks_new();
+    return floe_survey_walk(index, version, FLOE_HISTORY_CURRENT, seen, is_held, NULL);
+}
+
+/* A version may have become local by being read, with no copier to say so. This is
+ * the last chance to see it, and to keep it from collection. */
+static void note_if_complete(const struct round *round, floe_table *table)
+{
+    g_autoptr(floe_version) version = floe_version_get(round->txn, table->published, NULL);
+    if (!version || version->flags & FLOE_VERSION_COMPLETE ||
+        !is_local(round->replica->index, version->inode))
+        return;
+    version->flags |= FLOE_VERSION_COMPLETE;
+    floe_version_put(round->txn, version);
+    table->complete = version->inode;
 }
 
 static void show(struct round *round, floe_table *table)
@@ -163,8 +188,10 @@ static void show(struct round *round, floe_table *table)
         return;
     enum floe_table_state state = aim ? FLOE_TABLE_SHOWN : state_without_version(round, table);
     bool is_new = aim && aim->inode != table->published;
-    if (is_new && !round->error)
+    if (is_new && !round->error) {
+        note_if_complete(round, table);
         floe_version_publish(round->txn, table, aim, &round->error);
+    }
     if (!is_new && state == table->state)
         return;
     table->state = state;
@@ -172,24 +199,44 @@ static void show(struct round *round, floe_table *table)
     floe_table_put(round->txn, table);
 }
 
+/* A table that has come back counts again while it is being copied. */
+static void revive(const struct round *round, floe_table *table)
+{
+    if (table->state <= FLOE_TABLE_SHOWN)
+        return;
+    table->dropped_ms = table->state == FLOE_TABLE_DROPPED ? table->dropped_ms : 0;
+    table->state = FLOE_TABLE_WAITING;
+    floe_table_put(round->txn, table);
+}
+
+static bool is_worth_finishing(const struct round *round, const floe_table *table,
+                               const floe_version *aim)
+{
+    return table->newest != FLOE_TABLE_DROP &&
+           g_str_equal(aim->at, round->replica->config.catalog.at.text) &&
+           !is_in(round->publisher, round->publisher->faltered, aim->inode);
+}
+
 /* Shows the unit's candidates, unless one is still to be copied. Returns whether
  * the unit may aim for newer ones. A refused table holds up only itself. */
 static bool show_if_ready(struct round *round, struct unit unit)
 {
     floe_publisher *publisher = round->publisher;
-    bool is_waiting = false, has_faltered = false;
+    bool is_waiting = false, gives_up = false;
     for (size_t i = 0; round->replica->config.publishes_complete && i < unit.count; i++) {
-        g_autoptr(floe_version) aim =
-            floe_publisher_aim(round->replica, round->txn, unit.tables[i]);
-        if (!aim || is_ready(round, unit.tables[i], aim) ||
-            is_in(publisher, publisher->refused, aim->inode))
+        floe_table *table = unit.tables[i];
+        g_autoptr(floe_version) aim = floe_publisher_aim(round->replica, round->txn, table);
+        if (!aim || is_ready(round, table, aim))
+            continue;
+        revive(round, table);
+        if (is_in(publisher, publisher->refused, aim->inode))
             continue;
         is_waiting = true;
-        has_faltered |= is_in(publisher, publisher->faltered, aim->inode);
+        gives_up |= !is_worth_finishing(round, table, aim);
     }
     for (size_t i = 0; !is_waiting && i < unit.count; i++)
         show(round, unit.tables[i]);
-    return !is_waiting || has_faltered;
+    return !is_waiting || gives_up;
 }
 
 static void settle_unit(struct round *round, struct unit unit)

@@ -174,23 +174,35 @@ static floe_version *last_complete(floe_replica *replica, floe_txn *txn, const f
     return NULL;
 }
 
+/* Returns whether it staged a version. */
+static bool fall_back(floe_replica *replica, floe_txn *txn, floe_table *table)
+{
+    g_autoptr(floe_version) complete = last_complete(replica, txn, table);
+    bool is_right = complete && complete->inode == table->published;
+    enum floe_table_state state = is_right ? FLOE_TABLE_SHOWN : FLOE_TABLE_WAITING;
+    bool stages = complete && !is_right;
+    if (stages) {
+        /* A version is published once, so both come again, in their order. */
+        g_autoptr(floe_version) newest = floe_version_get(txn, table->newest, NULL);
+        table->candidate = floe_version_stage(txn, table, complete);
+        if (newest)
+            table->newest = floe_version_stage(txn, table, newest);
+    }
+    if (stages || state != table->state) {
+        table->state = state;
+        floe_table_put(txn, table);
+    }
+    return stages;
+}
+
 bool floe_stage_fallback(floe_replica *replica, bool *staged, GError **error)
 {
     g_autoptr(floe_txn) txn = floe_index_write(replica->index);
     g_autoptr(GPtrArray) tables = floe_replica_wanted_tables(replica, txn, "");
     for (guint i = 0; i < tables->len; i++) {
         floe_table *table = tables->pdata[i];
-        bool is_in_doubt = table->state == FLOE_TABLE_SHOWN && table->published != table->complete;
-        g_autoptr(floe_version) complete = is_in_doubt ? last_complete(replica, txn, table) : NULL;
-        if (!complete || complete->inode == table->published)
-            continue;
-        /* A version is published once, so both come again, in their order. */
-        g_autoptr(floe_version) newest = floe_version_get(txn, table->newest, NULL);
-        table->candidate = floe_version_stage(txn, table, complete);
-        if (newest)
-            table->newest = floe_version_stage(txn, table, newest);
-        floe_table_put(txn, table);
-        *staged = true;
+        if (table->state <= FLOE_TABLE_SHOWN && table->published != 0 && table->dropped_ms == 0)
+            *staged |= fall_back(replica, txn, table);
     }
     return floe_txn_commit(txn, error);
 }

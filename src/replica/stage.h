@@ -16,5 +16,5 @@ bool floe_stage_needs_repointing(floe_replica *replica);
 bool floe_stage_repoint(floe_replica *replica, GError **error);
 
 /* For --publish complete: where the visible version is not local, aims for the last
- * one that is. Sets `staged` if there was any. */
+ * one that is, and sets `staged`. A table that has none is hidden until it does. */
 bool floe_stage_fallback(floe_replica *replica, bool *staged, GError **error);

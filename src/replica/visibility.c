@@ -8,7 +8,8 @@ static enum floe_visibility of_table(const floe_replica *replica, floe_txn *txn,
     g_autoptr(floe_table) table = floe_table_get(txn, inode, NULL);
     if (!table || !floe_replica_wants(replica, table))
         return FLOE_HIDDEN;
-    if (table->state == FLOE_TABLE_DROPPED)
+    if (table->state == FLOE_TABLE_DROPPED ||
+        (table->state == FLOE_TABLE_WAITING && table->dropped_ms != 0))
         return FLOE_UNLISTED;
     return table->state == FLOE_TABLE_SHOWN ? FLOE_LISTED : FLOE_HIDDEN;
 }
@@ -32,6 +33,10 @@ enum floe_visibility floe_visibility_of(const floe_replica *replica, floe_txn *t
 {
     if (node->table == node->inode)
         return of_table(replica, txn, node->inode);
+    /* A table that is the root cannot leave the tree, so its contents do. */
+    if (node->table == FLOE_ROOT_NODE && node->parent == FLOE_ROOT_NODE &&
+        of_table(replica, txn, FLOE_ROOT_NODE) == FLOE_HIDDEN)
+        return FLOE_HIDDEN;
     if (node->table == 0) {
         /* A namespace is as visible as the most visible thing in it. */
         struct search search = {replica, txn, FLOE_HIDDEN};

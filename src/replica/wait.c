@@ -27,6 +27,19 @@ static uint64_t reached(const struct goal *goal, const floe_table *table)
     return goal->needs_copy ? table->complete : table->published;
 }
 
+/* The live tables, and those that the catalog has named again since they left. */
+static GPtrArray *list_tables(const struct goal *goal)
+{
+    g_autoptr(floe_txn) txn = floe_index_read(goal->replica->index);
+    GPtrArray *tables = floe_replica_wanted_tables(goal->replica, txn, goal->path);
+    for (guint i = tables->len; i-- > 0;) {
+        const floe_table *table = tables->pdata[i];
+        if (table->state > FLOE_TABLE_SHOWN && table->newest == table->candidate)
+            g_ptr_array_remove_index(tables, i);
+    }
+    return tables;
+}
+
 static void fix_targets(struct goal *goal, const GPtrArray *tables)
 {
     goal->targets = g_hash_table_new(NULL, NULL);
@@ -69,7 +82,8 @@ static char *why_no_snapshot(const struct goal *goal, const GPtrArray *tables)
     g_autoptr(floe_txn) txn = floe_index_read(goal->replica->index);
     for (guint i = 0; i < tables->len; i++) {
         const floe_table *table = tables->pdata[i];
-        if (floe_version_has_snapshot(txn, reached(goal, table), goal->snapshot_id))
+        if (table->state == FLOE_TABLE_SHOWN &&
+            floe_version_has_snapshot(txn, reached(goal, table), goal->snapshot_id))
             return NULL;
         if (floe_version_has_snapshot(txn, table->newest, goal->snapshot_id))
             holder = table;
@@ -118,11 +132,13 @@ static void await_goal(struct goal *goal, const struct floe_client *client, json
     int64_t report_ms = 0, poke_ms = floe_now_ms() + POKE_EVERY_MS;
     for (; !replica->stopping; g_usleep(LOOK_EVERY_MS * 1000)) {
         bool has_listed = floe_follower_has_listed(replica->follower, goal->ticket);
-        g_autoptr(GPtrArray) tables = floe_replica_tables(replica, goal->path);
+        g_autoptr(GPtrArray) tables = list_tables(goal);
         g_autofree char *reason = why_waiting(goal, has_listed, tables);
         if (!reason) {
-            if (tables->len == 0 && *goal->path && g_hash_table_size(goal->targets) == 0)
-                floe_answer_add(answer, "errors", "the primary has no table at %s", goal->path);
+            if (tables->len == 0 && *goal->path)
+                floe_answer_add(answer, "errors",
+                                "the primary has no table at %s, or none that is replicated",
+                                goal->path);
             return;
         }
         if (copier)

@@ -1,0 +1,31 @@
+import pytest
+
+from harness import spark, tables, upkeep
+from harness.watch import OFTEN
+
+
+@pytest.fixture
+def primary(warehouse):
+    """db/t on S3, with one commit of the ids 0 to 9."""
+    return warehouse.write("db/t", tables.events(0, 10))
+
+
+@pytest.fixture
+def follow(floefs, warehouse):
+    """Mounts the warehouse's catalog, or another source, and polls it often."""
+
+    def mount(*options, source=None):
+        return floefs.mount(source or upkeep.catalog_source(warehouse), *OFTEN, *options)
+
+    return mount
+
+
+@pytest.fixture
+def catch_up(floefs):
+    """Returns once a mount shows all that the primary has now."""
+    return lambda mount, *options: floefs.succeed("wait", mount.path, *options)
+
+
+@pytest.fixture(scope="module")
+def spark_session():
+    return spark.shared()
