@@ -141,14 +141,18 @@ libfloe_a_SOURCES = \
 
 UNIT_TESTS = \
 	tests/unit/test_avro \
+	tests/unit/test_cli_units \
 	tests/unit/test_codec \
 	tests/unit/test_fetcher \
+	tests/unit/test_filter \
 	tests/unit/test_index \
 	tests/unit/test_locator \
 	tests/unit/test_object \
 	tests/unit/test_parquet_reader \
 	tests/unit/test_parquet_writer \
 	tests/unit/test_pathmap \
+	tests/unit/test_pin \
+	tests/unit/test_point \
 	tests/unit/test_pool \
 	tests/unit/test_puffin \
 	tests/unit/test_s3_grants \

@@ -222,7 +222,9 @@ static bool find_point(floe_metadata *metadata, const struct floe_point *point,
                        struct floe_overrides *ids, GError **error)
 {
     json_t *json = metadata->json;
-    if (point->kind == FLOE_POINT_TIME) {
+    /* A tag may be named like a date or an id, and has no other spelling. */
+    const json_t *ref = json_object_get(json_object_get(json, "refs"), point->text);
+    if (!ref && point->kind == FLOE_POINT_TIME) {
         const json_t *snapshot = snapshot_at(metadata, point, error);
         if (snapshot)
             *ids = travel_to(json, snapshot);
@@ -230,7 +232,6 @@ static bool find_point(floe_metadata *metadata, const struct floe_point *point,
     }
     if (g_str_equal(point->text, "main"))
         return true;
-    const json_t *ref = json_object_get(json_object_get(json, "refs"), point->text);
     const json_t *snapshot = ref || point->kind == FLOE_POINT_SNAPSHOT
                                  ? find_snapshot(json, ref ? id_of(ref) : point->number)
                                  : NULL;
