@@ -3,6 +3,7 @@
  * store, where it is whole and never changes. */
 #include "src/catalog/rest.h"
 
+#include "base/thread.h"
 #include "src/catalog/rest_vending.h"
 #include "src/catalog/rest_walk.h"
 #include "src/store/s3_grants.h"
@@ -27,7 +28,7 @@ struct rest {
 struct table {
     struct rest *rest;
     char *path;
-    char *route;
+    char *route;    /* NULL while it is only remembered */
     bool is_listed; /* by this poll */
 
     /* From the latest load: */
@@ -49,21 +50,16 @@ static void table_free(void *data)
     g_free(table);
 }
 
-static int64_t wall_ms(void)
-{
-    return g_get_real_time() / 1000;
-}
-
 static bool needs_keys(const struct table *table)
 {
-    return (table->renew_ms != 0 && wall_ms() >= table->renew_ms) ||
+    return (table->renew_ms != 0 && floe_wall_ms() >= table->renew_ms) ||
            floe_grants_are_rejected(table->rest->grants, table->path);
 }
 
 static void take_keys(struct table *table, const json_t *result)
 {
     const struct rest *rest = table->rest;
-    int64_t expiry_ms, now_ms = wall_ms();
+    int64_t expiry_ms, now_ms = floe_wall_ms();
     g_autoptr(GHashTable) offers = floe_rest_offers(rest->server.properties, result, &expiry_ms);
     floe_grants_put(rest->grants, table->path, offers);
     if (expiry_ms == 0 || !rest->wants_keys)
@@ -103,7 +99,7 @@ static void on_loaded(void *data, const struct floe_api_reply *reply)
         return;
     floe_grants_release(table->rest->grants, table->path);
     if (table->renew_ms != 0)
-        table->renew_ms = MAX(table->renew_ms, wall_ms() + RETRY_RENEWAL_MS);
+        table->renew_ms = MAX(table->renew_ms, floe_wall_ms() + RETRY_RENEWAL_MS);
 }
 
 static void load(struct table *table)
@@ -121,6 +117,19 @@ static void load(struct table *table)
     floe_api_submit(rest->server.api, &request, on_loaded, table);
 }
 
+static struct table *add_table(struct rest *rest, const char *path)
+{
+    struct table *table = g_new(struct table, 1);
+    *table = (struct table){.rest = rest, .path = g_strdup(path)};
+    g_hash_table_insert(rest->tables, table->path, table);
+    return table;
+}
+
+static void remember(struct floe_catalog *catalog, const char *path)
+{
+    add_table((struct rest *)catalog, path);
+}
+
 static void on_found(void *data, const char *path, const char *route)
 {
     struct rest *rest = data;
@@ -129,11 +138,8 @@ static void on_found(void *data, const char *path, const char *route)
         rest->is_full = true;
         return;
     }
-    if (!table) {
-        table = g_new(struct table, 1);
-        *table = (struct table){.rest = rest, .path = g_strdup(path)};
-        g_hash_table_insert(rest->tables, table->path, table);
-    }
+    if (!table)
+        table = add_table(rest, path);
     if (table->is_listed)
         return;
     table->is_listed = true;
@@ -148,9 +154,15 @@ static void unlist(void *path, void *table, void *unused)
 }
 
 /* Pages shift under a listing, and a listing may be stale, so only a 404 drops a table. */
-static void load_if_unlisted(void *path, void *table, void *unused)
+static void load_if_unlisted(void *path, void *data, void *unused)
 {
-    if (!((struct table *)table)->is_listed)
+    struct table *table = data;
+    if (table->is_listed)
+        return;
+    if (!table->route)
+        table->route = floe_rest_route(&table->rest->server, path);
+    table->is_absent = !table->route;
+    if (table->route)
         load(table);
 }
 
@@ -232,7 +244,7 @@ struct floe_catalog *floe_rest_catalog_new(const struct floe_catalog_config *con
     const char *url = config->source + strlen("rest+");
     struct rest *rest = g_new(struct rest, 1);
     *rest = (struct rest){
-        .catalog = {.list = list, .free = catalog_free, .refresh = refresh},
+        .catalog = {.list = list, .free = catalog_free, .refresh = refresh, .remember = remember},
         .server = {.api = floe_api_new(FLOE_DIALECT_ICEBERG, url, config->settings, config->stores),
                    .settings = config->settings},
         .filter = config->filter,

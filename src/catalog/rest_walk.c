@@ -2,6 +2,8 @@
  * All of them run in parallel. */
 #include "src/catalog/rest_walk.h"
 
+#include "src/iceberg/pathmap.h"
+
 #include "src/catalog/api_walk.h"
 
 #define MAX_DEPTH 16
@@ -185,4 +187,24 @@ bool floe_rest_walk(const struct floe_rest_server *server, const struct floe_fil
     if (walk.error)
         g_propagate_error(error, walk.error);
     return !walk.error;
+}
+
+char *floe_rest_route(const struct floe_rest_server *server, const char *path)
+{
+    g_auto(GStrv) levels = g_strsplit(path, "/", -1);
+    guint count = g_strv_length(levels);
+    for (guint i = 0; i < count; i++) {
+        char *name = floe_pathmap_unsegment(levels[i]);
+        if (!name)
+            return NULL;
+        g_free(levels[i]);
+        levels[i] = name;
+    }
+    if (count < 2)
+        return NULL;
+    g_autofree char *table = g_steal_pointer(&levels[count - 1]);
+    g_autofree char *space = g_strjoinv(server->separator, levels);
+    g_autofree char *space_segment = floe_rest_segment(space);
+    g_autofree char *table_segment = floe_rest_segment(table);
+    return g_strconcat("/namespaces/", space_segment, "/tables/", table_segment, NULL);
 }

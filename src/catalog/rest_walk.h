@@ -12,3 +12,6 @@ typedef void floe_rest_found_fn(void *data, const char *path, const char *route)
  * listing's gap. Fails if the top level cannot. */
 bool floe_rest_walk(const struct floe_rest_server *server, const struct floe_filter *filter,
                     floe_listing *listing, floe_rest_found_fn *found, void *data, GError **error);
+
+/* The route of the table at `path`; NULL if the path does not tell. */
+char *floe_rest_route(const struct floe_rest_server *server, const char *path);

@@ -98,6 +98,21 @@ char *floe_pathmap_segment(const char *name)
     return g_string_free(escaped, FALSE);
 }
 
+char *floe_pathmap_unsegment(const char *segment)
+{
+    if (segment[0] != MARK)
+        return g_strdup(segment);
+    g_autoptr(GString) name = g_string_new(NULL);
+    for (const char *c = segment + 1; *c; c += *c == MARK ? 3 : 1) {
+        if (*c == MARK && !(g_ascii_isxdigit(c[1]) && g_ascii_isxdigit(c[2])))
+            return NULL;
+        g_string_append_c(
+            name,
+            *c == MARK ? (char)(g_ascii_xdigit_value(c[1]) * 16 + g_ascii_xdigit_value(c[2])) : *c);
+    }
+    return g_strdup(name->str);
+}
+
 /* Whether segment `index` of a path inside the table would take one of our names. */
 static bool clashes(char *const *segments, size_t index)
 {

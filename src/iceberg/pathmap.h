@@ -18,5 +18,8 @@ char *floe_pathmap_name(char *const *prefixes, const char *recorded);
 /* A name from a catalog or a folder, made safe as one segment by the same rules. */
 char *floe_pathmap_segment(const char *name);
 
+/* The name that gave `segment`; NULL if it was too long to be kept whole. */
+char *floe_pathmap_unsegment(const char *segment);
+
 /* What follows the longest of `prefixes` that holds a canonical `uri`, or NULL. */
 const char *floe_pathmap_below(char *const *prefixes, const char *uri);

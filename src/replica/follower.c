@@ -40,6 +40,14 @@ struct floe_follower {
     uint64_t pokes_answered; /* by the last to succeed */
 };
 
+static void remind_catalog(floe_replica *replica)
+{
+    struct floe_catalog *catalog = replica->catalog;
+    g_autoptr(GPtrArray) tables = catalog->remember ? floe_replica_tables(replica, "") : NULL;
+    for (guint i = 0; tables && i < tables->len; i++)
+        catalog->remember(catalog, ((const floe_table *)tables->pdata[i])->path);
+}
+
 floe_follower *floe_follower_new(floe_replica *replica)
 {
     floe_follower *follower = g_new0(floe_follower, 1);
@@ -51,6 +59,7 @@ floe_follower *floe_follower_new(floe_replica *replica)
     g_autoptr(floe_txn) txn = floe_index_read(replica->index);
     g_autofree char *polled = floe_setting_get(txn, POLLED_SETTING);
     follower->polled_ms = follower->saved_ms = polled ? g_ascii_strtoll(polled, NULL, 10) : 0;
+    remind_catalog(replica);
     return follower;
 }
 

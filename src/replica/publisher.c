@@ -271,14 +271,11 @@ static void settle_all(struct round *round, GPtrArray *tables)
     }
 }
 
-static enum floe_step settle_step(floe_task *task, void *owner, uint64_t number, GError **error)
+static enum floe_step settle(floe_publisher *publisher, floe_txn *txn, GPtrArray *tables,
+                             GError **error)
 {
-    floe_publisher *publisher = owner;
     floe_replica *replica = publisher->replica;
-    g_autoptr(floe_txn) txn = floe_index_write(replica->index);
-    publisher->next_round++;
     struct round round = {publisher, replica, txn, NULL};
-    g_autoptr(GPtrArray) tables = floe_replica_wanted_tables(replica, txn, "");
     settle_all(&round, tables);
     if (round.error)
         g_propagate_error(error, round.error);
@@ -287,6 +284,30 @@ static enum floe_step settle_step(floe_task *task, void *owner, uint64_t number,
     if (replica->copier && replica->is_serving)
         floe_copier_offer(replica->copier, tables);
     return FLOE_STEP_DONE;
+}
+
+static enum floe_step settle_step(floe_task *task, void *owner, uint64_t number, GError **error)
+{
+    floe_publisher *publisher = owner;
+    g_autoptr(floe_txn) txn = floe_index_write(publisher->replica->index);
+    publisher->next_round++;
+    g_autoptr(GPtrArray) tables = floe_replica_wanted_tables(publisher->replica, txn, "");
+    return settle(publisher, txn, tables, error);
+}
+
+/* One table that has yet to show a version, if it is still a unit by itself. */
+static enum floe_step settle_alone_step(floe_task *task, void *owner, uint64_t inode,
+                                        GError **error)
+{
+    floe_publisher *publisher = owner;
+    g_autoptr(floe_txn) txn = floe_index_write(publisher->replica->index);
+    g_autoptr(floe_table) table = floe_table_get(txn, inode, error);
+    if (!table)
+        return FLOE_STEP_FAILED;
+    g_autoptr(GPtrArray) tables = g_ptr_array_new();
+    if (!*unit_name(table))
+        g_ptr_array_add(tables, table);
+    return settle(publisher, txn, tables, error);
 }
 
 floe_task *floe_publisher_settle(floe_publisher *publisher, enum floe_priority priority)
@@ -312,8 +333,9 @@ static void on_scanned(void *data, const GError *error)
     if (error && floe_error_is_refusal(error))
         add_to(publisher, publisher->refused, load->version);
     if (load->settles)
-        floe_task_then(floe_publisher_settle(publisher, FLOE_PRIORITY_READ), floe_promise_end,
-                       load->promise);
+        floe_task_then(floe_task_start(publisher->replica->plan->scheduler, settle_alone_step,
+                                       publisher, load->table, FLOE_PRIORITY_READ),
+                       floe_promise_end, load->promise);
     else
         floe_promise_end(load->promise, NULL);
 }

@@ -21,7 +21,7 @@ floe_task *floe_publisher_settle(floe_publisher *publisher, enum floe_priority p
 floe_task *floe_publisher_load(floe_publisher *publisher, uint64_t table, uint64_t version,
                                enum floe_priority priority);
 
-/* Loads and then settles, for a reader who is waiting. */
+/* Loads and then settles that table, for a reader who is waiting. */
 floe_task *floe_publisher_load_now(floe_publisher *publisher, uint64_t table, uint64_t version);
 
 /* Whether a version is staged, and may yet load. */
