@@ -126,8 +126,16 @@ static bool list(floe_follower *follower, GError **error)
     return staged || floe_fail_with(error, failure);
 }
 
+enum reach {
+    REACH_CANDIDATES, /* which are always held locally */
+    REACH_NEWEST,
+    /* A load that has failed before is not waited for, or it would hold up every poll. */
+    REACH_NEWEST_BRISKLY,
+};
+
 struct loads {
     floe_replica *replica;
+    enum reach reach;
     struct floe_latch running;
     atomic_bool has_news;
     int64_t settle_ms;
@@ -164,24 +172,29 @@ static void start_load(struct loads *loads, uint64_t table, uint64_t version)
         if (!floe_publisher_should_load(replica->publisher, txn, version))
             return;
     }
+    if (loads->reach == REACH_NEWEST_BRISKLY &&
+        floe_publisher_has_tried(replica->publisher, version)) {
+        floe_task_unref(
+            floe_publisher_load(replica->publisher, table, version, FLOE_PRIORITY_READAHEAD));
+        return;
+    }
     wait_for_room(loads, 1, MAX_LOADS);
     floe_task_then(floe_publisher_load(replica->publisher, table, version, FLOE_PRIORITY_READAHEAD),
                    on_loaded, loads);
 }
 
-/* Candidates are always held locally; the newest versions may need the primary. */
-static bool load_and_settle(floe_replica *replica, bool with_newest, GError **error)
+static bool load_and_settle(floe_replica *replica, enum reach reach, GError **error)
 {
     g_autoptr(GPtrArray) tables = NULL;
     {
         g_autoptr(floe_txn) txn = floe_index_read(replica->index);
         tables = floe_replica_wanted_tables(replica, txn, "");
     }
-    struct loads loads = {replica, FLOE_LATCH_INIT, false, floe_now_ms() + SETTLE_EVERY_MS};
+    struct loads loads = {replica, reach, FLOE_LATCH_INIT, false, floe_now_ms() + SETTLE_EVERY_MS};
     for (guint i = 0; i < tables->len && !replica->stopping; i++) {
         const floe_table *table = tables->pdata[i];
         start_load(&loads, table->inode, table->candidate);
-        if (with_newest && table->newest != table->candidate)
+        if (reach != REACH_CANDIDATES && table->newest != table->candidate)
             start_load(&loads, table->inode, table->newest);
     }
     wait_for_room(&loads, 0, 0);
@@ -189,19 +202,24 @@ static bool load_and_settle(floe_replica *replica, bool with_newest, GError **er
                           error);
 }
 
-bool floe_follower_poll(floe_follower *follower, GError **error)
+static bool poll_once(floe_follower *follower, enum reach reach, GError **error)
 {
     FLOE_LOCK(&follower->poll_lock);
     bool listed = follower->just_listed || list(follower, error);
     follower->just_listed = false;
     g_autoptr(GError) failure = NULL;
-    if (!load_and_settle(follower->replica, true, &failure)) {
+    if (!load_and_settle(follower->replica, reach, &failure)) {
         FLOE_LOCK(&follower->lock);
         set_error(follower, failure);
         listed = listed && floe_fail_with(error, failure);
     }
     floe_health_save(follower->replica->health);
     return listed;
+}
+
+bool floe_follower_poll(floe_follower *follower, GError **error)
+{
+    return poll_once(follower, REACH_NEWEST, error);
 }
 
 /* Fails with a table's error unless some table stands at the point asked for. */
@@ -233,7 +251,7 @@ static bool repoint(floe_follower *follower, GError **error)
     if (is_pinned && !floe_follower_poll(follower, &failure) && replica->catalog->handles_at)
         return floe_fail_with(error, failure);
     if (!replica->catalog->handles_at &&
-        (!floe_stage_repoint(replica, error) || !load_and_settle(replica, true, error)))
+        (!floe_stage_repoint(replica, error) || !load_and_settle(replica, REACH_NEWEST, error)))
         return false;
     return !is_pinned || check_any_loaded(replica, error);
 }
@@ -247,7 +265,7 @@ static bool prepare_warm(floe_follower *follower, GError **error)
     if (replica->config.publishes_complete && !floe_stage_fallback(replica, &staged, error))
         return false;
     /* Other options may show other tables. If that cannot be stored, the old ones serve. */
-    return load_and_settle(replica, false, staged ? error : NULL) || !staged;
+    return load_and_settle(replica, REACH_CANDIDATES, staged ? error : NULL) || !staged;
 }
 
 bool floe_follower_prepare(floe_follower *follower, GError **error)
@@ -260,7 +278,7 @@ bool floe_follower_prepare(floe_follower *follower, GError **error)
     g_autoptr(floe_table) only = floe_table_load(replica->index, FLOE_ROOT_NODE, NULL);
     if (!follower->just_listed || !(only || *replica->config.catalog.at.text))
         return follower->just_listed;
-    return load_and_settle(replica, true, error) && check_any_loaded(replica, error);
+    return load_and_settle(replica, REACH_NEWEST, error) && check_any_loaded(replica, error);
 }
 
 void floe_follower_refresh(floe_follower *follower)
@@ -293,7 +311,7 @@ static void *run(void *data)
     floe_task_unref(floe_publisher_settle(replica->publisher, FLOE_PRIORITY_BACKGROUND));
     while (!replica->stopping) {
         int64_t due_ms = floe_now_ms() + replica->config.interval_ms;
-        floe_follower_poll(follower, NULL);
+        poll_once(follower, REACH_NEWEST_BRISKLY, NULL);
         int64_t earliest_ms = floe_now_ms() + MIN(MIN_PAUSE_MS, replica->config.interval_ms);
         while (!doze(follower, earliest_ms, MAX(due_ms, earliest_ms)))
             floe_follower_refresh(follower);

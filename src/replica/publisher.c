@@ -13,6 +13,7 @@ struct floe_publisher {
     pthread_mutex_t lock; /* guards the rest, which are sets of versions */
     floe_marks *refused;  /* will never load or copy */
     floe_marks *faltered; /* a copy of it has failed */
+    floe_marks *retried;  /* a load of it has failed */
 };
 
 floe_publisher *floe_publisher_new(floe_replica *replica)
@@ -22,6 +23,7 @@ floe_publisher *floe_publisher_new(floe_replica *replica)
     pthread_mutex_init(&publisher->lock, NULL);
     publisher->refused = floe_marks_new();
     publisher->faltered = floe_marks_new();
+    publisher->retried = floe_marks_new();
     return publisher;
 }
 
@@ -29,6 +31,7 @@ void floe_publisher_free(floe_publisher *publisher)
 {
     floe_marks_free(publisher->refused);
     floe_marks_free(publisher->faltered);
+    floe_marks_free(publisher->retried);
     pthread_mutex_destroy(&publisher->lock);
     g_free(publisher);
 }
@@ -49,6 +52,11 @@ bool floe_publisher_should_load(floe_publisher *publisher, floe_txn *txn, uint64
 {
     return version != 0 && version != FLOE_TABLE_DROP && !floe_links_exist(txn, version) &&
            !is_in(publisher, publisher->refused, version);
+}
+
+bool floe_publisher_has_tried(floe_publisher *publisher, uint64_t version)
+{
+    return is_in(publisher, publisher->retried, version);
 }
 
 /* Naming a table, as the source or by --include, wins over its property. */
@@ -328,10 +336,11 @@ static void on_scanned(void *data, const GError *error)
 {
     g_autofree struct load *load = data;
     floe_publisher *publisher = load->publisher;
-    if (error)
+    if (error) {
         floe_health_report(publisher->replica->health, load->table, FLOE_CONCERN_LOAD, error);
-    if (error && floe_error_is_refusal(error))
-        add_to(publisher, publisher->refused, load->version);
+        add_to(publisher, floe_error_is_refusal(error) ? publisher->refused : publisher->retried,
+               load->version);
+    }
     if (load->settles)
         floe_task_then(floe_task_start(publisher->replica->plan->scheduler, settle_alone_step,
                                        publisher, load->table, FLOE_PRIORITY_READ),

@@ -27,6 +27,9 @@ floe_task *floe_publisher_load_now(floe_publisher *publisher, uint64_t table, ui
 /* Whether a version is staged, and may yet load. */
 bool floe_publisher_should_load(floe_publisher *publisher, floe_txn *txn, uint64_t version);
 
+/* Whether a load of the version has failed in a way that may pass. */
+bool floe_publisher_has_tried(floe_publisher *publisher, uint64_t version);
+
 /* Takes the outcome of copying a version's current snapshot. Blocks. */
 bool floe_publisher_note_copy(floe_publisher *publisher, uint64_t table, uint64_t version,
                               const GError *failure, GError **error);

@@ -6,7 +6,8 @@ import pytest
 
 from harness import audit, tables, upkeep, versions
 from harness.traffic import is_listing
-from harness.watch import snapshot_of, wait_for_error, wait_for_recovery
+from harness.waiting import wait_until
+from harness.watch import snapshot_of, wait_for_error, wait_for_recovery, wait_for_snapshot
 
 
 def test_stale_answer_leaves_the_newer_version(follow, catch_up, warehouse, primary):
@@ -75,6 +76,27 @@ def test_unreadable_commit_leaves_the_last_good_one(follow, catch_up, warehouse,
     catch_up(mount)
     assert versions.numbers(folder) == [1, 2]
     assert mount.status()["error"] is None
+
+
+def test_table_that_keeps_failing_holds_up_no_other(follow, catch_up, warehouse, primary, proxy):
+    stuck = warehouse.write("db/stuck", tables.events(1, 1))
+    mount = follow("--timeout", "5m")
+    catch_up(mount, "--complete")
+
+    def is_stuck(request):
+        return "/stuck/" in request.key
+
+    proxy.fail(404, "NoSuchKey", is_stuck, times=1)
+    stall = proxy.stall(is_stuck)
+    stuck.iceberg.append(tables.events(2, 1))
+    wait_until(lambda: stall.hits, "a second attempt")
+    primary.iceberg.append(tables.events(10, 10))
+    wait_for_snapshot(mount.path / "db/t", primary.snapshot_id)
+
+    proxy.heal()
+    catch_up(mount)
+    assert audit.ids(mount.path / "db/stuck") == [1, 2]
+    assert mount.tables()["db/stuck"]["error"] is None
 
 
 def test_files_of_a_failed_commit_are_never_listed(follow, catch_up, warehouse, primary, s3, proxy):
