@@ -12,25 +12,33 @@ size_t floe_uri_scheme_length(const char *uri)
     return g_str_has_prefix(uri + length, "://") ? length : 0;
 }
 
-static const char *after(const char *uri, const char *start)
+/* The length of `start` if `uri` begins with it, in any case; else 0. */
+static size_t starts_with(const char *uri, const char *start)
 {
     size_t length = strlen(start);
-    return g_ascii_strncasecmp(uri, start, length) == 0 ? uri + length : NULL;
+    return g_ascii_strncasecmp(uri, start, length) == 0 ? length : 0;
+}
+
+/* What is left must not turn into an absolute path or a URI. */
+static const char *skip_dots(const char *path)
+{
+    while (path[0] == '.' && path[1] == '/' && path[2] != '/' &&
+           path[2 + strcspn(path + 2, ":/")] != ':')
+        path += 2;
+    return path;
 }
 
 char *floe_uri_canonical(const char *uri)
 {
-    const char *rest;
-    if ((rest = after(uri, "s3://")) || (rest = after(uri, "s3a://")) ||
-        (rest = after(uri, "s3n://")))
-        return g_strconcat("s3://", rest, NULL);
-    if ((rest = after(uri, "file:///")) || (rest = after(uri, "file://localhost/")) ||
-        ((rest = after(uri, "file:/")) && rest[0] != '/'))
-        return g_strconcat("/", rest, NULL);
-    /* What is left must not turn into an absolute path or a URI. */
-    while (strncmp(uri, "./", 2) == 0 && uri[2] != '/' && uri[2 + strcspn(uri + 2, ":/")] != ':')
-        uri += 2;
-    return g_strdup(uri);
+    size_t length;
+    if ((length = starts_with(uri, "s3://")) || (length = starts_with(uri, "s3a://")) ||
+        (length = starts_with(uri, "s3n://")))
+        return g_strconcat("s3://", uri + length, NULL);
+    if ((length = starts_with(uri, "file:///")) ||
+        (length = starts_with(uri, "file://localhost/")) ||
+        ((length = starts_with(uri, "file:/")) && uri[length] != '/'))
+        return g_strconcat("/", uri + length, NULL);
+    return g_strdup(skip_dots(uri));
 }
 
 char *floe_uri_folder(const char *uri)
