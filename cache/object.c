@@ -190,13 +190,15 @@ GHashTable *floe_object_list_open(floe_cache *cache)
 }
 
 /* The lock keeps an object from being opened between its record's end and its file's. */
-bool floe_object_remove(floe_cache *cache, GArray *ids, GError **error)
+bool floe_object_remove(floe_cache *cache, GArray *ids, char mark, GError **error)
 {
     FLOE_LOCK(&cache->lock);
     g_autoptr(floe_txn) txn = floe_index_write(cache->index);
     for (guint i = ids->len; i-- > 0;) {
         struct floe_object_id id = g_array_index(ids, struct floe_object_id, i);
-        if (g_hash_table_contains(cache->objects, &id))
+        struct floe_span unused;
+        if (g_hash_table_contains(cache->objects, &id) ||
+            !floe_txn_get(txn, floe_key_of_object(mark, id), &unused))
             g_array_remove_index_fast(ids, i);
         else
             floe_ledger_remove(txn, id);

@@ -51,9 +51,10 @@ void floe_object_discard(floe_object *object);
 /* A new set of the ids of the objects that are open now. */
 GHashTable *floe_object_list_open(floe_cache *cache);
 
-/* Removes objects from the index, and then their files. One that is open is
- * spared, and taken out of `ids`, an array of struct floe_object_id. */
-bool floe_object_remove(floe_cache *cache, GArray *ids, GError **error);
+/* Removes objects from the index, and then their files. One that is open, or by
+ * then has no key of the tag `mark`, is spared and taken out of `ids`, an array of
+ * struct floe_object_id. */
+bool floe_object_remove(floe_cache *cache, GArray *ids, char mark, GError **error);
 
 /* Ties the object to one size and one version tag (an ETag) for good. Fails
  * with ESTALE if it is already tied to others. */

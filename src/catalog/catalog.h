@@ -56,7 +56,7 @@ struct floe_catalog {
     /* Optional; called about once a second, to renew credentials that are about to expire. */
     void (*refresh)(struct floe_catalog *catalog);
     /* Optional; told before the first listing of each table that the replica holds,
-     * so that one which a listing lacks can be asked for by name. */
+     * so that a bad first answer is not taken for their drop. */
     void (*remember)(struct floe_catalog *catalog, const char *path);
     /* It lists the tables as of --at. Else each table's own history is searched. */
     bool handles_at;

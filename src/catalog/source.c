@@ -33,13 +33,14 @@ static char *remove_matches(const char *pattern, const char *text, const char *k
     return g_regex_replace(regex, text, -1, 0, kept, 0, NULL);
 }
 
-/* libpq's addresses are typed with a bare slash in the password often enough. */
+/* libpq's addresses are typed with a bare '/' or '?' in the password often enough. */
 static char *without_password(const char *uri)
 {
-    g_autofree char *no_login = remove_matches(
-        g_str_has_prefix(uri, "postgres") ? "^([^/]*//[^:/?]*):[^?]*@" : "^([^/]*//[^:/?]*):[^/]*@",
-        uri, "\\1@");
-    return remove_matches("(?<=[?&])(ssl)?password=[^&]*&?", no_login, "");
+    g_autofree char *no_key = remove_matches("(?<=[?&])(ssl)?password=[^&]*&?", uri, "");
+    const char *login = g_str_has_prefix(uri, "postgres")
+                            ? "^([^/]*//[^:/?@]*):(?!\\d+/[^?@]*\\?)([^?]*@|.*?@)"
+                            : "^([^/]*//[^:/?]*):[^/]*@";
+    return remove_matches(login, no_key, "\\1@");
 }
 
 /* As in SQLAlchemy, the path follows the third slash: sqlite:////ABSOLUTE. People

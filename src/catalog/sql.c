@@ -21,6 +21,7 @@ struct sql_catalog {
     struct floe_catalog_config config;
     struct floe_sql_database *database;
     char *name; /* as set, or the only one that the database held at first */
+    bool had_tables;
 };
 
 static const char *value_of(const struct floe_sql_row *row, const char *column)
@@ -62,6 +63,8 @@ static bool settle_name(struct sql_catalog *self, GError **error)
     if (self->name && names.count == 0)
         return floe_fail(error, ENOENT, "%s has no catalog named %s, nor any other",
                          self->config.source, self->name);
+    if (self->had_tables && names.count == 0)
+        return floe_fail(error, ENOENT, "%s no longer holds any catalog", self->config.source);
     if (self->name && !names.has_wanted)
         return floe_fail(error, ENOENT,
                          "%s has no catalog named %s; give --set " NAME_SETTING "= one of: %s",
@@ -154,6 +157,11 @@ static floe_listing *list(struct floe_catalog *catalog, GError **error)
     return g_steal_pointer(&listing);
 }
 
+static void remember(struct floe_catalog *catalog, const char *path)
+{
+    ((struct sql_catalog *)catalog)->had_tables = true;
+}
+
 static void catalog_free(struct floe_catalog *catalog)
 {
     struct sql_catalog *self = (struct sql_catalog *)catalog;
@@ -167,7 +175,7 @@ struct floe_catalog *floe_sql_catalog_new(const struct floe_catalog_config *conf
 {
     struct sql_catalog *self = g_new(struct sql_catalog, 1);
     *self = (struct sql_catalog){
-        .catalog = {.list = list, .free = catalog_free},
+        .catalog = {.list = list, .free = catalog_free, .remember = remember},
         .config = *config,
         .name = g_strdup(g_hash_table_lookup(config->settings, NAME_SETTING)),
     };

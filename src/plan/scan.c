@@ -2,6 +2,7 @@
  * links to them. The links come last, so having them means that the scan is whole. */
 #include "src/catalog/source.h"
 #include "src/iceberg/pathmap.h"
+#include "src/plan/keys.h"
 #include "src/plan/plan.h"
 #include "src/store/uri.h"
 
@@ -109,6 +110,7 @@ static bool index_name(floe_txn *txn, const floe_table *table, struct named *nam
         return adopt(txn, table, known, named, error);
     if (contradicts(txn, node->object, node->size))
         node->object = unshared_id(node);
+    floe_txn_delete(txn, floe_key_of_object(FLOE_KEY_GARBAGE, node->object));
     floe_node_put(txn, node);
     floe_node_show(txn, node);
     return true;
@@ -196,10 +198,12 @@ static void learn_place(floe_plan *plan, floe_txn *txn, floe_table *table, const
                          home);
     floe_placement_add_scope(&table->placement, scope);
 
-    if (!g_str_equal(table->uuid, metadata->uuid))
+    if (!g_str_equal(table->uuid, metadata->uuid)) {
+        g_autofree char *uuid = table->uuid, *former = table->former_uuids;
+        table->former_uuids = g_strconcat(former, uuid, *uuid ? " " : "", NULL);
+        table->uuid = g_strdup(metadata->uuid);
         table->reborn = node->inode;
-    g_free(table->uuid);
-    table->uuid = g_strdup(metadata->uuid);
+    }
     floe_table_put(txn, table);
 }
 

@@ -9,6 +9,7 @@
 struct sweeper {
     floe_txn *txn;
     struct floe_sweep *sweep;
+    const GPtrArray *tables;
     /* Of the family being swept: */
     floe_marks *marks;
     GArray *unread;
@@ -150,8 +151,22 @@ static bool sweep_table(struct sweeper *self, floe_table *table)
     table->may_hold_garbage = false;
     for (guint i = 0; i < unreached->len; i++)
         table->may_hold_garbage |= !remove_node(self, g_array_index(unreached, uint64_t, i));
+    g_autoptr(GPtrArray) versions = floe_version_list(self->txn, table->inode);
+    if (!table->may_hold_garbage &&
+        (versions->len == 0 || ((floe_version *)versions->pdata[0])->inode >= table->reborn))
+        *table->former_uuids = '\0';
     floe_table_put(self->txn, table);
     return false;
+}
+
+/* A table whose name has been reused may live on in another folder. */
+static void mark_former_selves(struct sweeper *self, const floe_table *table)
+{
+    for (guint i = 0; *table->former_uuids && i < self->tables->len; i++) {
+        const floe_table *other = self->tables->pdata[i];
+        if (*other->uuid && strstr(table->former_uuids, other->uuid))
+            mark_table(self, other);
+    }
 }
 
 /* A renamed table, or one on several branches, has several folders over the same
@@ -165,8 +180,10 @@ static void sweep_family(struct sweeper *self, floe_table **tables, size_t count
         return;
     g_autoptr(floe_marks) marks = self->marks = floe_marks_new();
     g_autoptr(GArray) unread = self->unread = g_array_new(FALSE, FALSE, sizeof(uint64_t));
-    for (size_t i = 0; i < count; i++)
+    for (size_t i = 0; i < count; i++) {
         mark_table(self, tables[i]);
+        mark_former_selves(self, tables[i]);
+    }
     for (size_t i = 0; i < count; i++)
         is_blocked |= tables[i]->may_hold_garbage && sweep_table(self, tables[i]);
     if (is_blocked)
@@ -220,8 +237,8 @@ static void weigh_garbage(floe_txn *txn, struct floe_sweep *sweep)
 
 void floe_sweep(floe_txn *txn, struct floe_sweep *sweep)
 {
-    struct sweeper self = {.txn = txn, .sweep = sweep};
     g_autoptr(GPtrArray) tables = floe_table_list(txn, "");
+    struct sweeper self = {.txn = txn, .sweep = sweep, .tables = tables};
     g_ptr_array_sort(tables, compare_uuids);
     floe_table **all = (floe_table **)tables->pdata;
     for (guint i = 0; i < tables->len; i++)
@@ -237,7 +254,7 @@ void floe_sweep(floe_txn *txn, struct floe_sweep *sweep)
 /* The note goes last, so that a crash leaves no file that nothing knows of. */
 static bool remove_batch(floe_cache *cache, GArray *ids, GError **error)
 {
-    if (!floe_object_remove(cache, ids, error))
+    if (!floe_object_remove(cache, ids, FLOE_KEY_GARBAGE, error))
         return false;
     g_autoptr(floe_txn) txn = floe_index_write(floe_cache_index(cache));
     for (guint i = 0; i < ids->len; i++) {

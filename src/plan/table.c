@@ -6,8 +6,8 @@
 
 #include <inttypes.h>
 
-#define TABLE_TYPE "(ayayayayaayaayaaytttttttxyb)"
-#define TABLE_FORMAT "(^ay^ay^ay^ay^aay^aay^aaytttttttxyb)"
+#define TABLE_TYPE "(ayayayayayaayaayaaytttttttxyb)"
+#define TABLE_FORMAT "(^ay^ay^ay^ay^ay^aay^aay^aaytttttttxyb)"
 
 floe_table *floe_table_get(floe_txn *txn, uint64_t inode, GError **error)
 {
@@ -22,10 +22,11 @@ floe_table *floe_table_get(floe_txn *txn, uint64_t inode, GError **error)
     struct floe_placement *placement = &table->placement;
     uint8_t state;
     gboolean may_hold_garbage;
-    g_variant_get(record, TABLE_FORMAT, &table->path, &table->group, &table->uuid, &placement->home,
-                  &placement->prefixes, &placement->aliases, &placement->scopes, &table->inode,
-                  &table->last_number, &table->newest, &table->candidate, &table->published,
-                  &table->complete, &table->reborn, &table->dropped_ms, &state, &may_hold_garbage);
+    g_variant_get(record, TABLE_FORMAT, &table->path, &table->group, &table->uuid,
+                  &table->former_uuids, &placement->home, &placement->prefixes, &placement->aliases,
+                  &placement->scopes, &table->inode, &table->last_number, &table->newest,
+                  &table->candidate, &table->published, &table->complete, &table->reborn,
+                  &table->dropped_ms, &state, &may_hold_garbage);
     table->state = state;
     table->may_hold_garbage = may_hold_garbage;
     if (!placement->prefixes[0]) {
@@ -46,13 +47,13 @@ void floe_table_put(floe_txn *txn, const floe_table *table)
     char *none[] = {NULL};
     struct floe_placement placement =
         table->placement.home ? table->placement : (struct floe_placement){"", none, none, none};
-    floe_txn_put_record(txn, floe_key_of_number(FLOE_KEY_TABLE, table->inode),
-                        g_variant_new(TABLE_FORMAT, table->path, table->group, table->uuid,
-                                      placement.home, placement.prefixes, placement.aliases,
-                                      placement.scopes, table->inode, table->last_number,
-                                      table->newest, table->candidate, table->published,
-                                      table->complete, table->reborn, table->dropped_ms,
-                                      (uint8_t)table->state, (gboolean)table->may_hold_garbage));
+    floe_txn_put_record(
+        txn, floe_key_of_number(FLOE_KEY_TABLE, table->inode),
+        g_variant_new(TABLE_FORMAT, table->path, table->group, table->uuid, table->former_uuids,
+                      placement.home, placement.prefixes, placement.aliases, placement.scopes,
+                      table->inode, table->last_number, table->newest, table->candidate,
+                      table->published, table->complete, table->reborn, table->dropped_ms,
+                      (uint8_t)table->state, (gboolean)table->may_hold_garbage));
 }
 
 void floe_table_free(floe_table *table)
@@ -61,6 +62,7 @@ void floe_table_free(floe_table *table)
     g_free(table->path);
     g_free(table->group);
     g_free(table->uuid);
+    g_free(table->former_uuids);
     g_free(table);
 }
 
@@ -83,7 +85,10 @@ static floe_table *turn_into_table(floe_txn *txn, floe_node *folder, const char 
     bool has_children = false;
     floe_node_each_child(txn, folder->inode, 0, note_child, &has_children);
     if (has_children || folder->table != 0) {
-        floe_fail(error, EEXIST, "the table \"%s\" would lie inside or around another", path);
+        floe_fail(error, EEXIST,
+                  "the table \"%s\" would lie inside or around another, past or present; --exclude "
+                  "one, or use a new --cache",
+                  path);
         return NULL;
     }
     folder->table = folder->inode;
@@ -97,6 +102,7 @@ static floe_table *turn_into_table(floe_txn *txn, floe_node *folder, const char 
     table->path = g_strdup(path);
     table->group = g_strdup("");
     table->uuid = g_strdup("");
+    table->former_uuids = g_strdup("");
     floe_table_put(txn, table);
     return table;
 }

@@ -19,10 +19,11 @@ enum floe_table_state {
 };
 
 typedef struct floe_table {
-    uint64_t inode; /* of its folder */
-    char *path;     /* of its folder, from the root */
-    char *group;    /* see struct floe_catalog_entry; "" for none */
-    char *uuid;     /* of the version last loaded, or "" */
+    uint64_t inode;     /* of its folder */
+    char *path;         /* of its folder, from the root */
+    char *group;        /* see struct floe_catalog_entry; "" for none */
+    char *uuid;         /* of the version last loaded, or "" */
+    char *former_uuids; /* those that its files may still belong to, each followed by a space */
     struct floe_placement placement;
     enum floe_table_state state;
     int64_t dropped_ms;   /* it keeps this while it waits to come back */

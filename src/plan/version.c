@@ -126,6 +126,7 @@ uint64_t floe_version_stage(floe_txn *txn, floe_table *table, const floe_version
                       .kind = FLOE_FILE_METADATA,
                       .path = request->uri,
                       .object = earlier ? earlier->object : floe_object_id_of(identity)};
+    floe_txn_delete(txn, floe_key_of_object(FLOE_KEY_GARBAGE, node.object));
     floe_node_put(txn, &node);
     floe_version version = {
         .inode = node.inode,

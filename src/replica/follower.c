@@ -264,8 +264,12 @@ static bool prepare_warm(floe_follower *follower, GError **error)
     bool staged = false;
     if (replica->config.publishes_complete && !floe_stage_fallback(replica, &staged, error))
         return false;
+    if (staged)
+        return load_and_settle(replica, false, error) &&
+               floe_publisher_show_fallbacks(replica->publisher, error);
     /* Other options may show other tables. If that cannot be stored, the old ones serve. */
-    return load_and_settle(replica, REACH_CANDIDATES, staged ? error : NULL) || !staged;
+    load_and_settle(replica, false, NULL);
+    return true;
 }
 
 bool floe_follower_prepare(floe_follower *follower, GError **error)

@@ -279,15 +279,20 @@ static void settle_all(struct round *round, GPtrArray *tables)
     }
 }
 
+static bool commit(const struct round *round, GError **error)
+{
+    if (round->error)
+        g_propagate_error(error, round->error);
+    return !round->error && floe_txn_commit(round->txn, error);
+}
+
 static enum floe_step settle(floe_publisher *publisher, floe_txn *txn, GPtrArray *tables,
                              GError **error)
 {
     floe_replica *replica = publisher->replica;
     struct round round = {publisher, replica, txn, NULL};
     settle_all(&round, tables);
-    if (round.error)
-        g_propagate_error(error, round.error);
-    if (round.error || !floe_txn_commit(txn, error))
+    if (!commit(&round, error))
         return FLOE_STEP_FAILED;
     if (replica->copier && replica->is_serving)
         floe_copier_offer(replica->copier, tables);
@@ -322,6 +327,20 @@ floe_task *floe_publisher_settle(floe_publisher *publisher, enum floe_priority p
 {
     return floe_task_start(publisher->replica->plan->scheduler, settle_step, publisher,
                            publisher->next_round, priority);
+}
+
+bool floe_publisher_show_fallbacks(floe_publisher *publisher, GError **error)
+{
+    floe_replica *replica = publisher->replica;
+    g_autoptr(floe_txn) txn = floe_index_write(replica->index);
+    g_autoptr(GPtrArray) tables = floe_replica_wanted_tables(replica, txn, "");
+    struct round round = {publisher, replica, txn, NULL};
+    for (guint i = 0; i < tables->len; i++) {
+        floe_table *table = tables->pdata[i];
+        if (table->state == FLOE_TABLE_WAITING && table->published != 0)
+            show(&round, table);
+    }
+    return commit(&round, error);
 }
 
 struct load {

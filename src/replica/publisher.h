@@ -24,6 +24,10 @@ floe_task *floe_publisher_load(floe_publisher *publisher, uint64_t table, uint64
 /* Loads and then settles that table, for a reader who is waiting. */
 floe_task *floe_publisher_load_now(floe_publisher *publisher, uint64_t table, uint64_t version);
 
+/* Shows the versions that floe_stage_fallback aimed for, once they are loaded. Each
+ * goes by itself: a table of its group may have none, and the primary be gone. */
+bool floe_publisher_show_fallbacks(floe_publisher *publisher, GError **error);
+
 /* Whether a version is staged, and may yet load. */
 bool floe_publisher_should_load(floe_publisher *publisher, floe_txn *txn, uint64_t version);
 

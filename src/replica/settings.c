@@ -127,6 +127,11 @@ bool floe_settings_are_pinned(floe_txn *txn)
     return at && *at;
 }
 
+void floe_settings_unpin(floe_txn *txn)
+{
+    floe_txn_delete(txn, setting_key("at"));
+}
+
 bool floe_settings_claim(floe_index *index, struct floe_replica_config *config, GError **error)
 {
     g_autoptr(floe_txn) txn = floe_index_write(index);
@@ -143,7 +148,8 @@ bool floe_settings_claim(floe_index *index, struct floe_replica_config *config, 
         return floe_txn_commit(txn, error);
     }
     floe_setting_put(txn, "history", floe_history_name(config->history));
-    floe_setting_put(txn, "at", config->catalog.at.text);
+    if (*config->catalog.at.text)
+        floe_setting_put(txn, "at", config->catalog.at.text);
     if (config->root)
         add_root(txn, config->root);
     return claim_selection(txn, config, error) && floe_txn_commit(txn, error);

@@ -14,8 +14,9 @@ bool floe_settings_claim(floe_index *index, struct floe_replica_config *config, 
 /* Every root that the cache has been mounted as. */
 GStrv floe_settings_roots(floe_txn *txn);
 
-/* Whether the last run had --at. */
+/* A cache is pinned from a run with --at until one without has heard from the catalog. */
 bool floe_settings_are_pinned(floe_txn *txn);
+void floe_settings_unpin(floe_txn *txn);
 
 /* All that tells this source from others at the same address, as one string. */
 char *floe_settings_selection(const struct floe_catalog_config *config);

@@ -2,6 +2,7 @@
 
 #include "src/replica/health.h"
 #include "src/replica/publisher.h"
+#include "src/replica/settings.h"
 
 static const char *at_of(const floe_replica *replica)
 {
@@ -108,6 +109,8 @@ bool floe_stage_listing(floe_replica *replica, const floe_listing *listing, GErr
     }
     if (!listing->gap)
         stage_drops(&staging);
+    if (!listing->gap && !*at_of(replica))
+        floe_settings_unpin(txn);
     return floe_txn_commit(txn, error);
 }
 

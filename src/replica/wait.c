@@ -123,6 +123,13 @@ static bool report(const struct goal *goal, const struct floe_client *client,
     return client->progress(client->data, progress);
 }
 
+/* A path inside a table's folder may be that of another table, which had no place there. */
+static bool is_replicated(const struct goal *goal, const GPtrArray *tables)
+{
+    g_autoptr(floe_txn) txn = floe_index_read(goal->replica->index);
+    return tables->len > 0 && floe_node_find(txn, FLOE_ROOT_NODE, goal->path) != 0;
+}
+
 static void await_goal(struct goal *goal, const struct floe_client *client, json_t *answer)
 {
     floe_replica *replica = goal->replica;
@@ -135,7 +142,7 @@ static void await_goal(struct goal *goal, const struct floe_client *client, json
         g_autoptr(GPtrArray) tables = list_tables(goal);
         g_autofree char *reason = why_waiting(goal, has_listed, tables);
         if (!reason) {
-            if (tables->len == 0 && *goal->path)
+            if (*goal->path && !is_replicated(goal, tables))
                 floe_answer_add(answer, "errors",
                                 "the primary has no table at %s, or none that is replicated",
                                 goal->path);

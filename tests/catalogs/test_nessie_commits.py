@@ -184,3 +184,22 @@ def test_tables_that_spark_commits_read_as_in_spark(follow, branch, warehouse, s
     wait_for_snapshot(mount.path / "db/other", other.snapshot_id)
     assert read_rows(mount.path / "db/t") == session.read(table) == [{"id": n} for n in (1, 2, 3)]
     assert session.read(f"{catalog}.db.other") == other.rows()
+
+
+def test_recovery_shows_a_complete_table_beside_one_that_never_was(
+    floefs, follow, branch, warehouse, proxy
+):
+    whole, partial = (warehouse.write(f"db/{name}", tables.events(0)) for name in ("whole", "part"))
+    branch.commit({"whole": content(whole)})
+    mount = follow("--no-background")
+    mount.prefetch()
+    rows = whole.rows()
+    whole.iceberg.append(tables.events(100))
+    branch.commit({"whole": content(whole), "partial": content(partial)})
+    floefs.succeed("wait", mount.path)
+    mount.unmount()
+
+    proxy.cut()
+    mount = follow("--publish", "complete")
+    assert os.listdir(mount.path) == ["whole"]
+    assert read_rows(mount.path / "whole") == rows

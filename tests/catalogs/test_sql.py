@@ -337,9 +337,21 @@ def test_bad_postgres_sources_are_refused_without_the_password(floefs, server):
             f"postgresql://{READER}:hush%zz@{place}": "%25",
             f"postgresql://{READER}:hush@hush@{place}": "%40",
             f"postgresql://{READER}:hush/hush@{place}": "%2F",
+            f"postgresql://{READER}:hush?hush@{place}": "password authentication failed",
             f"postgresql://{READER}@{place}?password=hush&colour=red": "libpq's keys",
         }
         for index, (source, words) in enumerate(cases.items()):
             line = error_line(floefs.try_mount(source, "--timeout", "1s", cache=f"cache{index}"))
             assert words in line
             assert SECRET not in line
+
+
+def test_database_emptied_between_mounts_drops_nothing(floefs, sqlite, warehouse):
+    primary = warehouse.write("db/events", tables.events(0))
+    floefs.succeed("prefetch", sqlite.source, "--cache", floefs.cache)
+    sqlite.execute("DELETE FROM iceberg_tables")
+    sqlite.execute("DELETE FROM iceberg_namespace_properties")
+
+    mount = floefs.mount(sqlite.source, *OFTEN)
+    wait_for_error(mount, "db/events", "no longer holds any catalog")
+    assert snapshot_of(mount.path / "db/events") == primary.snapshot_id

@@ -109,6 +109,21 @@ def test_files_of_a_renamed_table_stay(
     assert audit.ids(mount.path / "db/u") == list(range(20))
 
 
+def test_files_of_a_renamed_table_stay_when_its_name_is_reused(
+    floefs, follow, catch_up, collect, warehouse, primary, old, proxy
+):
+    mount = follow("--no-background")
+    mount.prefetch()
+    warehouse.catalog.rename_table("db.t", "db.u")
+    successor = warehouse.write("db/successor", tables.events(50))
+    warehouse.catalog.rename_table("db.successor", "db.t")
+    catch_up(mount)
+    assert served.metadata(mount.path / "db/t")["current-snapshot-id"] == successor.snapshot_id
+    collect(mount)
+    proxy.cut()
+    assert audit.ids(mount.path / "db/u") == list(range(20))
+
+
 def test_files_that_an_unread_manifest_may_reach_stay(
     floefs, follow, catch_up, collect, primary, old, proxy
 ):
@@ -250,3 +265,13 @@ def test_version_packed_while_it_was_copied_can_be_fallen_back_on(
     folder = follow("--publish", "complete", "--timeout", "1s").path / "db/t"
     assert served.metadata(folder)["current-snapshot-id"] == first
     assert audit.ids(folder) == list(range(10))
+
+
+def test_nothing_is_collected_after_a_pin_until_the_catalog_answers(
+    follow, collect, warehouse, primary
+):
+    follow("--at", str(primary.snapshot_id)).unmount()
+    with upkeep.catalog_broken(warehouse):
+        mount = follow()
+        assert "not collected" in collect(mount).stderr
+    wait_until(lambda: not collect(mount).stderr, "collection to resume")
