@@ -171,7 +171,9 @@ EXTRA_DIST = README.md docs examples scripts
 ALL_C = cd $(top_srcdir) && find base cache fuse src tests -name '*.[ch]' | sort
 
 .PHONY: units format format-check tidy
-units: $(check_PROGRAMS)
+# `all` runs a make of its own, which must not build the library beside this one.
+units: all
+	$(MAKE) $(AM_MAKEFLAGS) $(check_PROGRAMS)
 
 format:
 	$(ALL_C) | xargs clang-format -i
