@@ -14,7 +14,7 @@ configure_once() {
     echo "$*" >"$build/flags.txt"
 }
 
-# build_variant plain|sanitize TARGET...: makes the TARGETs, and sets $build to their folder.
+# build_variant plain|sanitize|thread TARGET...: makes the TARGETs, and sets $build to their folder.
 build_variant() {
     local variant=$1
     shift
@@ -27,6 +27,8 @@ build_variant() {
         build=$top
     elif [ "$variant" = sanitize ]; then
         configure_once --enable-werror --enable-sanitizers
+    elif [ "$variant" = thread ]; then
+        configure_once --enable-werror --enable-sanitizers=thread
     else
         configure_once ${CI:+--enable-werror}
     fi
