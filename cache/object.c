@@ -310,6 +310,18 @@ bool floe_object_is_complete(floe_object *object)
     return object->tag && object->absent_blocks == 0;
 }
 
+bool floe_object_is_durable(floe_object *object)
+{
+    g_autoptr(floe_txn) txn = floe_index_read(object->cache->index);
+    return floe_object_is_complete(object) && floe_object_peek(txn, object->id).complete;
+}
+
+int floe_object_fd(floe_object *object)
+{
+    FLOE_LOCK(&object->lock);
+    return object->tag && object->absent_blocks == 0 ? object->fd : -1;
+}
+
 bool floe_object_find_gap(floe_object *object, struct floe_range range, struct floe_range *gap)
 {
     FLOE_LOCK(&object->lock);

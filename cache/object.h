@@ -65,6 +65,13 @@ bool floe_object_size(floe_object *object, uint64_t *size);
 
 bool floe_object_is_complete(floe_object *object);
 
+/* Whether it is complete, and would be after a crash too. */
+bool floe_object_is_durable(floe_object *object);
+
+/* The file of a complete object, borrowed, for reading only; else -1. What is read
+ * through it is not checked against the checksums. */
+int floe_object_fd(floe_object *object);
+
 /* Finds the first run of absent blocks that touches `range` in a bound object.
  * The gap starts on a block, and ends on one or with the object. */
 bool floe_object_find_gap(floe_object *object, struct floe_range range, struct floe_range *gap);
