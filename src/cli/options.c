@@ -52,6 +52,13 @@ static bool parse_retain(floe_options *options, void *field, const char *value, 
     return floe_duration_parse(value, field) || parse_period(options, field, value, error);
 }
 
+static bool parse_rate(floe_options *options, void *field, const char *value, GError **error)
+{
+    uint64_t *bytes_per_s = field;
+    return (floe_rate_parse(value, bytes_per_s) && *bytes_per_s > 0) ||
+           floe_fail(error, EINVAL, "\"%s\" is not a rate in bytes such as 500K or 50MB/s", value);
+}
+
 static bool parse_history(floe_options *options, void *field, const char *value, GError **error)
 {
     options->history = floe_history_parse(value);
@@ -153,6 +160,8 @@ static const struct option {
      "how long to wait without progress (default: 30s)"},
     {"--retain", NULL, "TIME", WITH_SOURCE, parse_retain, FIELD(retain_ms),
      "how long old versions and dropped tables stay (default: 24h)"},
+    {"--bwlimit", NULL, "RATE", FLOE_MOUNT | FLOE_PREFETCH, parse_rate, FIELD(bwlimit),
+     "copy at most this many bytes a second; reads are not limited"},
     {"--set", NULL, "KEY=VALUE", WITH_SOURCE, parse_setting, 0,
      "a store or catalog setting, such as s3.endpoint; repeatable"},
     {"--foreground", "-f", NULL, FLOE_MOUNT, parse_flag, FIELD(foreground),
@@ -374,6 +383,7 @@ void floe_options_apply(const floe_options *options, const char *address, floe_s
         .publishes_complete = options->publishes_complete,
         .interval_ms = options->interval_ms,
         .retain_ms = options->retain_ms,
+        .bwlimit = options->bwlimit,
     };
 }
 

@@ -21,6 +21,8 @@ enum floe_exit floe_command_prefetch(const floe_options *options)
 {
     g_autoptr(json_t) request =
         json_pack("{ssso}", "command", "prefetch", "terms", floe_options_terms(options));
+    if (options->bwlimit > 0)
+        json_object_set_new(request, "bwlimit", json_integer((json_int_t)options->bwlimit));
     enum floe_exit code = FLOE_EXIT_DONE;
     for (guint i = 0; i < options->operands->len; i++) {
         const char *path = options->operands->pdata[i];

@@ -3,11 +3,24 @@
 #include <string.h>
 
 #define MAX_DURATION_MS 1e13
+#define MAX_SIZE_BYTES 1e18
 
 static const struct {
     const char *name;
     double ms;
 } time_units[] = {{"d", 86400e3}, {"h", 3600e3}, {"ms", 1}, {"min", 60e3}, {"m", 60e3}, {"s", 1e3}};
+
+/* Digits with at most one point, and the spaces around them. */
+static bool take_number(const char **text, double *number)
+{
+    *text += strspn(*text, " ");
+    g_autofree char *digits = g_strndup(*text, strspn(*text, G_CSET_DIGITS "."));
+    char *end;
+    *number = g_ascii_strtod(digits, &end);
+    *text += strlen(digits);
+    *text += strspn(*text, " ");
+    return end > digits && !*end;
+}
 
 static bool take_unit(const char **text, double *unit_ms)
 {
@@ -27,19 +40,52 @@ bool floe_duration_parse(const char *text, int64_t *duration_ms)
     double total_ms = 0;
     unsigned parts = 0;
     for (text += strspn(text, " "); *text; text += strspn(text, " "), parts++) {
-        g_autofree char *digits = g_strndup(text, strspn(text, G_CSET_DIGITS "."));
-        char *end;
-        double number = g_ascii_strtod(digits, &end), unit_ms = 1e3;
-        if (end == digits || *end)
+        double number, unit_ms = 1e3;
+        if (!take_number(&text, &number))
             return false;
-        text += strlen(digits);
-        text += strspn(text, " ");
         if (!take_unit(&text, &unit_ms) && (*text || parts > 0))
             return false;
         total_ms += number * unit_ms;
     }
     *duration_ms = (int64_t)MIN(total_ms + 0.5, MAX_DURATION_MS);
     return parts > 0;
+}
+
+/* 0 if there is no such unit. `unit` is in lower case. */
+static double bytes_per_unit(const char *unit)
+{
+    static const char prefixes[] = "kmgtp";
+    if (!*unit || strcmp(unit, "b") == 0)
+        return 1;
+    const char *prefix = strchr(prefixes, *unit++);
+    bool is_decimal = strcmp(unit, "b") == 0;
+    if (!prefix || !(is_decimal || !*unit || strcmp(unit, "i") == 0 || strcmp(unit, "ib") == 0))
+        return 0;
+    double bytes = 1;
+    for (const char *step = prefixes; step <= prefix; step++)
+        bytes *= is_decimal ? 1000 : 1024;
+    return bytes;
+}
+
+bool floe_size_parse(const char *text, uint64_t *bytes)
+{
+    double number;
+    if (!take_number(&text, &number))
+        return false;
+    g_autofree char *unit = g_strchomp(g_ascii_strdown(text, -1));
+    double unit_bytes = bytes_per_unit(unit);
+    if (unit_bytes == 0)
+        return false;
+    *bytes = (uint64_t)MIN(number * unit_bytes + 0.5, MAX_SIZE_BYTES);
+    return true;
+}
+
+bool floe_rate_parse(const char *text, uint64_t *bytes_per_s)
+{
+    g_autofree char *size = g_strchomp(g_strdup(text));
+    if (g_str_has_suffix(size, "/s"))
+        size[strlen(size) - strlen("/s")] = '\0';
+    return floe_size_parse(size, bytes_per_s);
 }
 
 struct floe_words floe_duration_words(double seconds)

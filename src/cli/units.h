@@ -8,6 +8,12 @@
 /* "500ms", "1.5s", "1h30m", "7d"; a bare number is seconds. */
 bool floe_duration_parse(const char *text, int64_t *duration_ms);
 
+/* "4096", "10G", "10 GiB", "1.5TB". K and KiB are 1024 bytes, KB is 1000, and so on up to P. */
+bool floe_size_parse(const char *text, uint64_t *bytes);
+
+/* A size, which "/s" may follow. */
+bool floe_rate_parse(const char *text, uint64_t *bytes_per_s);
+
 struct floe_words {
     char text[32];
 };

@@ -8,6 +8,7 @@
 struct floe_copy_terms {
     floe_replica *replica;
     enum floe_priority priority;
+    uint64_t bwlimit;         /* bytes a second; 0 for no limit */
     struct floe_latch window; /* their transfers */
     atomic_bool cancelled;
 };

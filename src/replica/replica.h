@@ -24,6 +24,7 @@ struct floe_replica_config {
     bool only_looks; /* keeps the settings of the run before, as `status` needs */
     int64_t interval_ms;
     int64_t retain_ms;
+    uint64_t bwlimit; /* bytes a second for copying; 0 for no limit */
 };
 
 typedef struct floe_replica {

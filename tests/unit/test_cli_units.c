@@ -44,6 +44,51 @@ static void test_huge_duration_is_capped_with_room_to_add(void)
     g_assert_cmpint(duration_of(nines), <, INT64_MAX / 4);
 }
 
+static int64_t size_of(const char *text)
+{
+    uint64_t bytes;
+    return floe_size_parse(text, &bytes) ? (int64_t)bytes : -1;
+}
+
+static void test_sizes_are_binary_unless_they_end_in_a_plain_b(void)
+{
+    g_assert_cmpint(size_of("4096"), ==, 4096);
+    g_assert_cmpint(size_of("7 B"), ==, 7);
+    g_assert_cmpint(size_of("2k"), ==, 2048);
+    g_assert_cmpint(size_of("2kB"), ==, 2000);
+    g_assert_cmpint(size_of("3Mi"), ==, 3145728);
+    g_assert_cmpint(size_of("10G"), ==, 10737418240);
+    g_assert_cmpint(size_of(" 10 GiB "), ==, 10737418240);
+    g_assert_cmpint(size_of("1.5T"), ==, 1649267441664);
+    g_assert_cmpint(size_of("1.1 pb"), ==, 1100000000000000);
+}
+
+static void test_malformed_sizes_are_refused(void)
+{
+    const char *const texts[] = {"",   " ",     "G",    "-1G",  "1G5",    "1.2.3M", "1e3",
+                                 "1X", "1 G B", "1GBB", "0x10", "10Mbit", "1iB",    "1M/s"};
+    for (size_t i = 0; i < G_N_ELEMENTS(texts); i++)
+        g_assert_cmpint(size_of(texts[i]), ==, -1);
+}
+
+static void test_huge_size_is_capped_with_room_to_add(void)
+{
+    g_autofree char *nines = g_strnfill(400, '9');
+    g_assert_cmpint(size_of(nines), >, size_of("500P"));
+    g_assert_cmpint(size_of(nines), <, INT64_MAX / 4);
+}
+
+static void test_rate_is_a_size_per_second(void)
+{
+    uint64_t rate;
+    g_assert_true(floe_rate_parse("50MB/s", &rate));
+    g_assert_cmpuint(rate, ==, 50000000);
+    g_assert_true(floe_rate_parse("1M", &rate));
+    g_assert_cmpuint(rate, ==, 1048576);
+    g_assert_false(floe_rate_parse("/s", &rate));
+    g_assert_false(floe_rate_parse("1M/h", &rate));
+}
+
 static void test_duration_words_change_unit_at_two(void)
 {
     ASSERT_WORDS(floe_duration_words(0), "0s");
@@ -76,6 +121,10 @@ int main(int argc, char **argv)
     ADD_TEST("cli_units", bare_number_is_seconds);
     ADD_TEST("cli_units", malformed_durations_are_refused);
     ADD_TEST("cli_units", huge_duration_is_capped_with_room_to_add);
+    ADD_TEST("cli_units", sizes_are_binary_unless_they_end_in_a_plain_b);
+    ADD_TEST("cli_units", malformed_sizes_are_refused);
+    ADD_TEST("cli_units", huge_size_is_capped_with_room_to_add);
+    ADD_TEST("cli_units", rate_is_a_size_per_second);
     ADD_TEST("cli_units", duration_words_change_unit_at_two);
     ADD_TEST("cli_units", only_one_is_singular);
     ADD_TEST("cli_units", sizes_never_round_up_to_four_digits);
