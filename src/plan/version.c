@@ -1,5 +1,6 @@
 #include "src/plan/version.h"
 
+#include "base/text.h"
 #include "base/thread.h"
 #include "src/iceberg/pathmap.h"
 #include "src/iceberg/pin.h"
@@ -164,12 +165,6 @@ static void learn_properties(floe_version *version, const floe_metadata *metadat
         version->priority = g_str_equal(priority, "high") - g_str_equal(priority, "low");
 }
 
-static void replace(char **field, const char *text)
-{
-    g_free(*field);
-    *field = g_strdup(text);
-}
-
 bool floe_version_learn(floe_txn *txn, uint64_t inode, floe_metadata *metadata, GError **error)
 {
     g_autoptr(floe_version) version = floe_version_get(txn, inode, error);
@@ -180,11 +175,11 @@ bool floe_version_learn(floe_txn *txn, uint64_t inode, floe_metadata *metadata, 
     if (!floe_metadata_pin(metadata, &pin, &absence)) {
         if (absence->code == EBADMSG)
             return floe_fail_with(error, absence);
-        replace(&version->absence, absence->message);
+        floe_text_set(&version->absence, absence->message);
         version->flags |= absence->code == ENOMSG ? FLOE_VERSION_UNBORN : 0;
     }
     version->flags |= FLOE_VERSION_LOADED;
-    replace(&version->uuid, metadata->uuid);
+    floe_text_set(&version->uuid, metadata->uuid);
     version->snapshot_id = metadata->snapshot_id;
     version->updated_ms = metadata->updated_ms;
     version->total_files = floe_metadata_summary(metadata, "total-data-files") +
