@@ -18,6 +18,7 @@ libfloe_a_SOURCES = \
 	base/output.c base/output.h \
 	base/pool.c base/pool.h \
 	base/span.h \
+	base/text.h \
 	base/thread.c base/thread.h \
 	cache/cache.c cache/cache.h \
 	cache/flusher.c \
@@ -95,6 +96,7 @@ libfloe_a_SOURCES = \
 	src/catalog/sql_postgres.c \
 	src/catalog/sql_sqlite.c \
 	src/catalog/version_names.c src/catalog/version_names.h \
+	src/plan/committer.c src/plan/committer.h \
 	src/plan/fetcher.c src/plan/fetcher.h \
 	src/plan/keys.h \
 	src/plan/node.c src/plan/node.h \
