@@ -51,6 +51,7 @@ floe_copier *floe_copier_new(floe_replica *replica, enum floe_priority priority,
     floe_copier *copier = g_new0(floe_copier, 1);
     copier->terms.replica = replica;
     copier->terms.priority = priority;
+    copier->terms.bwlimit = replica->config.bwlimit;
     copier->terms.window = FLOE_LATCH_INIT;
     copier->history = history;
     pthread_mutex_init(&copier->lock, NULL);
@@ -68,6 +69,11 @@ void floe_copier_free(floe_copier *copier)
     pthread_cond_destroy(&copier->idle);
     pthread_mutex_destroy(&copier->lock);
     g_free(copier);
+}
+
+void floe_copier_limit(floe_copier *copier, uint64_t bwlimit)
+{
+    copier->terms.bwlimit = bwlimit;
 }
 
 static int64_t rank_of(const GList *link)

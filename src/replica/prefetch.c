@@ -116,6 +116,9 @@ void floe_serve_prefetch(floe_replica *replica, const json_t *request,
         return;
     enum floe_history history = floe_request_history(request);
     g_autoptr(floe_copier) copier = floe_copier_new(replica, FLOE_PRIORITY_PREFETCH, history);
+    int64_t bwlimit = floe_json_integer(request, "bwlimit", 0);
+    if (bwlimit > 0)
+        floe_copier_limit(copier, (uint64_t)bwlimit);
     struct run run = {replica, client, history, copier};
     if (!copy_all(&run, tables))
         return;
