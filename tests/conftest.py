@@ -1,11 +1,12 @@
 """Fixtures. Tables with session scope are shared, so tests must leave them as they are."""
 
+import random
 import signal
 import uuid
 
 import pytest
 
-from harness import tables
+from harness import soak, tables
 from harness.driver import Floefs, binary_under_test
 from harness.environment import isolate_this_process
 from harness.prerequisites import missing, need_modules
@@ -23,6 +24,13 @@ def pytest_configure(config):
 
 def pytest_report_header():
     return f"S3 server: {best_server_class().__name__}"
+
+
+@pytest.fixture
+def rng(request):
+    """Random choices that depend on the seed and the test's name alone."""
+    print(f"FLOEFS_SEED={soak.SEED}")
+    return random.Random(f"{soak.SEED} {request.node.name}")
 
 
 @pytest.fixture(scope="session")
