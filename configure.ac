@@ -26,6 +26,12 @@ PKG_CHECK_MODULES([DEPS], [
     libxxhash >= 0.8
 ])
 
+dnl Kernel passthrough needs both of these, from libfuse 3.17 or later.
+floe_saved_LIBS=$LIBS
+LIBS="$DEPS_LIBS $LIBS"
+AC_CHECK_FUNCS([fuse_passthrough_open fuse_set_feature_flag])
+LIBS=$floe_saved_LIBS
+
 dnl FLOE_OPTIONAL(NAME, VARIABLE, MODULE): uses a library if it is found, and defines HAVE_VARIABLE.
 AC_DEFUN([FLOE_OPTIONAL], [
     AC_ARG_WITH([$1],

@@ -1,19 +1,18 @@
 /* What server.c, which owns the session, shares with ops.c, which speaks in it. */
 #pragma once
 
-#define FUSE_USE_VERSION 312
-
 #include "base/pool.h"
 #include "base/thread.h"
+#include "fuse/passthrough.h"
 #include "fuse/server.h"
 
-#include <fuse_lowlevel.h>
 #include <stdatomic.h>
 
 struct floe_server {
     struct fuse_session *session;
     const struct floe_tree_ops *ops;
     void *tree;
+    floe_passthrough *passthrough;
     floe_pool *notifier;
     atomic_uint notices; /* queued or being sent */
 

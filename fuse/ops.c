@@ -5,6 +5,7 @@
  * a race against a stale `lookup`. So the smallest guess given for each inode is
  * remembered, and an `open` that finds the file larger first stores its last byte
  * in the kernel, which grows the file for certain. */
+#include "base/log.h"
 #include "fuse/internal.h"
 
 #include <fcntl.h>
@@ -129,10 +130,19 @@ void floe_reply_ready(floe_request *request)
 
 static void finish_open(floe_request *request)
 {
-    forget_guess(request->server, request->inode);
-    struct fuse_file_info info = {.fh = (uintptr_t)request->file, .keep_cache = 1, .noflush = 1};
-    if (fuse_reply_open(request->kernel, &info) != 0)
-        close_file(request->server, request->file);
+    floe_server *server = request->server;
+    forget_guess(server, request->inode);
+    struct fuse_file_info info = {.fh = (uintptr_t)request->file, .noflush = 1};
+    int fd = server->ops->backing_fd(server->tree, request->file);
+    if (!floe_passthrough_open(server->passthrough, request->kernel, request->inode, fd, &info)) {
+        floe_log("a damaged file cannot be opened until it is repaired, or closed by all");
+        floe_reply_error(request, EIO);
+        return;
+    }
+    if (fuse_reply_open(request->kernel, &info) != 0) {
+        floe_passthrough_release(server->passthrough, NULL, request->inode);
+        close_file(server, request->file);
+    }
     request_free(request);
 }
 
@@ -181,12 +191,14 @@ void floe_reply_bytes(floe_request *request, struct floe_span bytes)
     request_free(request);
 }
 
-static void on_init(void *server, struct fuse_conn_info *connection)
+static void on_init(void *data, struct fuse_conn_info *connection)
 {
+    const floe_server *server = data;
     connection->max_background = MAX_BACKGROUND;
     connection->congestion_threshold = MAX_BACKGROUND;
-    connection->want &=
-        ~(unsigned)(FUSE_CAP_READDIRPLUS | FUSE_CAP_READDIRPLUS_AUTO | FUSE_CAP_AUTO_INVAL_DATA);
+    floe_decline_features(connection, FUSE_CAP_READDIRPLUS | FUSE_CAP_READDIRPLUS_AUTO |
+                                          FUSE_CAP_AUTO_INVAL_DATA);
+    floe_passthrough_negotiate(server->passthrough, connection);
 }
 
 static void on_lookup(fuse_req_t kernel, fuse_ino_t folder, const char *name)
@@ -271,7 +283,9 @@ static void on_read(fuse_req_t kernel, fuse_ino_t inode, size_t size, off_t offs
 
 static void on_release(fuse_req_t kernel, fuse_ino_t inode, struct fuse_file_info *info)
 {
-    close_file(fuse_req_userdata(kernel), (void *)(uintptr_t)info->fh);
+    floe_server *server = fuse_req_userdata(kernel);
+    floe_passthrough_release(server->passthrough, kernel, inode);
+    close_file(server, (void *)(uintptr_t)info->fh);
     fuse_reply_err(kernel, 0);
 }
 

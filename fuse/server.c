@@ -73,6 +73,7 @@ floe_server *floe_server_mount(const struct floe_mount *mount, GError **error)
     floe_server *server = g_new0(floe_server, 1);
     server->ops = mount->ops;
     server->tree = mount->tree;
+    server->passthrough = floe_passthrough_new();
     server->notifier = floe_pool_new("notifier", 2, server);
     pthread_mutex_init(&server->lock, NULL);
     server->files = g_hash_table_new(NULL, NULL);
@@ -120,6 +121,11 @@ void floe_server_forget(void *server, uint64_t folder, const char *name)
     floe_server_notify(server, FLOE_PRIORITY_BACKGROUND, send_gone_name, gone);
 }
 
+void floe_server_drop_pages(void *server, uint64_t inode)
+{
+    fuse_lowlevel_notify_inval_inode(((floe_server *)server)->session, inode, 0, 0);
+}
+
 static bool is_idle(floe_server *server)
 {
     FLOE_LOCK(&server->lock);
@@ -158,6 +164,7 @@ void floe_server_free(floe_server *server)
         fuse_remove_signal_handlers(server->session);
         fuse_session_destroy(server->session);
     }
+    floe_passthrough_free(server->passthrough);
     g_hash_table_unref(server->files);
     g_hash_table_unref(server->guesses);
     pthread_mutex_destroy(&server->lock);

@@ -27,5 +27,8 @@ bool floe_server_run(floe_server *server, GError **error);
 /* Tells the kernel that a name has gone. Never waits. */
 void floe_server_forget(void *server, uint64_t folder, const char *name);
 
+/* Has the kernel drop what it holds of a file's bytes. Waits for reads of it to be answered. */
+void floe_server_drop_pages(void *server, uint64_t inode);
+
 /* Waits until the tree has ended every request, closes its files and unmounts. */
 void floe_server_free(floe_server *server);

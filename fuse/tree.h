@@ -46,6 +46,8 @@ struct floe_tree_ops {
     void (*open)(void *tree, floe_request *request, uint64_t inode);
     /* Ends in floe_reply_bytes, with all of the range that lies inside the file. */
     void (*read)(void *tree, floe_request *request, void *file, struct floe_range range);
+    /* A borrowed descriptor from which the kernel may read all of the file, or -1. */
+    int (*backing_fd)(void *tree, void *file);
     void (*release)(void *tree, void *file);
     /* The value of an extended attribute, to be freed with g_free, or NULL. */
     char *(*getxattr)(void *tree, uint64_t inode, const char *name);

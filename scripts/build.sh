@@ -14,7 +14,16 @@ configure_once() {
     echo "$*" >"$build/flags.txt"
 }
 
-# build_variant plain|sanitize|thread TARGET...: makes the TARGETs, and sets $build to their folder.
+# Debian 12's libfuse is too old for kernel passthrough.
+configure_with_recent_libfuse() {
+    local prefix
+    conda_install libfuse lib/libfuse3.so || die "libfuse 3.17 or later takes micromamba or conda"
+    configure_once --enable-werror PKG_CONFIG_PATH="$prefix/lib/pkgconfig" \
+        LDFLAGS="-Wl,-rpath,$prefix/lib"
+}
+
+# build_variant plain|sanitize|thread|passthrough TARGET...: makes the TARGETs, and sets $build to
+# their folder.
 build_variant() {
     local variant=$1
     shift
@@ -25,12 +34,14 @@ build_variant() {
         [ "$variant" = plain ] ||
             die "the $variant build needs an unconfigured source tree: run 'make distclean'"
         build=$top
-    elif [ "$variant" = sanitize ]; then
-        configure_once --enable-werror --enable-sanitizers
-    elif [ "$variant" = thread ]; then
-        configure_once --enable-werror --enable-sanitizers=thread
     else
-        configure_once ${CI:+--enable-werror}
+        case $variant in
+        plain) configure_once ${CI:+--enable-werror} ;;
+        sanitize) configure_once --enable-werror --enable-sanitizers ;;
+        thread) configure_once --enable-werror --enable-sanitizers=thread ;;
+        passthrough) configure_with_recent_libfuse ;;
+        *) die "there is no build called $variant" ;;
+        esac
     fi
     say "Building: $*"
     make --silent --no-print-directory -C "$build" -j "$(nproc)" "$@" >&2

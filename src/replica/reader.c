@@ -9,6 +9,9 @@
 #define SLOW_FAILURE_MS 500
 #define REFUSE_MS 250
 
+/* The page cache holds smaller files at less cost than handing them to the kernel. */
+#define MIN_PASSTHROUGH_BYTES ((uint64_t)256 << 10)
+
 struct floe_reader {
     floe_replica *replica;
     floe_node *node;
@@ -41,6 +44,14 @@ void floe_reader_free(floe_reader *reader)
 uint64_t floe_reader_size(const floe_reader *reader)
 {
     return reader->size;
+}
+
+int floe_reader_backing_fd(const floe_reader *reader)
+{
+    /* A failed sync takes blocks away again, and the kernel would read what is left of them. */
+    bool is_worthy =
+        reader->size >= MIN_PASSTHROUGH_BYTES && floe_object_is_durable(reader->object);
+    return is_worthy ? floe_object_fd(reader->object) : -1;
 }
 
 void floe_reply_failure(floe_replica *replica, floe_request *request, uint64_t table,

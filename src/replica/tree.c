@@ -353,6 +353,11 @@ static void read_file(void *tree, floe_request *request, void *reader, struct fl
     floe_reader_read(reader, request, range);
 }
 
+static int backing_fd(void *tree, void *reader)
+{
+    return floe_reader_backing_fd(reader);
+}
+
 static void release(void *tree, void *reader)
 {
     floe_reader_free(reader);
@@ -376,6 +381,7 @@ const struct floe_tree_ops floe_replica_tree_ops = {
     .readdir = list_folder,
     .open = open_file,
     .read = read_file,
+    .backing_fd = backing_fd,
     .release = release,
     .getxattr = get_xattr,
 };
