@@ -28,7 +28,9 @@ libfloe_a_SOURCES = \
 	cache/object.c cache/object.h \
 	cache/writer.c cache/writer.h \
 	fuse/internal.h \
+	fuse/libfuse.h \
 	fuse/ops.c \
+	fuse/passthrough.c fuse/passthrough.h \
 	fuse/server.c fuse/server.h \
 	fuse/tree.h \
 	src/format/avro.c src/format/avro.h \

@@ -125,7 +125,10 @@ static void start_transfer(struct download *download, struct floe_range range,
                            enum floe_priority priority)
 {
     struct transfer *transfer = g_new(struct transfer, 1);
-    *transfer = (struct transfer){.read = {download->uri, range, on_begin, on_write, on_done},
+    uint64_t size;
+    if (!floe_object_size(download->object, &size))
+        size = download->claimed_size;
+    *transfer = (struct transfer){.read = {download->uri, range, on_begin, on_write, on_done, size},
                                   .link.data = transfer,
                                   .download = download,
                                   .offset = range.offset};

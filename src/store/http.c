@@ -264,8 +264,8 @@ static void admit_calls(floe_http *http)
     for (struct call *call; (call = next_call(http));) {
         if (!call->spec.server) {
             floe_fail(&call->failure, EHOSTDOWN,
-                      "the catalog has not yet said how to reach the store; check it, or raise "
-                      "--timeout");
+                      "the store's keys or address have not come; check the catalog and the "
+                      "source of the keys, or raise --timeout");
             end_call(http, call, call->failure);
             continue;
         }

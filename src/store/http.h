@@ -16,6 +16,8 @@ struct floe_http_request {
     char *url;            /* sent as it is, with no dot segments removed */
     GPtrArray *headers;   /* "Name: value" strings, which it owns */
     const char *body;     /* makes it a POST, which must be safe to repeat */
+    const char *method;   /* optional: in place of GET or POST */
+    bool is_direct;       /* ignores the proxy variables */
     const char *ca_file;  /* NULL for the system's certificates */
     const char *ca_cure;  /* advice for a certificate that does not verify */
     const char *url_cure; /* advice for a server that cannot be reached */

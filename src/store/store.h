@@ -18,6 +18,8 @@ struct floe_read {
     bool (*write)(struct floe_read *read, struct floe_span bytes, GError **error);
     /* ENOENT: no such object. ERANGE: the range starts past its end. */
     void (*done)(struct floe_read *read, const GError *error);
+    /* The size that the object is thought to have, or 0. Any other must be proven. */
+    uint64_t expected_size;
 };
 
 struct floe_list {
