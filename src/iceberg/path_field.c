@@ -4,7 +4,11 @@
 
 char *floe_path_of_span(struct floe_span bytes, const char *what, GError **error)
 {
-    char *path = bytes.size > 0 && bytes.size <= MAX_PATH_BYTES ? floe_span_to_string(bytes) : NULL;
+    if (bytes.size > MAX_PATH_BYTES) {
+        floe_fail(error, EFBIG, "%s is over the limit of 8 KiB", what);
+        return NULL;
+    }
+    char *path = bytes.size > 0 ? floe_span_to_string(bytes) : NULL;
     if (!path)
         floe_fail(error, EBADMSG, "damaged: %s is missing or is not a path", what);
     return path;

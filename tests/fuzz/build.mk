@@ -1,0 +1,28 @@
+# Builds the fuzz targets in build/fuzz/, from the top folder. They need clang and only the
+# parsers, so they stay out of the main build.
+
+OUT = build/fuzz
+PACKAGES = glib-2.0 jansson avro-c libdeflate libzstd snappy liblz4
+SOURCES = base/error.c base/json.c base/log.c base/output.c \
+	$(wildcard src/format/*.c src/iceberg/*.c) \
+	src/catalog/version_names.c src/store/s3_reply.c src/store/uri.c tests/fuzz/rewriting.c
+
+CC = clang
+SANITIZE = -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all
+CFLAGS := -std=c11 -O1 -gline-tables-only -fno-omit-frame-pointer -Wall -Werror -D_GNU_SOURCE -I. \
+	$(shell pkg-config --cflags $(PACKAGES))
+LDLIBS := $(shell pkg-config --libs $(PACKAGES))
+
+$(OUT)/fuzz_%: $(OUT)/objects/tests/fuzz/fuzz_%.o $(OUT)/parsers.a
+	$(CC) $(SANITIZE) -o $@ $^ $(LDLIBS)
+
+$(OUT)/parsers.a: $(SOURCES:%.c=$(OUT)/objects/%.o)
+	$(RM) $@
+	$(AR) cr $@ $^
+
+$(OUT)/objects/%.o: %.c tests/fuzz/build.mk
+	mkdir -p $(@D)
+	$(CC) $(CFLAGS) $(SANITIZE) -MMD -MP -c -o $@ $<
+
+.SECONDARY:
+-include $(wildcard $(OUT)/objects/*/*.d $(OUT)/objects/*/*/*.d)

@@ -1,0 +1,77 @@
+/* What a store says. An input is tried as each kind of reply. */
+#include "src/catalog/version_names.h"
+#include "src/store/s3_reply.h"
+#include "tests/fuzz/fuzz.h"
+
+/* The current metadata file is one of those listed. */
+static void check_choice(const struct floe_s3_page *page)
+{
+    g_autoptr(floe_candidates) candidates = floe_candidates_new();
+    for (guint i = 0; i < page->keys->len; i++)
+        floe_candidates_add(candidates, page->keys->pdata[i], page->tags->pdata[i],
+                            g_array_index(page->times_ms, int64_t, i));
+    if (!floe_candidates_exist(candidates))
+        return;
+    struct floe_span hint = floe_span_of_string(page->next_token ? page->next_token : "");
+    GError *error = NULL;
+    const struct floe_candidate *chosen = floe_candidates_choose(candidates, hint, &error);
+    if (!accepted(chosen, &error))
+        return;
+    g_assert_true(floe_is_metadata_name(chosen->name));
+    g_assert_true(g_ptr_array_find_with_equal_func(page->keys, chosen->name, g_str_equal, NULL));
+}
+
+static void check_listing(struct floe_span xml)
+{
+    struct floe_s3_page page;
+    GError *error = NULL;
+    if (accepted(floe_s3_page_parse(&page, xml, &error), &error)) {
+        g_assert_cmpuint(page.tags->len, ==, page.keys->len);
+        g_assert_cmpuint(page.times_ms->len, ==, page.keys->len);
+        g_assert_true(!page.next_token || *page.next_token);
+        check_choice(&page);
+    }
+    floe_s3_page_clear(&page);
+}
+
+/* A refusal is explained briefly, and is taken for a deletion only if it says so. */
+static void check_refusal(struct floe_span body)
+{
+    static const long statuses[] = {301, 400, 403, 404, 500, 501, 503};
+    struct floe_s3_refusal refusal = {.status = statuses[body.size % G_N_ELEMENTS(statuses)],
+                                      .body = body,
+                                      .endpoint = "the store",
+                                      .bucket = "lake",
+                                      .region = "us-east-1",
+                                      .anonymous = body.size % 2,
+                                      .has_vended_keys = body.size % 3 == 0};
+    g_autoptr(GError) error = NULL;
+    g_assert_false(floe_s3_explain(&refusal, &error));
+    g_assert_cmpuint(strlen(error->message), <, 400);
+    g_assert_true(error->code != ENOENT || memmem(body.data, body.size, "Code", strlen("Code")));
+}
+
+/* A range that is accepted lies inside the object, and is the one that the header spells. */
+static void check_content_range(const char *header)
+{
+    struct floe_range range;
+    uint64_t size;
+    if (!floe_content_range_parse(header, &range, &size))
+        return;
+    g_assert_true(range.size > 0 && range.offset < size && range.size <= size - range.offset);
+    g_auto(GStrv) parts = g_strsplit_set(header, " -/", -1);
+    g_assert_cmpuint(g_strv_length(parts), ==, 4);
+    const uint64_t numbers[] = {range.offset, floe_range_end(range) - 1, size};
+    for (size_t i = 0; i < G_N_ELEMENTS(numbers); i++)
+        ASSERT_OK(
+            g_ascii_string_to_unsigned(parts[i + 1], 10, numbers[i], numbers[i], NULL, &error));
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    g_autofree char *text = g_strndup((const char *)data, size);
+    check_listing((struct floe_span){data, size});
+    check_refusal((struct floe_span){data, size});
+    check_content_range(text);
+    return 0;
+}

@@ -1,0 +1,168 @@
+"""Writes the first inputs of each fuzz target, always the same: seeds.py FOLDER."""
+
+import gzip
+import hashlib
+import io
+import itertools
+import json
+import sys
+import uuid
+from pathlib import Path
+from unittest import mock
+
+import fastavro
+import pyarrow as pa
+
+from harness import formats
+from harness.formats import field, record
+from harness.handmade import DELETED, SCHEMA, Table
+
+LOCATION = "s3://lake/t"
+ROWS = [(f"{LOCATION}/data/{name}", pos) for name in ("b", "a#") for pos in (0, 1, 5, 70, 2**40)]
+
+
+class Memory(dict):
+    """Storage for a handmade table."""
+
+    put = dict.__setitem__
+
+
+def table_files(ending, version, codec="null"):
+    """Of a table that has every kind of file."""
+    table = Table(Memory(), LOCATION, version=version, codec=codec)
+    first, second = table.data("data/a.parquet", [1]), table.data("s3://far/b.parquet", [2])
+    table.snapshot(table.manifest(first, second), inline=version == 1)
+    table.metadata["last-updated-ms"] += 5000
+    layout = {"split_offsets": [4], "column_sizes": [{"key": formats.PATH_ID, "value": 9}]}
+    deletes = [
+        table.position_deletes("data/d.parquet", (first, [0])) | layout,
+        table.position_deletes("data/d.avro", (first, [0]), write=formats.avro_deletes),
+        table.position_deletes("data/gone.parquet", (second, [0])) | {"status": DELETED},
+        table.equality_deletes("data/e.parquet", [1]),
+        *table.vectors("data/v.puffin", (first, [0]), (second, [0])),
+    ]
+    table.stage(first, *(deletes if version > 1 else []))
+    add_history(table.metadata)
+    table.publish()
+    return [contents for uri, contents in table.storage.items() if uri.endswith(ending)]
+
+
+def add_history(metadata):
+    statistics = [{"snapshot-id": 1, "statistics-path": f"{LOCATION}/s", "file-size-in-bytes": 9}]
+    over_new_column = [{"source-id": 2}]
+    metadata["schemas"].append(SCHEMA | {"schema-id": 1})
+    metadata["partition-specs"].append({"spec-id": 1, "fields": over_new_column})
+    metadata["sort-orders"].append({"order-id": 1, "fields": over_new_column})
+    metadata["refs"]["tag"] = {"snapshot-id": 1, "type": "tag"}
+    metadata["properties"]["write.data.path"] = "s3a://far/data/"
+    metadata |= {
+        "default-spec-id": 1,
+        "default-sort-order-id": 1,
+        "statistics": statistics,
+        "partition-statistics": statistics,
+        "metadata-log": [{"metadata-file": f"{LOCATION}/metadata/v1.metadata.json"}],
+        "snapshot-log": [
+            {key: snapshot[key] for key in ("snapshot-id", "timestamp-ms")}
+            for snapshot in metadata["snapshots"]
+        ],
+    }
+
+
+def unframed(file):
+    """The other form that fuzz_avro.c takes."""
+    reader = fastavro.block_reader(io.BytesIO(file))
+    blocks = [block.bytes_.getvalue() for block in reader]
+    schema = json.dumps(json.loads(reader.metadata["avro.schema"]), separators=(",", ":"))
+    return schema.encode() + bytes([0, len(blocks)]) + b"".join(blocks)
+
+
+def avro_seeds():
+    values = [
+        ({"type": "fixed", "name": "n.f", "size": 2}, b"ab"),
+        ("n.f", b"cd"),
+        ({"type": "enum", "name": "e", "namespace": "n", "symbols": ["x"]}, "x"),
+        ({"type": "map", "values": ["float", "double", "boolean"]}, {"k": True}),
+        ({"type": "array", "items": "null"}, [None]),
+    ]
+    schema = record("r", *(field(i, f"f{i}", type_) for i, (type_, _) in enumerate(values)))
+    every_type = formats.avro(schema, [{f"f{i}": value for i, (_, value) in enumerate(values)}])
+    plain = [every_type, *table_files(".avro", 1), *table_files(".avro", 3)]
+    yield from plain
+    yield from map(unframed, plain)
+    yield from (formats.avro_deletes(ROWS[:2], codec) for codec in formats.AVRO_CODECS)
+
+
+def parquet_seeds():
+    plain = {"compression": "none", "write_statistics": False}
+    encodings = [
+        ("PLAIN", "PLAIN"),
+        ("DELTA_BYTE_ARRAY", "DELTA_BINARY_PACKED"),
+        ("DELTA_LENGTH_BYTE_ARRAY", "BYTE_STREAM_SPLIT"),
+    ]
+    for version, nullable in itertools.product(("1.0", "2.0"), (False, True)):
+        options = plain | {"data_page_version": version, "nullable": nullable}
+        yield formats.parquet_deletes(ROWS, **options)
+        for path, pos in encodings:
+            chosen = {"file_path": path, "pos": pos}
+            yield formats.parquet_deletes(
+                ROWS, use_dictionary=False, column_encoding=chosen, **options
+            )
+    for codec in ("snappy", "gzip", "zstd", "lz4"):
+        yield formats.parquet_deletes(ROWS, **plain | {"compression": codec})
+    yield formats.parquet_deletes(ROWS, with_row=True, write_page_checksum=True)
+    yield formats.parquet_deletes(ROWS, row_group_size=6, write_page_index=True, **plain)
+    yield formats.parquet_deletes(ROWS, data_page_size=1, write_batch_size=3, **plain)
+    yield formats.parquet_deletes([])
+
+
+def json_seeds():
+    for version in (1, 3):
+        [metadata] = table_files(".json", version)
+        yield metadata
+    yield gzip.compress(metadata, mtime=0)
+    yield pa.compress(metadata, "zstd", asbytes=True)
+    vectors = {path: [pos] for path, pos in ROWS}
+    yield formats.puffin(vectors)[0]
+    yield formats.puffin(vectors, lz4_footer=True)[0]
+    yield json.dumps(formats.puffin_footer(formats.puffin(vectors)[0])).encode()
+    yield formats.vector([1]) + formats.vector([2])
+
+
+def uri_seeds():
+    locations = [LOCATION, "s3a://far/t", "file:///srv/lake/t", "/t", "hdfs://old/t", "./t"]
+    names = ["data/k=1:2/é", "metadata/v1.metadata.json", "external/~7E", "../u", "é" * 130]
+    for location, name in itertools.product(locations, names):
+        yield f"{location}/{name}\0{location}".encode()
+    yield b"file://localhost/t/metadata/version-hint.text\0/t\0/t/m"
+
+
+def reply_seeds():
+    contents = "".join(
+        f"<Contents><Key>{name}</Key><ETag>&quot;{day}&quot;</ETag>"
+        f"<LastModified>2024-01-0{day}T00:00:00.000Z</LastModified></Contents>"
+        for day, name in enumerate(
+            ["v2.metadata.json", "00002-a%2B.gz.metadata.json", "version-hint.text"], 1
+        )
+    )
+    endings = [
+        "<IsTruncated>true</IsTruncated><NextContinuationToken>2</NextContinuationToken>",
+        "<CommonPrefixes><Prefix>a+b/</Prefix></CommonPrefixes><EncodingType>url</EncodingType>",
+    ]
+    for ending in endings:
+        yield f"<ListBucketResult>{contents}{ending}</ListBucketResult>".encode()
+    for code in ("NoSuchKey", "NoSuchBucket", "ExpiredToken", "SlowDown", "PermanentRedirect"):
+        yield f"<Error><Code>{code}</Code><Region>eu-west-1</Region></Error>".encode()
+    yield b"bytes 0-65535/9223372036854775807"
+
+
+def main(folder):
+    for seeds in (avro_seeds, parquet_seeds, json_seeds, uri_seeds, reply_seeds):
+        target = folder / seeds.__name__.removesuffix("_seeds")
+        target.mkdir(parents=True)
+        for seed in seeds():
+            (target / hashlib.sha256(seed).hexdigest()[:16]).write_bytes(seed)
+
+
+if __name__ == "__main__":
+    with mock.patch("uuid.uuid4", (uuid.UUID(int=i) for i in itertools.count()).__next__):
+        main(Path(sys.argv[1]))
