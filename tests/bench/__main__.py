@@ -1,17 +1,22 @@
-"""Runs benchmarks by name, and exits 1 if one misses its target."""
+"""Runs benchmarks by name, prints one table, and exits 1 if a row misses its target."""
 
 import argparse
 import os
 import sys
-from pathlib import Path
+import time
+from functools import partial
 
-from bench import follow, manifest, prefetch, rig
+from bench import engines, follow, link, manifest, prefetch, report, rig, scan
 from harness.environment import isolate_this_process
 
-# Each takes a Rig and a number of runs, prints its figures, and returns whether they are on target.
+# Each takes a Rig and a number of runs, and yields Rows.
 BENCHMARKS = {
-    "prefetch-wide": prefetch.wide,
-    "prefetch-many": prefetch.many,
+    **{f"column-{engine.lower()}": partial(scan.column, engine) for engine in engines.ENGINES},
+    **{f"shape-{shape}": partial(scan.shape, shape) for shape in scan.SHAPES},
+    "scan-wide": partial(scan.full, "wide"),
+    "scan-many": partial(scan.full, "many"),
+    "prefetch-wide": partial(prefetch.copy, "wide"),
+    "prefetch-many": partial(prefetch.copy, "many"),
     "manifest": manifest.rewrite,
     "follow-lag": follow.lag,
     "follow-append": follow.append,
@@ -26,7 +31,9 @@ def parse_arguments():
         "names", nargs="*", metavar="NAME", help=f"the start of any of: {', '.join(BENCHMARKS)}"
     )
     parser.add_argument("--runs", type=int, default=5, help="take the median of so many (5)")
-    parser.add_argument("--work", type=Path, required=True, help=argparse.SUPPRESS)
+    parser.add_argument(
+        "--alone", action="store_true", help="run no peers and save no figures, for tuning"
+    )
     arguments = parser.parse_args()
     for name in arguments.names:
         if not any(known.startswith(name) for known in BENCHMARKS):
@@ -36,18 +43,30 @@ def parse_arguments():
     return arguments
 
 
+def run(name, assembled, runs):
+    print(f"\n{name}")
+    start = time.monotonic()
+    rows = list(BENCHMARKS[name](assembled, runs))
+    print(f"  took {time.monotonic() - start:.0f} s")
+    if not assembled.alone:
+        report.save(name, rows, BENCHMARKS)
+    return rows
+
+
 def main():
     arguments = parse_arguments()
     chosen = [name for name in BENCHMARKS if name.startswith(tuple(arguments.names) or "")]
     isolate_this_process()
     sys.stdout.reconfigure(line_buffering=True)
+    with rig.assemble(arguments.alone) as assembled:
+        rows = [row for name in chosen for row in run(name, assembled, arguments.runs)]
+    cores = len(os.sched_getaffinity(0))
     print(
-        f"{len(os.sched_getaffinity(0))} cores; MinIO behind {rig.ROUND_TRIP_MS} ms a round trip "
-        f"and {rig.BYTES_PER_S / 1e6:.0f} MB/s a connection; medians of {arguments.runs}"
+        f"\n{cores} cores; MinIO behind {link.ROUND_TRIP_MS} ms a round trip "
+        f"and {link.BYTES_PER_S / 1e6:.0f} MB/s a connection; medians of {arguments.runs}\n"
     )
-    with rig.assemble(arguments.work) as assembled:
-        on_target = [BENCHMARKS[name](assembled, arguments.runs) for name in chosen]
-    return 0 if all(on_target) else 1
+    report.print_table(rows)
+    return 1 if any(row.is_met is False for row in rows) else 0
 
 
 if __name__ == "__main__":

@@ -8,7 +8,6 @@ import io
 import statistics
 import sys
 import tempfile
-import threading
 import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
@@ -16,6 +15,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from bench import measure
+from bench.row import Row
 from harness import driver, handmade, nessie, served
 from harness.proxy import Proxy
 from harness.s3 import BUCKET, client_environment
@@ -88,7 +88,6 @@ def seconds_to_show(branch, folder, commit):
 
 
 def lag(rig, runs):
-    print(f"\nfollow-lag: from a commit to its version in the mount, with --interval {INTERVAL_S}s")
     branch, manifests, lags = nessie.shared().new_ref(), [], []
     with scratch_table(rig) as table:
         branch.commit({"t": write_append(table, manifests)})
@@ -99,11 +98,9 @@ def lag(rig, runs):
                 # Commits fall all over the period, the first just after a poll.
                 time.sleep(INTERVAL_S * index / len(commits))
                 lags.append(seconds_to_show(branch, mount.path / "t", commit))
-    return measure.judge(
-        f"{max(lags):.2f} s at worst of {len(lags)}, median {statistics.median(lags):.2f} s",
-        max(lags) <= INTERVAL_S + MAX_EXTRA_S,
-        f"at most {INTERVAL_S + MAX_EXTRA_S} s",
-    )
+    print(f"  median of {len(lags)} commits: {statistics.median(lags):.2f} s")
+    work = f"Worst lag of a commit, with --interval {INTERVAL_S}s"
+    yield Row(work, max(lags), max_value=INTERVAL_S + MAX_EXTRA_S)
 
 
 def write_synthetic_manifests(table):
@@ -129,7 +126,6 @@ def plan_scan(folder):
 
 def append(rig, _runs):
     count = MANIFESTS * FILES_PER_MANIFEST
-    print(f"\nfollow-append: one file appended to {count} in {MANIFESTS} manifests")
     branch = nessie.shared().new_ref()
     with scratch_table(rig) as table, Proxy(urlsplit(rig.endpoint).port) as proxy:
         manifests = write_synthetic_manifests(table)
@@ -149,16 +145,12 @@ def append(rig, _runs):
         asked = proxy.requests()
     print(f"  {seconds:.2f} s until the append shows")
     others = [request for request in asked if request.uri not in new_files]
-    return measure.judge(
-        f"{len(asked)} requests to plan again and read the new rows, {len(others)} of them "
-        f"for anything but the {len(new_files)} new files",
-        not others,
-        "new files only",
-    )
+    print(f"  {len(asked)} requests to plan again and read, for {len(new_files)} new files")
+    work = f"One append to {count:,} files: requests for old ones"
+    yield Row(work, len(others), "requests", max_value=0)
 
 
 def idle(rig, _runs):
-    print(f"\nfollow-idle: {IDLE_REFS} branches on which nothing happens")
     server = nessie.shared()
     refs = [server.new_ref() for _ in range(IDLE_REFS)]
     with (
@@ -179,11 +171,9 @@ def idle(rig, _runs):
             proxy.forget()
             time.sleep(IDLE_POLLS * INTERVAL_S)
             to_nessie, to_store = len(gate.requests()), len(proxy.requests())
-    return measure.judge(
-        f"{to_nessie} requests to Nessie and {to_store} to S3 in {IDLE_POLLS} polls",
-        0 < to_nessie + to_store <= IDLE_POLLS * IDLE_REFS,
-        "one a ref a poll",
-    )
+    assert to_nessie > 0, "the polls have stopped"
+    work = f"{IDLE_POLLS} idle polls of {IDLE_REFS} Nessie branches"
+    yield Row(work, to_nessie + to_store, "requests", max_value=IDLE_POLLS * IDLE_REFS)
 
 
 def ensure_tables(rig):
@@ -205,23 +195,6 @@ def ensure_tables(rig):
     return uris
 
 
-@contextlib.contextmanager
-def sampled_anon_bytes(pid):
-    samples, done = [measure.anon_bytes(pid)], threading.Event()
-
-    def sample():
-        while not done.wait(measure.SAMPLE_PERIOD_S):
-            samples.append(measure.anon_bytes(pid))
-
-    with ThreadPoolExecutor(1) as pool:
-        sampling = pool.submit(sample)
-        try:
-            yield samples
-        finally:
-            done.set()
-        sampling.result()
-
-
 def wait_for_all(mount, paths, snapshot_id, start):
     def are_ready():
         time.sleep(0.5)
@@ -240,17 +213,14 @@ def wait_for_all(mount, paths, snapshot_id, start):
 
 
 def many_tables(rig, _runs):
-    print(f"\nfollow-tables: {TABLES} tables mounted and copied, then all changed by one commit")
     uris, branch = ensure_tables(rig), nessie.shared().new_ref()
     branch.commit({path: content(uri, 1) for path, uri in uris.items()})
     start = time.monotonic()
     with mounted(rig, [branch]) as mount:
         (daemon,) = mount.floefs.processes()
-        with sampled_anon_bytes(daemon) as samples:
+        with measure.sampled_anon_bytes(daemon) as samples:
             wait_for_all(mount, uris, 1, start)
             branch.commit({path: content(uri, 2) for path, uri in uris.items()})
             wait_for_all(mount, uris, 2, time.monotonic())
-    anon_mib = max(samples) / 2**20
-    return measure.judge(
-        f"{anon_mib:.0f} MiB peak RssAnon", anon_mib < MAX_ANON_MIB, f"under {MAX_ANON_MIB} MiB"
-    )
+    work = f"{TABLES:,} Nessie tables, copied and then all changed"
+    yield Row(work, max(samples) / 2**20, "MiB", max_value=MAX_ANON_MIB)

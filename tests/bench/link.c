@@ -2,10 +2,13 @@
  *
  * usage: link UPSTREAM_PORT ROUND_TRIP_MS BYTES_PER_SECOND
  *
- * It prints its own port and serves until it is killed. Connecting costs one round trip, and so
+ * It prints its own port and serves until its input ends. Connecting costs one round trip, and so
  * does each request, meaning whatever a client says first or after an answer. Each connection has
  * a rate cap and a thread to itself. Bytes move by splice, which leaves the cores to the programs
- * that are measured. */
+ * that are measured.
+ *
+ * Each line of input is answered with the requests and the bytes of answers so far, headers
+ * included. From a line "hold" to the next line, requests for data files are kept waiting. */
 #ifndef _GNU_SOURCE
 #define _GNU_SOURCE
 #endif
@@ -17,10 +20,12 @@
 #include <poll.h>
 #include <pthread.h>
 #include <signal.h>
+#include <stdatomic.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/socket.h>
 #include <time.h>
 #include <unistd.h>
@@ -35,10 +40,14 @@ struct link {
     uint16_t upstream_port;
     int64_t round_trip_ns;
     int64_t bytes_per_s;
+    int listener;
+    atomic_bool is_holding;
+    atomic_llong requests;
+    atomic_llong answer_bytes;
 };
 
 struct connection {
-    struct link link;
+    struct link *link;
     int client;
     int server;
     int pipe[2];
@@ -60,19 +69,35 @@ static void sleep_until(int64_t when_ns)
 
 static void wait_round_trip(struct connection *connection)
 {
-    connection->busy_until_ns = now_ns() + connection->link.round_trip_ns;
+    connection->busy_until_ns = now_ns() + connection->link->round_trip_ns;
     sleep_until(connection->busy_until_ns);
 }
 
 /* A thread that wakes late may catch up by one chunk; idle time earns nothing more. */
 static void wait_for_wire(struct connection *connection, int64_t bytes)
 {
-    int64_t rate = connection->link.bytes_per_s;
+    int64_t rate = connection->link->bytes_per_s;
     int64_t earliest_ns = now_ns() - ((int64_t)CHUNK_BYTES * NS_PER_S / rate);
     if (connection->busy_until_ns < earliest_ns)
         connection->busy_until_ns = earliest_ns;
     connection->busy_until_ns += bytes * NS_PER_S / rate;
     sleep_until(connection->busy_until_ns);
+}
+
+static bool asks_for_data(int client)
+{
+    char start[1024] = "";
+    char path[sizeof start];
+    return recv(client, start, sizeof start - 1, MSG_PEEK) > 0 &&
+           sscanf(start, "GET %1023[^? ]", path) == 1 &&
+           (strstr(path, ".parquet") || strstr(path, ".orc"));
+}
+
+static void admit_request(struct connection *connection)
+{
+    while (connection->link->is_holding && asks_for_data(connection->client))
+        sleep_until(now_ns() + NS_PER_MS);
+    wait_round_trip(connection);
 }
 
 /* Moves one chunk. Returns false once either side has hung up. */
@@ -82,6 +107,8 @@ static bool forward(struct connection *connection, int from, int to)
     if (left <= 0)
         return false;
     wait_for_wire(connection, left);
+    if (to == connection->client)
+        connection->link->answer_bytes += left;
     while (left > 0) {
         ssize_t sent = splice(connection->pipe[0], NULL, to, NULL, (size_t)left, 0);
         if (sent <= 0)
@@ -101,11 +128,14 @@ static void relay(struct connection *connection)
     bool is_open = true;
     while (is_open && poll(ends, 2, -1) > 0) {
         bool client_speaks = ends[0].revents != 0;
-        if (client_speaks && !in_request)
-            wait_round_trip(connection);
+        bool starts_request = client_speaks && !in_request;
+        if (starts_request)
+            admit_request(connection);
         in_request = client_speaks;
         is_open = client_speaks ? forward(connection, connection->client, connection->server)
                                 : forward(connection, connection->server, connection->client);
+        if (starts_request && is_open)
+            connection->link->requests++;
     }
 }
 
@@ -137,7 +167,7 @@ static void *serve(void *argument)
     (void)fcntl(connection->pipe[0], F_SETPIPE_SZ, CHUNK_BYTES);
 
     wait_round_trip(connection);
-    struct sockaddr_in upstream = loopback_address(connection->link.upstream_port);
+    struct sockaddr_in upstream = loopback_address(connection->link->upstream_port);
     connection->server = open_socket();
     if (connect(connection->server, (struct sockaddr *)&upstream, sizeof upstream) == 0)
         relay(connection);
@@ -150,18 +180,36 @@ static void *serve(void *argument)
     return NULL;
 }
 
-static void accept_one(int listener, struct link link)
+static void start_thread(void *(*function)(void *), void *argument)
 {
-    int client = accept(listener, NULL, NULL);
-    struct connection *connection = malloc(sizeof *connection);
-    if (client < 0 || !connection)
-        err(EXIT_FAILURE, "accept");
-    *connection = (struct connection){.link = link, .client = client};
-
     pthread_t thread;
-    if (pthread_create(&thread, NULL, serve, connection) != 0)
+    if (pthread_create(&thread, NULL, function, argument) != 0)
         errx(EXIT_FAILURE, "cannot start a thread");
     pthread_detach(thread);
+}
+
+static void *accept_all(void *argument)
+{
+    struct link *link = argument;
+    for (int client; (client = accept(link->listener, NULL, NULL)) >= 0;) {
+        struct connection *connection = malloc(sizeof *connection);
+        if (!connection)
+            break;
+        *connection = (struct connection){.link = link, .client = client};
+        start_thread(serve, connection);
+    }
+    err(EXIT_FAILURE, "accept");
+}
+
+static void obey_input(struct link *link)
+{
+    for (char line[16]; fgets(line, sizeof line, stdin);) {
+        long long requests = link->requests;
+        long long answer_bytes = link->answer_bytes;
+        link->is_holding = strcmp(line, "hold\n") == 0;
+        if (printf("%lld %lld\n", requests, answer_bytes) < 0 || fflush(stdout) != 0)
+            err(EXIT_FAILURE, "stdout");
+    }
 }
 
 static int listen_and_announce(void)
@@ -198,7 +246,8 @@ int main(int argc, char **argv)
     };
     (void)signal(SIGPIPE, SIG_IGN);
 
-    int listener = listen_and_announce();
-    for (;;)
-        accept_one(listener, link);
+    link.listener = listen_and_announce();
+    start_thread(accept_all, &link);
+    obey_input(&link);
+    exit(EXIT_SUCCESS); /* To return would take `link` from under the threads. */
 }

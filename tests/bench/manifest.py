@@ -1,16 +1,16 @@
 """Rewriting a large manifest: floefs's splicer against avro-c's generic read and write."""
 
 import random
-import statistics
 import uuid
 
 import fastavro
 
 from bench import measure
+from bench.row import Row
 
 ENTRIES = 50_000
 COLUMNS = 50
-MIN_RATIO = 5
+MAX_RATIO = 0.2
 PRIMARY = "s3://lake/wh/db/events"
 REPLICA = "file:///mnt/lake/db/events"
 BLOCK_BYTES = 64_000  # As Java's writer has it.
@@ -128,16 +128,16 @@ def rewrite(rig, runs):
 
         return run
 
-    print(
-        f"\nmanifest: {ENTRIES} entries of {COLUMNS} columns, "
-        f"{source.stat().st_size / 1e6:.0f} MB deflated"
-    )
-    samples = measure.alternate({name: contender(name) for name in outputs}, runs)
-    check_outputs(outputs["floefs"], outputs["avro-c"])
+    print(f"  {COLUMNS} columns, {source.stat().st_size / 1e6:.0f} MB deflated")
+    peers = rig.peers("avro-c")
+    samples = measure.alternate({name: contender(name) for name in ["floefs", *peers]}, runs)
+    if peers:
+        check_outputs(outputs["floefs"], outputs["avro-c"])
     measure.print_samples(samples)
-
-    rounds = zip(samples["floefs"], samples["avro-c"], strict=True)
-    ratio = statistics.median(theirs.seconds / ours.seconds for ours, theirs in rounds)
-    return measure.judge(
-        f"{ratio:.1f}x the speed of avro-c", ratio >= MIN_RATIO, f"at least {MIN_RATIO}x"
+    yield Row(
+        f"Rewrite a manifest of {ENTRIES:,} entries",
+        measure.median_seconds(samples["floefs"]),
+        peer=measure.fastest(samples, peers),
+        max_ratio=MAX_RATIO,
+        anon_mib=measure.peak_anon_mib(samples["floefs"]),
     )

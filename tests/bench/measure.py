@@ -6,18 +6,25 @@ import re
 import select
 import statistics
 import subprocess
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
+from bench.link import Traffic
+from bench.row import Figure
+
 SAMPLE_PERIOD_S = 0.01
 TIMEOUT_S = 600
+HOPELESS_RATIO = 1.5
 
 
 @dataclass
 class Sample:
     seconds: float
-    peak_anon_bytes: int
+    peak_anon_bytes: int = 0
+    traffic: Traffic | None = None
 
 
 def anon_bytes(pid):
@@ -25,8 +32,26 @@ def anon_bytes(pid):
     return int(match[1]) * 1024 if match else 0
 
 
+@contextlib.contextmanager
+def sampled_anon_bytes(pid):
+    """The kernel keeps no peak of RssAnon, so it is sampled."""
+    samples, done = [anon_bytes(pid)], threading.Event()
+
+    def sample():
+        while not done.wait(SAMPLE_PERIOD_S):
+            samples.append(anon_bytes(pid))
+
+    with ThreadPoolExecutor(1) as pool:
+        sampling = pool.submit(sample)
+        try:
+            yield samples
+        finally:
+            done.set()
+        sampling.result()
+
+
 def time_command(command, env, then_sync=False):
-    """Runs a command that must succeed. The kernel keeps no peak of RssAnon, so it is sampled."""
+    """Runs a command that must succeed."""
     peak = 0
     start = time.monotonic()
     with subprocess.Popen(command, env=env) as process, contextlib.ExitStack() as cleanup:
@@ -44,14 +69,20 @@ def time_command(command, env, then_sync=False):
     return Sample(time.monotonic() - start, peak)
 
 
-def alternate(contenders, runs):
-    """Calls each contender `runs` times, a different one leading each round. Samples by name."""
+def alternate(contenders, runs, rivals=()):
+    """Calls each contender `runs` times, a different one leading each round. Samples by name.
+
+    Only the best of `rivals` matters, so one that the first round shows hopeless runs no more.
+    """
     names = list(contenders)
     samples = {name: [] for name in names}
     for run in range(runs):
         leader = run % len(names)
         for name in names[leader:] + names[:leader]:
             samples[name].append(contenders[name]())
+        if run == 0 and rivals:
+            cutoff = HOPELESS_RATIO * fastest(samples, rivals).value
+            names = [n for n in names if n not in rivals or samples[n][0].seconds <= cutoff]
     return samples
 
 
@@ -59,19 +90,24 @@ def median_seconds(samples):
     return statistics.median(sample.seconds for sample in samples)
 
 
+def median_megabytes(samples):
+    return statistics.median(sample.traffic.bytes for sample in samples) / 1e6
+
+
 def peak_anon_mib(samples):
     return max(sample.peak_anon_bytes for sample in samples) / 2**20
 
 
+def fastest(samples_by_name, names):
+    """The best median among `names` as a Figure, or None if there are none."""
+    figures = [Figure(name, median_seconds(samples_by_name[name])) for name in names]
+    return min(figures, key=lambda figure: figure.value, default=None)
+
+
 def print_samples(samples_by_name):
     for name, samples in samples_by_name.items():
-        each = " ".join(f"{sample.seconds:.2f}" for sample in samples)
-        print(
-            f"  {name:<16} {median_seconds(samples):6.2f} s  "
-            f"{peak_anon_mib(samples):5.0f} MiB anonymous  (runs: {each})"
-        )
-
-
-def judge(figure, is_on_target, target):
-    print(f"  {figure} (target: {target}): {'met' if is_on_target else 'MISSED'}")
-    return is_on_target
+        line = f"  {name:<20} {median_seconds(samples):7.3f} s {peak_anon_mib(samples):5.0f} MiB"
+        if samples[0].traffic:
+            requests = statistics.median(sample.traffic.requests for sample in samples)
+            line += f" {median_megabytes(samples):7.1f} MB in {requests:5.0f} requests"
+        print(f"{line}  (runs: {' '.join(f'{sample.seconds:.3f}' for sample in samples)})")

@@ -1,0 +1,122 @@
+"""Cold scans: an engine adds up one column, or all, of a table that nobody has cached.
+
+Before the clock starts, every contender is mounted and has listed the folders of the data files,
+while the link holds back any request for their contents.
+"""
+
+import contextlib
+import os
+from dataclasses import dataclass
+from functools import partial
+
+from bench import datasets, engines, limits, measure, mounts, peers
+from bench.rig import Rig
+from bench.row import Figure, Row
+
+ON_S3 = "pyarrow on S3"
+COPYING = "floefs, copying"
+MAX_RATIO_TO_S3 = 1.25
+MAX_RATIO_TO_MOUNTS = 0.6
+MAX_RATIO_WHILE_COPYING = 1.5
+MAX_BYTES_RATIO = 1.15
+MAX_FULL_RATIOS = {"wide": 0.8, "many": 0.25}
+SHAPES = {
+    "1-group": "1 row group",
+    "40-groups": "40 row groups",
+    "200-columns": "200 columns",
+    "strings": "strings",
+    "orc": "ORC",
+}
+
+
+@dataclass
+class Scan:
+    rig: Rig
+    dataset: datasets.Dataset
+    engine: str
+    columns: list[str]
+
+    def race(self, ours, rivals, runs):
+        with engines.warm_worker(self.engine, self.rig.scratch) as worker:
+            contenders = {name: partial(self._run, worker, name) for name in [*ours, *rivals]}
+            samples = measure.alternate(contenders, runs, rivals)
+        measure.print_samples(samples)
+        return samples
+
+    def _run(self, worker, contender):
+        link = self.rig.link
+        os.sync()  # What earlier runs left dirty must not be charged to this one.
+        link.hold_data()
+        with self._ready(contender) as (query, anon_bytes):
+            worker.prepare(query)
+            before = link.traffic()
+            seconds, total = worker.scan()
+            after = link.traffic() if contender == COPYING else link.settled_traffic()
+        expected = sum(self.dataset.sums[column] for column in self.columns) % engines.MODULUS
+        assert total == expected, f"{self.engine} got a wrong answer from {contender}"
+        return measure.Sample(seconds, max(anon_bytes), after - before)
+
+    @contextlib.contextmanager
+    def _ready(self, contender):
+        """Yields the query, and a growing list of samples of the mount's memory."""
+        if contender == ON_S3:
+            keys = [uri.removeprefix("s3://") for uri, _, _ in self.dataset.file_ranges]
+            yield engines.Query(self.engine, keys, self.columns, self.rig.endpoint), [0]
+            return
+        with self._mount(contender) as mount, measure.sampled_anon_bytes(mount.pid) as anon_bytes:
+            files = mount.list_files(self.dataset)
+            yield engines.Query(self.engine, files, self.columns), anon_bytes
+
+    def _mount(self, contender):
+        if contender in peers.MOUNTS:
+            return mounts.peer(self.rig, self.dataset.uri, contender)
+        options = [] if contender == COPYING else ["--no-background"]
+        return mounts.floefs(self.rig, self.dataset.uri, *options)
+
+
+def time_row(work, samples, peer, max_ratio, limit):
+    seconds, anon_mib = measure.median_seconds(samples), measure.peak_anon_mib(samples)
+    return Row(work, seconds, peer=peer, max_ratio=max_ratio, limit=limit, anon_mib=anon_mib)
+
+
+def bytes_row(work, samples, peer, dataset):
+    limit = Figure("column", dataset.column_bytes / 1e6)
+    megabytes = measure.median_megabytes(samples)
+    return Row(f"{work}: bytes", megabytes, "MB", peer, MAX_BYTES_RATIO, limit=limit)
+
+
+def column(engine, rig, runs):
+    wide = datasets.ensure(rig, "wide")
+    on_s3 = engine == "pyarrow"
+    rivals = rig.peers(ON_S3) if on_s3 else rig.peers(*peers.MOUNTS)
+    samples = Scan(rig, wide, engine, [datasets.COLUMN]).race(["floefs", COPYING], rivals, runs)
+
+    work, ours = f"Cold column of wide, {engine}", samples["floefs"]
+    limit = limits.link(rig, wide.column_ranges)
+    max_ratio = MAX_RATIO_TO_S3 if on_s3 else MAX_RATIO_TO_MOUNTS
+    yield time_row(work, ours, measure.fastest(samples, rivals), max_ratio, limit)
+    yield bytes_row(work, ours, Figure("the column", wide.column_bytes / 1e6), wide)
+    idle = Figure("not copying", measure.median_seconds(ours))
+    yield time_row(f"{work}, while copying", samples[COPYING], idle, MAX_RATIO_WHILE_COPYING, limit)
+
+
+def full(name, rig, runs):
+    dataset = datasets.ensure(rig, name)
+    rivals = rig.peers(*peers.MOUNTS)
+    samples = Scan(rig, dataset, "pyarrow", list(dataset.sums)).race(["floefs"], rivals, runs)
+    best, limit = measure.fastest(samples, rivals), limits.link(rig, dataset.file_ranges)
+    work = f"Cold full scan of {name}, pyarrow"
+    yield time_row(work, samples["floefs"], best, MAX_FULL_RATIOS[name], limit)
+
+
+def shape(name, rig, runs):
+    """Footers are no small part of these scans, so bytes are set against pyarrow's own."""
+    dataset = datasets.ensure(rig, name)
+    rivals = rig.peers(ON_S3)
+    samples = Scan(rig, dataset, "pyarrow", [datasets.COLUMN]).race(["floefs"], rivals, runs)
+
+    work, ours = f"Cold column, {SHAPES[name]}", samples["floefs"]
+    limit = limits.link(rig, dataset.column_ranges)
+    yield time_row(work, ours, measure.fastest(samples, rivals), MAX_RATIO_TO_S3, limit)
+    theirs = Figure(ON_S3, measure.median_megabytes(samples[ON_S3])) if rivals else None
+    yield bytes_row(work, ours, theirs, dataset)
