@@ -13,6 +13,7 @@ floe_plan *floe_plan_new(floe_cache *cache, floe_stores *stores, struct floe_loc
                         .locator = locator,
                         .root = root};
     plan->fetcher = floe_fetcher_new(stores, plan->scheduler);
+    plan->committer = floe_committer_new(plan->index, plan->scheduler);
     pthread_mutex_init(&plan->big_metadata_lock, NULL);
     return plan;
 }
@@ -20,6 +21,7 @@ floe_plan *floe_plan_new(floe_cache *cache, floe_stores *stores, struct floe_loc
 void floe_plan_free(floe_plan *plan)
 {
     floe_scheduler_free(plan->scheduler);
+    floe_committer_free(plan->committer);
     floe_fetcher_free(plan->fetcher);
     pthread_mutex_destroy(&plan->big_metadata_lock);
     g_free(plan);
@@ -79,7 +81,7 @@ floe_task *floe_plan_flush(floe_plan *plan)
     return promise;
 }
 
-static bool parse(floe_plan *plan, const floe_node *node, floe_object *original,
+static bool parse(floe_plan *plan, floe_task *task, const floe_node *node, floe_object *original,
                   floe_parse_fn *work, GError **error)
 {
     g_autoptr(GBytes) mapped = floe_object_map(original, error);
@@ -87,9 +89,9 @@ static bool parse(floe_plan *plan, const floe_node *node, floe_object *original,
         return false;
     struct floe_span bytes = floe_span_of_bytes(mapped);
     if (node->kind != FLOE_FILE_METADATA || bytes.size < BIG_METADATA_BYTES)
-        return work(plan, node, bytes, error);
+        return work(plan, task, node, bytes, error);
     FLOE_LOCK(&plan->big_metadata_lock);
-    return work(plan, node, bytes, error);
+    return work(plan, task, node, bytes, error);
 }
 
 /* A file that has never parsed has never been served. It may have been caught
@@ -109,7 +111,7 @@ enum floe_step floe_plan_parse(floe_plan *plan, floe_task *task, const floe_node
     if (original && !floe_object_is_complete(original))
         return floe_task_await(
             task, floe_plan_fetch(plan, node, FLOE_WHOLE_FILE, floe_task_priority(task)));
-    if (original && parse(plan, node, original, work, error))
+    if (original && parse(plan, task, node, original, work, error))
         return FLOE_STEP_DONE;
     if (original && node->kind != FLOE_FILE_METADATA)
         discard_if_unsound(plan, node, original, *error);

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "base/thread.h"
+#include "src/plan/committer.h"
 #include "src/plan/fetcher.h"
 #include "src/plan/version.h"
 
@@ -13,6 +14,7 @@ typedef struct floe_plan {
     floe_stores *stores;
     floe_scheduler *scheduler;
     floe_fetcher *fetcher;
+    floe_committer *committer;
     struct floe_locator locator;
     const char *root; /* the replica, as engines see it; NULL if nothing is served */
     pthread_mutex_t big_metadata_lock; /* held while a large metadata file is a tree in memory */
@@ -51,8 +53,9 @@ struct floe_object_id floe_plan_rewrite_id(const char *root, uint64_t inode);
 struct floe_object_id floe_plan_served_object(const floe_plan *plan, const floe_node *node);
 
 /* For steps: awaits a file's whole original, or runs `work` on it (alone, if it is
- * a large metadata file) and names the file in any error. */
-typedef bool floe_parse_fn(floe_plan *plan, const floe_node *node, struct floe_span bytes,
-                           GError **error);
+ * a large metadata file) and names the file in any error. The task also waits for
+ * whatever `work` has it await. */
+typedef bool floe_parse_fn(floe_plan *plan, floe_task *task, const floe_node *node,
+                           struct floe_span bytes, GError **error);
 enum floe_step floe_plan_parse(floe_plan *plan, floe_task *task, const floe_node *node,
                                floe_parse_fn *work, GError **error);

@@ -69,8 +69,8 @@ static bool remember(floe_plan *plan, struct floe_object_id id, const struct flo
     return floe_txn_commit(txn, error);
 }
 
-static bool write_rewrite(floe_plan *plan, const floe_node *node, struct floe_span original,
-                          GError **error)
+static bool write_rewrite(floe_plan *plan, floe_task *task, const floe_node *node,
+                          struct floe_span original, GError **error)
 {
     struct floe_object_id id = rewrite_id(plan, node->inode);
     g_autoptr(floe_table) table = floe_table_load(plan->index, node->table, error);

@@ -170,8 +170,8 @@ static bool finish(scan *self, floe_txn *txn, const floe_node *node, GError **er
     return floe_txn_commit(txn, error);
 }
 
-static bool scan_file(floe_plan *plan, const floe_node *node, struct floe_span bytes,
-                      GError **error)
+static bool scan_file(floe_plan *plan, floe_task *task, const floe_node *node,
+                      struct floe_span bytes, GError **error)
 {
     g_auto(scan) self = {0};
     struct floe_reference file = {.kind = node->kind, .size = node->size, .entries = node->entries};
@@ -208,8 +208,8 @@ static void learn_place(floe_plan *plan, floe_txn *txn, floe_table *table, const
 }
 
 /* The first version fixes the path map, so all of this is one transaction. */
-static bool scan_metadata(floe_plan *plan, const floe_node *node, struct floe_span bytes,
-                          GError **error)
+static bool scan_metadata(floe_plan *plan, floe_task *task, const floe_node *node,
+                          struct floe_span bytes, GError **error)
 {
     g_autoptr(floe_metadata) metadata = floe_metadata_parse(bytes, error);
     if (!metadata)
@@ -223,8 +223,8 @@ static bool scan_metadata(floe_plan *plan, const floe_node *node, struct floe_sp
     return floe_metadata_scan(metadata, gather, &self, error) && finish(&self, txn, node, error);
 }
 
-static bool do_nothing(floe_plan *plan, const floe_node *node, struct floe_span bytes,
-                       GError **error)
+static bool do_nothing(floe_plan *plan, floe_task *task, const floe_node *node,
+                       struct floe_span bytes, GError **error)
 {
     return true;
 }
