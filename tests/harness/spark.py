@@ -76,9 +76,9 @@ def s3_properties(endpoint):
 
 
 class Spark:
-    """Rows come back as rows.sorted_rows gives them."""
+    """Rows come back as rows.sorted_rows gives them. `tuning` overrides SETTINGS."""
 
-    def __init__(self):
+    def __init__(self, tuning=None):
         packages = downloads.python_packages("spark")
         classpath = maven.classpath(*ARTIFACTS)
         java_home = maven.java_home(17, 21)
@@ -104,7 +104,8 @@ class Spark:
             )
         self.is_running = True
         try:
-            self._call("start", SETTINGS | {"spark.driver.extraClassPath": classpath})
+            settings = SETTINGS | (tuning or {})
+            self._call("start", settings | {"spark.driver.extraClassPath": classpath})
             # Iceberg opens folders through this catalog, which by default is a caching Hive one.
             self.add_catalog("default_iceberg", {"type": "hadoop", "warehouse": self._folder})
         except BaseException:
