@@ -9,7 +9,7 @@ from pathlib import Path
 def mounts():
     """The options of each mount, by mountpoint."""
     found = {}
-    for line in Path("/proc/self/mounts").read_bytes().splitlines():
+    for line in Path("/proc/self/mounts").read_bytes().split(b"\n")[:-1]:
         _, escaped, _, options, *_ = line.split(b" ")
         path = re.sub(rb"\\([0-7]{3})", lambda match: bytes([int(match[1], 8)]), escaped)
         found[Path(os.fsdecode(path))] = options.decode().split(",")
