@@ -119,7 +119,7 @@ static bool open_parts(floe_cache *cache, const char *folder, GError **error)
     cache->made_cache = !floe_cache_exists(folder);
     if (!check_format(folder, error) || !open_shards(cache, error))
         return false;
-    g_autofree char *index_path = g_build_filename(folder, "index", NULL);
+    g_autofree char *index_path = g_build_filename(folder, FLOE_INDEX_FILE, NULL);
     cache->index = floe_index_open(index_path, error);
     return cache->index && sync_folder(cache->folder_fd, ".", error);
 }
@@ -138,6 +138,9 @@ floe_cache *floe_cache_open(const char *folder, GError **error)
         g_prefix_error(error, "cache %s: ", folder);
         return NULL;
     }
+    cache->ballast = floe_ballast_new(cache->folder_fd);
+    floe_index_use_ballast(cache->index, cache->ballast);
+    cache->room = floe_room_new(cache->ballast);
     cache->flusher = floe_flusher_new(cache);
     return g_steal_pointer(&cache);
 }
@@ -159,8 +162,9 @@ static void remove_shard(const floe_cache *cache, unsigned shard)
 /* The format file goes last, so that a crash here leaves a cache that still opens. */
 static void remove_cache(const floe_cache *cache)
 {
-    unlinkat(cache->folder_fd, "index", 0);
-    unlinkat(cache->folder_fd, "index-lock", 0);
+    unlinkat(cache->folder_fd, FLOE_INDEX_FILE, 0);
+    unlinkat(cache->folder_fd, FLOE_INDEX_FILE "-lock", 0);
+    unlinkat(cache->folder_fd, FLOE_BALLAST_FILE, 0);
     for (unsigned shard = 0; shard < FLOE_SHARDS; shard++)
         remove_shard(cache, shard);
     unlinkat(cache->folder_fd, "objects", AT_REMOVEDIR);
@@ -175,6 +179,8 @@ void floe_cache_close(floe_cache *cache)
 {
     g_clear_pointer(&cache->flusher, floe_flusher_free);
     g_clear_pointer(&cache->index, floe_index_close);
+    g_clear_pointer(&cache->room, floe_room_free);
+    g_clear_pointer(&cache->ballast, floe_ballast_free);
     if (cache->abandoned)
         remove_cache(cache);
     g_hash_table_unref(cache->objects);

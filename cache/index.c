@@ -1,20 +1,28 @@
 #include "cache/index.h"
 
+#include "base/fd.h"
+#include "cache/internal.h"
+
 #include <fcntl.h>
 #include <lmdb.h>
 
 /* Address space only: the file grows as it fills. */
 #define MAP_BYTES ((size_t)1 << (sizeof(size_t) > 4 ? 36 : 30))
 #define MAX_READERS 1024
+/* A cache line for each reader, and a header. */
+#define LOCK_FILE_BYTES (MAX_READERS * 64 + 4096)
 
 struct floe_index {
     MDB_env *env;
     MDB_dbi db;
+    floe_ballast *ballast; /* or NULL */
 };
 
 struct floe_txn {
     MDB_txn *lmdb;
     MDB_dbi db;
+    floe_ballast *ballast;
+    bool has_changes;
     int failure;
 };
 
@@ -68,8 +76,17 @@ static int open_database(floe_index *index)
     return result;
 }
 
+/* LMDB maps this file, and touching a hole in it on a full disk would be SIGBUS. */
+static void allocate_lock_file(const char *index_path)
+{
+    g_autofree char *path = g_strconcat(index_path, "-lock", NULL);
+    g_auto(floe_fd) fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+    fallocate(fd, FALLOC_FL_KEEP_SIZE, 0, LOCK_FILE_BYTES);
+}
+
 floe_index *floe_index_open(const char *path, GError **error)
 {
+    allocate_lock_file(path);
     floe_index *index = g_new0(floe_index, 1);
     int fd = -1;
     if (check(mdb_env_create(&index->env), error) &&
@@ -91,10 +108,16 @@ void floe_index_close(floe_index *index)
     g_free(index);
 }
 
+void floe_index_use_ballast(floe_index *index, floe_ballast *ballast)
+{
+    index->ballast = ballast;
+}
+
 static floe_txn *begin(floe_index *index, unsigned flags)
 {
     floe_txn *txn = g_new0(floe_txn, 1);
     txn->db = index->db;
+    txn->ballast = index->ballast;
     txn->failure = mdb_txn_begin(index->env, NULL, flags, &txn->lmdb);
     return txn;
 }
@@ -130,7 +153,15 @@ bool floe_txn_check(floe_txn *txn, GError **error)
 
 bool floe_txn_commit(floe_txn *txn, GError **error)
 {
-    return check(txn->failure, error) && check(mdb_txn_commit(g_steal_pointer(&txn->lmdb)), error);
+    if (!check(txn->failure, error))
+        return false;
+    floe_ballast *ballast = txn->has_changes ? txn->ballast : NULL;
+    if (ballast)
+        floe_ballast_lend(ballast);
+    int result = mdb_txn_commit(g_steal_pointer(&txn->lmdb));
+    if (ballast)
+        floe_ballast_reclaim(ballast, result != 0);
+    return check(result, error);
 }
 
 /* Whether an operation found its key; keeps any other failure. */
@@ -159,6 +190,7 @@ void floe_txn_put(floe_txn *txn, struct floe_key key, struct floe_span value)
 {
     MDB_val name = {key.size, key.bytes};
     MDB_val stored = {value.size, value.size > 0 ? (void *)value.data : key.bytes};
+    txn->has_changes = true;
     if (!txn->failure)
         txn->failure = mdb_put(txn->lmdb, txn->db, &name, &stored, 0);
 }
@@ -167,7 +199,7 @@ void floe_txn_delete(floe_txn *txn, struct floe_key key)
 {
     MDB_val name = {key.size, key.bytes};
     if (!txn->failure)
-        found(txn, mdb_del(txn->lmdb, txn->db, &name, NULL));
+        txn->has_changes |= found(txn, mdb_del(txn->lmdb, txn->db, &name, NULL));
 }
 
 uint64_t floe_txn_get_number(floe_txn *txn, struct floe_key key)

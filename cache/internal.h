@@ -1,10 +1,17 @@
-/* What the files of cache/ share. No two of their locks are held at once. */
+/* What the files of cache/ share. Under the cache's lock others may be taken, and no two of
+ * those at once. */
 #pragma once
 
 #include "base/thread.h"
-#include "cache/object.h"
+#include "cache/ballast.h"
+#include "cache/room.h"
+
+#include <stdatomic.h>
 
 typedef struct floe_flusher floe_flusher;
+typedef struct floe_room floe_room;
+
+#define FLOE_INDEX_FILE "index"
 
 /* Object files are spread over this many folders, by their first hex digit. */
 #define FLOE_SHARDS 16
@@ -18,6 +25,8 @@ struct floe_cache {
     int shard_fds[FLOE_SHARDS];
     floe_index *index;
     floe_flusher *flusher;
+    floe_ballast *ballast;
+    floe_room *room;
     pthread_mutex_t lock; /* guards `objects` and their first paragraphs */
     GHashTable *objects;  /* struct floe_object_id -> floe_object, while referenced */
 };
@@ -38,11 +47,15 @@ struct floe_object {
     char *tag;            /* NULL until bound; then fixed, like `size` */
     uint64_t size;
     uint8_t *present; /* a bit per block, synced or not */
+    uint8_t *checked; /* a bit per block that has been read and found right */
     uint64_t absent_blocks;
     GArray *unsynced; /* struct floe_block_sum, not yet in a batch */
 
-    bool queued; /* for the next batch; guarded by the flusher's lock */
-    bool linked; /* the file's folder entry is durable; only the flusher changes it */
+    atomic_bool was_damaged; /* so the index may hold the checksums of lost blocks */
+    _Atomic enum floe_claim claim;
+    uint64_t charged_bytes; /* guarded by the room's lock */
+    bool queued;            /* for the next batch; guarded by the flusher's lock */
+    bool linked;            /* the file's folder entry is durable; only the flusher changes it */
 };
 
 static inline uint64_t floe_block_count(uint64_t size)
@@ -55,19 +68,68 @@ static inline unsigned floe_shard_of(struct floe_object_id id)
     return id.bytes[0] >> 4;
 }
 
+static inline bool floe_bit_is_set(const uint8_t *bits, uint64_t number)
+{
+    return bits[number / 8] >> number % 8 & 1;
+}
+
+static inline void floe_bit_set(uint8_t *bits, uint64_t number)
+{
+    bits[number / 8] |= (uint8_t)(1 << number % 8);
+}
+
 /* object.c */
+int floe_object_open_by_name(const floe_object *object, int flags);
+bool floe_object_has_file(floe_object *object);
+bool floe_object_size_file(const floe_object *object, GError **error);
+/* Takes room for the bytes and writes them, but never over a block that is present. */
+bool floe_object_write(floe_object *object, uint64_t offset, struct floe_span bytes,
+                       GError **error);
+/* Makes the blocks absent, and has all others checked again. */
+void floe_object_distrust(floe_object *object, const GArray *blocks);
 bool floe_object_open_file(floe_object *object, GError **error);
 void floe_object_add_block(floe_object *object, struct floe_block_sum block);
 void floe_object_drop_blocks(floe_object *object, const GArray *blocks);
 
+/* check.c */
+/* Adds a block that has been written, unless it differs from the one recorded before. */
+bool floe_object_accept_block(floe_object *object, struct floe_block_sum block, GError **error);
+/* A file of the wrong length is checked whole, and then given the right one. */
+bool floe_object_check_length(floe_object *object, GError **error);
+bool floe_object_lose_all(floe_object *object, GError **error);
+bool floe_object_has_lost(floe_object *object, uint64_t block);
+
+/* room.c */
+floe_room *floe_room_new(const floe_ballast *ballast);
+void floe_room_free(floe_room *room);
+/* Charges the object for the blocks that start inside `range`. */
+bool floe_room_take(floe_object *object, struct floe_range range, GError **error);
+void floe_room_settle(const floe_object *object);
+void floe_room_give_back(floe_room *room, int64_t bytes);
+
+/* index.c: has each commit borrow the ballast. */
+void floe_index_use_ballast(floe_index *index, floe_ballast *ballast);
+
 /* ledger.c: an object's durable state, in the index. */
+#define FLOE_GROUP_BLOCKS 64
+/* The checksums of a group. A block has one in either array, or in neither. */
+struct floe_sums {
+    uint64_t held[FLOE_GROUP_BLOCKS];
+    uint64_t lost[FLOE_GROUP_BLOCKS];
+    bool has_any;
+};
+void floe_ledger_sums(floe_txn *txn, struct floe_object_id id, uint64_t group,
+                      struct floe_sums *sums);
 typedef void floe_block_fn(void *data, uint64_t block);
 char *floe_ledger_tag(floe_txn *txn, struct floe_object_id id);
 void floe_ledger_each_block(floe_txn *txn, struct floe_object_id id, floe_block_fn *visit,
                             void *data);
 void floe_ledger_add(floe_txn *txn, const floe_object *object, GArray *blocks);
 void floe_ledger_remove(floe_txn *txn, struct floe_object_id id);
-void floe_ledger_clear(floe_txn *txn, const floe_object *object);
+/* Returns how many bytes were held until now. */
+uint64_t floe_ledger_lose(floe_txn *txn, const floe_object *object, const GArray *blocks);
+/* Of all objects. */
+uint64_t floe_ledger_footprint(floe_txn *txn);
 
 /* flusher.c */
 floe_flusher *floe_flusher_new(floe_cache *cache);

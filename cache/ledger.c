@@ -1,9 +1,14 @@
 /* An object's durable state. One header holds its size, its local bytes and its
  * tag. Its blocks are recorded in groups, as an array of checksums in which 0
- * means absent, so that presence and checksum can never disagree. */
+ * means absent, so that presence and checksum can never disagree. The checksums
+ * of blocks lost to damage are kept in the same form, under another tag. */
 #include "cache/internal.h"
 
-#define GROUP_BLOCKS 64
+enum {
+    HEADER = 'O',
+    HELD = 'B',
+    LOST = 'D'
+};
 
 struct header {
     uint64_t size;
@@ -17,9 +22,9 @@ struct floe_key floe_key_of_object(char tag, struct floe_object_id id)
     return key;
 }
 
-static struct floe_key group_key(struct floe_object_id id, uint64_t group)
+static struct floe_key group_key(char tag, struct floe_object_id id, uint64_t group)
 {
-    struct floe_key key = floe_key_of_object('B', id);
+    struct floe_key key = floe_key_of_object(tag, id);
     floe_key_add_number(&key, group);
     return key;
 }
@@ -28,7 +33,7 @@ static bool get_header(floe_txn *txn, struct floe_object_id id, struct header *h
                        struct floe_span *tag)
 {
     struct floe_span fixed;
-    if (!floe_txn_get(txn, floe_key_of_object('O', id), tag) ||
+    if (!floe_txn_get(txn, floe_key_of_object(HEADER, id), tag) ||
         !floe_span_take(tag, sizeof *header, &fixed))
         return false;
     memcpy(header, fixed.data, sizeof *header);
@@ -41,7 +46,7 @@ static void put_header(floe_txn *txn, const floe_object *object, uint64_t local_
     g_autoptr(GByteArray) value = g_byte_array_new();
     g_byte_array_append(value, (const uint8_t *)&header, sizeof header);
     floe_array_append(value, floe_span_of_string(object->tag));
-    floe_txn_put(txn, floe_key_of_object('O', object->id), floe_span_of_array(value));
+    floe_txn_put(txn, floe_key_of_object(HEADER, object->id), floe_span_of_array(value));
 }
 
 struct floe_object_state floe_object_peek(floe_txn *txn, struct floe_object_id id)
@@ -71,11 +76,11 @@ struct block_visitor {
 static bool visit_group(void *data, struct floe_span key, struct floe_span value)
 {
     const struct block_visitor *visitor = data;
-    uint64_t sums[GROUP_BLOCKS] = {0};
+    uint64_t sums[FLOE_GROUP_BLOCKS] = {0};
     memcpy(sums, value.data, MIN(value.size, sizeof sums));
-    for (unsigned i = 0; i < GROUP_BLOCKS; i++) {
+    for (unsigned i = 0; i < FLOE_GROUP_BLOCKS; i++) {
         if (sums[i] != 0)
-            visitor->visit(visitor->data, floe_key_last_number(key) * GROUP_BLOCKS + i);
+            visitor->visit(visitor->data, floe_key_last_number(key) * FLOE_GROUP_BLOCKS + i);
     }
     return true;
 }
@@ -83,32 +88,80 @@ static bool visit_group(void *data, struct floe_span key, struct floe_span value
 void floe_ledger_each_block(floe_txn *txn, struct floe_object_id id, floe_block_fn *visit,
                             void *data)
 {
-    struct floe_key prefix = floe_key_of_object('B', id);
+    struct floe_key prefix = floe_key_of_object(HELD, id);
     floe_txn_scan(txn, prefix, prefix.size, visit_group, &(struct block_visitor){visit, data});
 }
 
-/* Records the leading blocks that share a group. Returns how many they are. */
-static size_t add_group(floe_txn *txn, const floe_object *object,
-                        const struct floe_block_sum *blocks, size_t count, uint64_t *local_bytes)
+static bool get_group(floe_txn *txn, struct floe_key key, uint64_t *sums)
 {
-    uint64_t group = blocks[0].block / GROUP_BLOCKS;
-    uint64_t sums[GROUP_BLOCKS] = {0};
-    struct floe_span old;
-    if (floe_txn_get(txn, group_key(object->id, group), &old))
-        memcpy(sums, old.data, MIN(old.size, sizeof sums));
+    struct floe_span value;
+    bool is_there = floe_txn_get(txn, key, &value);
+    if (is_there)
+        memcpy(sums, value.data, MIN(value.size, FLOE_GROUP_BLOCKS * sizeof *sums));
+    return is_there;
+}
 
-    size_t used = 0;
-    for (; used < count && blocks[used].block / GROUP_BLOCKS == group; used++) {
-        uint64_t *sum = &sums[blocks[used].block % GROUP_BLOCKS];
-        if (*sum == 0)
-            *local_bytes +=
-                MIN(FLOE_BLOCK_BYTES, object->size - blocks[used].block * FLOE_BLOCK_BYTES);
-        *sum = blocks[used].sum;
+void floe_ledger_sums(floe_txn *txn, struct floe_object_id id, uint64_t group,
+                      struct floe_sums *sums)
+{
+    *sums = (struct floe_sums){0};
+    sums->has_any = get_group(txn, group_key(HELD, id, group), sums->held);
+    sums->has_any |= get_group(txn, group_key(LOST, id, group), sums->lost);
+}
+
+/* A group without any checksum has no key. */
+static void put_group(floe_txn *txn, char tag, const floe_object *object, uint64_t group,
+                      const uint64_t *sums)
+{
+    static const uint64_t none[FLOE_GROUP_BLOCKS];
+    size_t slots =
+        MIN(FLOE_GROUP_BLOCKS, floe_block_count(object->size) - group * FLOE_GROUP_BLOCKS);
+    struct floe_span value = {(const uint8_t *)sums, slots * sizeof *sums};
+    if (memcmp(sums, none, value.size) == 0)
+        floe_txn_delete(txn, group_key(tag, object->id, group));
+    else
+        floe_txn_put(txn, group_key(tag, object->id, group), value);
+}
+
+/* Changes one block's checksums, and returns whether it has come or gone. */
+typedef bool change_fn(uint64_t *held, uint64_t *lost, uint64_t sum);
+
+static bool add_block(uint64_t *held, uint64_t *lost, uint64_t sum)
+{
+    bool is_new = *held == 0;
+    *held = sum;
+    *lost = 0;
+    return is_new;
+}
+
+static bool lose_block(uint64_t *held, uint64_t *lost, uint64_t sum)
+{
+    if (*held == 0)
+        return false;
+    *lost = *held;
+    *held = 0;
+    return true;
+}
+
+/* `blocks` is in order. Returns the bytes that have come or gone. */
+static uint64_t change_blocks(floe_txn *txn, const floe_object *object, const GArray *blocks,
+                              change_fn *change)
+{
+    const struct floe_block_sum *all = (const void *)blocks->data;
+    uint64_t bytes = 0;
+    for (guint i = 0; i < blocks->len;) {
+        uint64_t group = all[i].block / FLOE_GROUP_BLOCKS;
+        struct floe_sums sums;
+        floe_ledger_sums(txn, object->id, group, &sums);
+        for (; i < blocks->len && all[i].block / FLOE_GROUP_BLOCKS == group; i++) {
+            size_t slot = all[i].block % FLOE_GROUP_BLOCKS;
+            if (change(&sums.held[slot], &sums.lost[slot], all[i].sum))
+                bytes += MIN(FLOE_BLOCK_BYTES, object->size - all[i].block * FLOE_BLOCK_BYTES);
+        }
+        put_group(txn, HELD, object, group, sums.held);
+        put_group(txn, LOST, object, group, sums.lost);
     }
-    size_t slots = MIN(GROUP_BLOCKS, floe_block_count(object->size) - group * GROUP_BLOCKS);
-    floe_txn_put(txn, group_key(object->id, group),
-                 (struct floe_span){(const uint8_t *)sums, slots * sizeof *sums});
-    return used;
+    return bytes;
 }
 
 static int compare_blocks(const void *a, const void *b)
@@ -119,24 +172,68 @@ static int compare_blocks(const void *a, const void *b)
 
 void floe_ledger_add(floe_txn *txn, const floe_object *object, GArray *blocks)
 {
-    uint64_t local_bytes = floe_object_peek(txn, object->id).local_bytes;
     g_array_sort(blocks, compare_blocks);
-    for (size_t done = 0; done < blocks->len;)
-        done += add_group(txn, object, &g_array_index(blocks, struct floe_block_sum, done),
-                          blocks->len - done, &local_bytes);
-    put_header(txn, object, local_bytes);
+    uint64_t added = change_blocks(txn, object, blocks, add_block);
+    put_header(txn, object, floe_object_peek(txn, object->id).local_bytes + added);
+}
+
+uint64_t floe_ledger_lose(floe_txn *txn, const floe_object *object, const GArray *blocks)
+{
+    uint64_t lost = change_blocks(txn, object, blocks, lose_block);
+    put_header(txn, object, floe_object_peek(txn, object->id).local_bytes - lost);
+    return lost;
 }
 
 void floe_ledger_remove(floe_txn *txn, struct floe_object_id id)
 {
     uint64_t blocks = floe_block_count(floe_object_peek(txn, id).size);
-    for (uint64_t group = 0; group * GROUP_BLOCKS < blocks; group++)
-        floe_txn_delete(txn, group_key(id, group));
-    floe_txn_delete(txn, floe_key_of_object('O', id));
+    for (uint64_t group = 0; group * FLOE_GROUP_BLOCKS < blocks; group++) {
+        floe_txn_delete(txn, group_key(HELD, id, group));
+        floe_txn_delete(txn, group_key(LOST, id, group));
+    }
+    floe_txn_delete(txn, floe_key_of_object(HEADER, id));
 }
 
-void floe_ledger_clear(floe_txn *txn, const floe_object *object)
+struct damage {
+    uint64_t size;
+    GArray *ranges;
+};
+
+static void add_to_damage(void *data, uint64_t block)
 {
-    floe_ledger_remove(txn, object->id);
-    put_header(txn, object, 0);
+    const struct damage *damage = data;
+    struct floe_range range = floe_range_clamp(
+        (struct floe_range){block * FLOE_BLOCK_BYTES, FLOE_BLOCK_BYTES}, damage->size);
+    guint count = damage->ranges->len;
+    struct floe_range *last =
+        count > 0 ? &g_array_index(damage->ranges, struct floe_range, count - 1) : NULL;
+    if (last && floe_range_end(*last) == range.offset)
+        last->size += range.size;
+    else
+        g_array_append_val(damage->ranges, range);
+}
+
+GArray *floe_object_damage(floe_txn *txn, struct floe_object_id id)
+{
+    struct damage damage = {floe_object_peek(txn, id).size,
+                            g_array_new(FALSE, FALSE, sizeof(struct floe_range))};
+    struct floe_key prefix = floe_key_of_object(LOST, id);
+    floe_txn_scan(txn, prefix, prefix.size, visit_group,
+                  &(struct block_visitor){add_to_damage, &damage});
+    return damage.ranges;
+}
+
+static bool add_footprint(void *total, struct floe_span key, struct floe_span value)
+{
+    struct header header = {0};
+    memcpy(&header, value.data, MIN(value.size, sizeof header));
+    *(uint64_t *)total += floe_footprint(header.local_bytes);
+    return true;
+}
+
+uint64_t floe_ledger_footprint(floe_txn *txn)
+{
+    uint64_t total = 0;
+    floe_txn_scan(txn, floe_key_of(HEADER), 1, add_footprint, &total);
+    return total;
 }

@@ -1,10 +1,8 @@
 #include "base/fd.h"
-#include "base/log.h"
 #include "cache/internal.h"
 
 #include <fcntl.h>
 #include <inttypes.h>
-#include <sys/stat.h>
 
 struct floe_object_id floe_object_id_of(const char *name)
 {
@@ -42,7 +40,7 @@ struct floe_object_hex floe_object_id_hex(struct floe_object_id id)
 
 static bool has_block(const floe_object *object, uint64_t block)
 {
-    return object->present[block / 8] >> (block % 8) & 1;
+    return floe_bit_is_set(object->present, block);
 }
 
 static void mark_present(void *data, uint64_t block)
@@ -50,7 +48,7 @@ static void mark_present(void *data, uint64_t block)
     floe_object *object = data;
     if (block >= floe_block_count(object->size) || has_block(object, block))
         return;
-    object->present[block / 8] |= (uint8_t)(1 << block % 8);
+    floe_bit_set(object->present, block);
     object->absent_blocks--;
 }
 
@@ -60,50 +58,47 @@ static void set_identity(floe_object *object, uint64_t size, const char *tag)
     object->size = size;
     object->absent_blocks = floe_block_count(size);
     object->present = g_malloc0(object->absent_blocks / 8 + 1);
+    object->checked = g_malloc0(object->absent_blocks / 8 + 1);
 }
 
-static int open_file(const floe_object *object, int flags)
+int floe_object_open_by_name(const floe_object *object, int flags)
 {
     return openat(object->cache->shard_fds[floe_shard_of(object->id)],
                   floe_object_id_hex(object->id).text, O_RDWR | O_CLOEXEC | flags, 0600);
 }
 
-static bool forget_damaged_file(floe_object *object, GError **error)
-{
-    floe_log("cache file %s is missing or has the wrong size; it counts as not local",
-             floe_object_id_hex(object->id).text);
-    floe_fd_close(&object->fd);
-    g_autoptr(floe_txn) txn = floe_index_write(object->cache->index);
-    floe_ledger_clear(txn, object);
-    return floe_txn_commit(txn, error);
-}
-
-static bool load(floe_object *object, GError **error)
+static bool load_record(floe_object *object, GError **error)
 {
     g_autoptr(floe_txn) txn = floe_index_read(object->cache->index);
     struct floe_object_state state = floe_object_peek(txn, object->id);
-    if (state.size_known) {
-        g_autofree char *tag = floe_ledger_tag(txn, object->id);
-        set_identity(object, state.size, tag);
-    }
-    if (state.local_bytes == 0)
+    if (!state.size_known)
         return floe_txn_check(txn, error);
-
-    struct stat file = {0};
-    object->fd = open_file(object, 0);
-    if (object->fd < 0 ? errno != ENOENT : fstat(object->fd, &file) != 0)
-        return floe_fail_errno(error, "cannot open a cache file");
-    if ((uint64_t)file.st_size != state.size)
-        return forget_damaged_file(object, error);
-
-    object->linked = true;
+    g_autofree char *tag = floe_ledger_tag(txn, object->id);
+    set_identity(object, state.size, tag);
+    object->charged_bytes = floe_footprint(state.local_bytes);
     if (state.complete) {
         memset(object->present, 0xff, object->absent_blocks / 8 + 1);
         object->absent_blocks = 0;
     } else {
         floe_ledger_each_block(txn, object->id, mark_present, object);
+        g_autoptr(GArray) damage = floe_object_damage(txn, object->id);
+        object->was_damaged = damage->len > 0;
     }
     return floe_txn_check(txn, error);
+}
+
+static bool load(floe_object *object, GError **error)
+{
+    if (!load_record(object, error))
+        return false;
+    if (object->absent_blocks == floe_block_count(object->size))
+        return true;
+    object->fd = floe_object_open_by_name(object, 0);
+    object->linked = object->fd >= 0;
+    if (object->linked)
+        return floe_object_check_length(object, error);
+    return errno == ENOENT ? floe_object_lose_all(object, error)
+                           : floe_fail_errno(error, "cannot open a cache file");
 }
 
 static void object_free(floe_object *object)
@@ -111,6 +106,7 @@ static void object_free(floe_object *object)
     floe_fd_close(&object->fd);
     g_array_unref(object->unsynced);
     g_free(object->present);
+    g_free(object->checked);
     g_free(object->tag);
     pthread_mutex_destroy(&object->lock);
     g_free(object);
@@ -171,6 +167,7 @@ void floe_object_unref(floe_object *object)
         g_hash_table_remove(object->cache->objects, &object->id);
         if (object->discarded)
             erase(object);
+        floe_room_settle(object);
     }
     object_free(object);
 }
@@ -194,17 +191,21 @@ bool floe_object_remove(floe_cache *cache, GArray *ids, char mark, GError **erro
 {
     FLOE_LOCK(&cache->lock);
     g_autoptr(floe_txn) txn = floe_index_write(cache->index);
+    uint64_t freed = 0;
     for (guint i = ids->len; i-- > 0;) {
         struct floe_object_id id = g_array_index(ids, struct floe_object_id, i);
         struct floe_span unused;
         if (g_hash_table_contains(cache->objects, &id) ||
-            !floe_txn_get(txn, floe_key_of_object(mark, id), &unused))
+            !floe_txn_get(txn, floe_key_of_object(mark, id), &unused)) {
             g_array_remove_index_fast(ids, i);
-        else
-            floe_ledger_remove(txn, id);
+            continue;
+        }
+        freed += floe_footprint(floe_object_peek(txn, id).local_bytes);
+        floe_ledger_remove(txn, id);
     }
     if (!floe_txn_commit(txn, error))
         return false;
+    floe_room_give_back(cache->room, (int64_t)freed);
     for (guint i = 0; i < ids->len; i++) {
         if (!unlink_file(cache, g_array_index(ids, struct floe_object_id, i), error))
             return false;
@@ -224,12 +225,23 @@ static bool size_file(int fd, uint64_t size, GError **error)
     return ftruncate(fd, (off_t)size) == 0 || floe_fail_errno(error, "cannot size a cache file");
 }
 
+bool floe_object_size_file(const floe_object *object, GError **error)
+{
+    return size_file(object->fd, object->size, error);
+}
+
+bool floe_object_has_file(floe_object *object)
+{
+    FLOE_LOCK(&object->lock);
+    return object->fd >= 0;
+}
+
 bool floe_object_open_file(floe_object *object, GError **error)
 {
     FLOE_LOCK(&object->lock);
     if (object->fd >= 0)
         return true;
-    g_auto(floe_fd) fd = open_file(object, O_CREAT);
+    g_auto(floe_fd) fd = floe_object_open_by_name(object, O_CREAT);
     if (fd < 0)
         return floe_fail_errno(error, "cannot make a cache file");
     if (object->tag && !size_file(fd, object->size, error))
@@ -297,6 +309,13 @@ void floe_object_drop_blocks(floe_object *object, const GArray *blocks)
     g_array_set_size(object->unsynced, 0);
 }
 
+void floe_object_distrust(floe_object *object, const GArray *blocks)
+{
+    FLOE_LOCK(&object->lock);
+    mark_absent(object, blocks);
+    memset(object->checked, 0, floe_block_count(object->size) / 8 + 1);
+}
+
 bool floe_object_size(floe_object *object, uint64_t *size)
 {
     FLOE_LOCK(&object->lock);
@@ -340,40 +359,49 @@ bool floe_object_find_gap(floe_object *object, struct floe_range range, struct f
     return end > first;
 }
 
-bool floe_object_read(floe_object *object, struct floe_range range, void *buf, GError **error)
+static bool write_all(floe_object *object, uint64_t offset, struct floe_span bytes, GError **error)
 {
-    uint64_t size;
-    struct floe_range gap;
-    if (!floe_object_size(object, &size) || floe_range_clamp(range, size).size != range.size ||
-        floe_object_find_gap(object, range, &gap))
-        return floe_fail(error, ENODATA, "byte %" PRIu64 " on is not in the cache", range.offset);
-
-    for (uint64_t done = 0; done < range.size;) {
-        ssize_t got =
-            pread(object->fd, (char *)buf + done, range.size - done, (off_t)(range.offset + done));
-        if (got == 0)
-            return floe_fail(error, EIO, "its cache file is cut short");
-        if (got < 0 && errno != EINTR)
-            return floe_fail_errno(error, "cannot read its cache file");
-        done += (uint64_t)MAX(got, 0);
+    if (!floe_object_open_file(object, error))
+        return false;
+    for (size_t done = 0; done < bytes.size;) {
+        ssize_t put =
+            pwrite(object->fd, bytes.data + done, bytes.size - done, (off_t)(offset + done));
+        if (put < 0 && errno != EINTR)
+            return floe_fail_errno(error, "cannot write to the cache");
+        done += (size_t)MAX(put, 0);
     }
     return true;
 }
 
-GBytes *floe_object_map(floe_object *object, GError **error)
+static bool write_absent(floe_object *object, uint64_t offset, struct floe_span bytes,
+                         GError **error)
 {
-    if (!floe_object_is_complete(object)) {
-        floe_fail(error, ENODATA, "it is not wholly in the cache");
-        return NULL;
-    }
-    if (object->size == 0)
-        return g_bytes_new_static("", 0);
+    if (!floe_room_take(object, (struct floe_range){offset, bytes.size}, error))
+        return false;
     g_autoptr(GError) cause = NULL;
-    g_autoptr(GMappedFile) file = g_mapped_file_new_from_fd(object->fd, FALSE, &cause);
-    if (!file || g_mapped_file_get_length(file) != object->size) {
-        floe_fail(error, EIO, "cannot map its cache file: %s",
-                  cause ? cause->message : "cut short");
-        return NULL;
+    if (write_all(object, offset, bytes, &cause))
+        return true;
+    if (object->claim != FLOE_CLAIM_URGENT || !floe_error_is_lack_of_room(cause))
+        return floe_fail_with(error, cause);
+    floe_ballast_lend(object->cache->ballast);
+    bool is_written = write_all(object, offset, bytes, error);
+    floe_ballast_reclaim(object->cache->ballast, !is_written);
+    return is_written;
+}
+
+bool floe_object_write(floe_object *object, uint64_t offset, struct floe_span bytes, GError **error)
+{
+    uint64_t size, end = offset + bytes.size;
+    if (!floe_object_size(object, &size))
+        return write_absent(object, offset, bytes, error);
+    struct floe_range gap;
+    for (uint64_t at = offset;
+         at < end && floe_object_find_gap(object, (struct floe_range){at, end - at}, &gap);
+         at = floe_range_end(gap)) {
+        uint64_t from = MAX(at, gap.offset), to = MIN(end, floe_range_end(gap));
+        if (!write_absent(object, from, (struct floe_span){bytes.data + (from - offset), to - from},
+                          error))
+            return false;
     }
-    return g_mapped_file_get_bytes(file);
+    return true;
 }

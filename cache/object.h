@@ -1,5 +1,6 @@
 /* Which blocks of an object are on disk. Objects never change, so a block is
- * either absent or right. Thread-safe; never touches the network. */
+ * either absent or right; one that proves damaged becomes absent, even while its
+ * object is open. Thread-safe; never touches the network. */
 #pragma once
 
 #include "cache/cache.h"
@@ -37,8 +38,11 @@ struct floe_object_state {
 /* Answers from the index alone, without opening the object. */
 struct floe_object_state floe_object_peek(floe_txn *txn, struct floe_object_id id);
 
+/* A new array of the struct floe_range that have been lost to damage and not made good. */
+GArray *floe_object_damage(floe_txn *txn, struct floe_object_id id);
+
 /* An object that the cache has never seen is empty and unbound. One whose file
- * is missing or short loses its blocks. No object is opened or released inside
+ * is missing or short loses the blocks that it lacks. No object is opened or released inside
  * a write transaction. */
 floe_object *floe_object_open(floe_cache *cache, struct floe_object_id id, GError **error);
 floe_object *floe_object_ref(floe_object *object);
@@ -76,8 +80,15 @@ int floe_object_fd(floe_object *object);
  * The gap starts on a block, and ends on one or with the object. */
 bool floe_object_find_gap(floe_object *object, struct floe_range range, struct floe_range *gap);
 
-/* Fills all of buf or fails; ENODATA means that a block is absent. */
+/* Fills all of buf or fails; ENODATA means that a block is absent, or has just proved
+ * damaged. A block is checked when it is first read. Not inside a write transaction. */
 bool floe_object_read(floe_object *object, struct floe_range range, void *buf, GError **error);
 
-/* Maps a complete object. The bytes outlive it and cost no anonymous memory. */
+/* Maps a complete object, checked in the same way. The bytes outlive it and cost no anonymous
+ * memory. */
 GBytes *floe_object_map(floe_object *object, GError **error);
+
+/* Checks the recorded blocks in `range` as they are on the disk, past the page cache.
+ * Finding damage is no failure: floe_object_damage tells of it. A lost block whose
+ * bytes are right after all is taken back, with the next flush. */
+bool floe_object_verify(floe_object *object, struct floe_range range, GError **error);

@@ -1,0 +1,326 @@
+/* Reading, with each block held to its checksum once for as long as its object is
+ * open. A block that fails is lost: it counts as absent, but its bytes and its
+ * checksum stay, so that only the same bytes can take its place. */
+#include "base/fd.h"
+#include "base/log.h"
+#include "cache/internal.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <sys/stat.h>
+#include <xxhash.h>
+
+#define GROUP_BYTES (FLOE_GROUP_BLOCKS * FLOE_BLOCK_BYTES)
+
+/* One pass over whole blocks of an object. */
+typedef struct inspection {
+    floe_object *object;
+    int fd;
+    bool is_direct;
+    GArray *damaged;   /* struct floe_block_sum */
+    GArray *recovered; /* the same: lost, yet right after all; NULL if none is looked for */
+} inspection;
+
+static inspection inspection_of(floe_object *object)
+{
+    return (inspection){object, object->fd, false,
+                        g_array_new(FALSE, FALSE, sizeof(struct floe_block_sum)), NULL};
+}
+
+static void inspection_clear(inspection *self)
+{
+    g_array_unref(self->damaged);
+}
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(inspection, inspection_clear)
+
+static struct floe_range whole_blocks(const floe_object *object, struct floe_range range)
+{
+    uint64_t start = range.offset - range.offset % FLOE_BLOCK_BYTES;
+    uint64_t end = floe_block_count(floe_range_end(range)) * FLOE_BLOCK_BYTES;
+    return floe_range_clamp((struct floe_range){start, end - start}, object->size);
+}
+
+static bool is_checked(floe_object *object, struct floe_range range)
+{
+    FLOE_LOCK(&object->lock);
+    uint64_t block = range.offset / FLOE_BLOCK_BYTES, end = floe_block_count(floe_range_end(range));
+    while (block < end && floe_bit_is_set(object->checked, block))
+        block++;
+    return block >= end;
+}
+
+static void mark_checked(floe_object *object, uint64_t block)
+{
+    FLOE_LOCK(&object->lock);
+    floe_bit_set(object->checked, block);
+}
+
+static bool load_sums(floe_object *object, uint64_t block, struct floe_sums *sums, GError **error)
+{
+    g_autoptr(floe_txn) txn = floe_index_read(object->cache->index);
+    floe_ledger_sums(txn, object->id, block / FLOE_GROUP_BLOCKS, sums);
+    return floe_txn_check(txn, error);
+}
+
+/* 0 if the block has never been recorded. */
+static uint64_t sum_of(const struct floe_sums *sums, uint64_t block)
+{
+    return sums->held[block % FLOE_GROUP_BLOCKS] | sums->lost[block % FLOE_GROUP_BLOCKS];
+}
+
+bool floe_object_has_lost(floe_object *object, uint64_t block)
+{
+    struct floe_sums sums;
+    return load_sums(object, block, &sums, NULL) && sums.lost[block % FLOE_GROUP_BLOCKS] != 0;
+}
+
+bool floe_object_accept_block(floe_object *object, struct floe_block_sum block, GError **error)
+{
+    struct floe_sums sums = {0};
+    if (object->was_damaged && !load_sums(object, block.block, &sums, error))
+        return false;
+    uint64_t before = sum_of(&sums, block.block);
+    if (before != 0 && before != block.sum)
+        return floe_fail(error, ESTALE,
+                         "its copy is damaged, and byte %" PRIu64
+                         " on is now not what it was; start again with a new --cache",
+                         block.block * FLOE_BLOCK_BYTES);
+    floe_object_add_block(object, block);
+    return true;
+}
+
+/* `*is_whole` is false if the file is too short, or the disk cannot read it. */
+static bool read_range(const inspection *self, struct floe_range range, uint8_t *buffer,
+                       bool *is_whole, GError **error)
+{
+    size_t size = self->is_direct ? floe_footprint(range.size) : range.size;
+    ssize_t got = TEMP_FAILURE_RETRY(pread(self->fd, buffer, size, (off_t)range.offset));
+    *is_whole = got >= (ssize_t)range.size;
+    return got >= 0 || errno == EIO || floe_fail_errno(error, "cannot read its cache file");
+}
+
+/* `bytes` has no data if the block could not be read. */
+static void judge(inspection *self, uint64_t block, struct floe_span bytes,
+                  const struct floe_sums *sums)
+{
+    struct floe_block_sum expected = {block, sum_of(sums, block)};
+    if (bytes.data && expected.sum == 0)
+        return;
+    uint64_t sum = bytes.data ? XXH3_64bits(bytes.data, bytes.size) : 0;
+    if (!bytes.data || MAX(sum, 1) != expected.sum)
+        g_array_append_val(self->damaged, expected);
+    else if (sums->held[block % FLOE_GROUP_BLOCKS] != 0)
+        mark_checked(self->object, block);
+    else if (self->recovered)
+        g_array_append_val(self->recovered, expected);
+}
+
+/* The checksums are taken from the index first: a block that is recorded after that
+ * may have been half written when it was read. */
+static bool inspect_in_group(inspection *self, struct floe_range range, uint8_t *buffer,
+                             const struct floe_sums *sums, GError **error)
+{
+    bool is_all_read;
+    if (!read_range(self, range, buffer, &is_all_read, error))
+        return false;
+    for (uint64_t done = 0; done < range.size; done += FLOE_BLOCK_BYTES) {
+        struct floe_range block = {range.offset + done, MIN(FLOE_BLOCK_BYTES, range.size - done)};
+        bool is_read = is_all_read;
+        if (!is_read && !read_range(self, block, buffer + done, &is_read, error))
+            return false;
+        judge(self, block.offset / FLOE_BLOCK_BYTES,
+              (struct floe_span){is_read ? buffer + done : NULL, block.size}, sums);
+    }
+    return true;
+}
+
+static struct floe_range first_group_of(struct floe_range range)
+{
+    return (struct floe_range){range.offset,
+                               MIN(range.size, GROUP_BYTES - range.offset % GROUP_BYTES)};
+}
+
+static struct floe_range after(struct floe_range range, struct floe_range front)
+{
+    return (struct floe_range){floe_range_end(front), range.size - front.size};
+}
+
+static bool inspect_into(inspection *self, struct floe_range range, uint8_t *buffer, GError **error)
+{
+    for (struct floe_range part; range.size > 0; range = after(range, part), buffer += part.size) {
+        part = first_group_of(range);
+        struct floe_sums sums;
+        if (!load_sums(self->object, part.offset / FLOE_BLOCK_BYTES, &sums, error) ||
+            !inspect_in_group(self, part, buffer, &sums, error))
+            return false;
+    }
+    return true;
+}
+
+/* The same without keeping the bytes, and without reading groups that have no checksum. */
+static bool inspect(inspection *self, struct floe_range range, GError **error)
+{
+    uint8_t *buffer =
+        g_aligned_alloc(1, floe_footprint(MIN(range.size, GROUP_BYTES)), FLOE_PAGE_BYTES);
+    bool is_done = true;
+    for (struct floe_range part; is_done && range.size > 0; range = after(range, part)) {
+        part = first_group_of(range);
+        struct floe_sums sums;
+        is_done = load_sums(self->object, part.offset / FLOE_BLOCK_BYTES, &sums, error) &&
+                  (!sums.has_any || inspect_in_group(self, part, buffer, &sums, error));
+    }
+    g_aligned_free(buffer);
+    return is_done;
+}
+
+/* The index goes first, or it might lose a block that has been fetched again. */
+static bool lose(floe_object *object, const GArray *blocks, GError **error)
+{
+    if (blocks->len == 0)
+        return true;
+    object->was_damaged = true;
+    g_autoptr(floe_txn) txn = floe_index_write(object->cache->index);
+    uint64_t bytes = floe_ledger_lose(txn, object, blocks);
+    bool is_recorded = floe_txn_commit(txn, error);
+    floe_object_distrust(object, blocks);
+    if (bytes > 0)
+        floe_log("cache file %s is damaged; %" PRIu64 " bytes of it count as not local",
+                 floe_object_id_hex(object->id).text, bytes);
+    return is_recorded;
+}
+
+bool floe_object_check_length(floe_object *object, GError **error)
+{
+    struct stat file;
+    if (fstat(object->fd, &file) != 0)
+        return floe_fail_errno(error, "cannot examine its cache file");
+    if ((uint64_t)file.st_size == object->size)
+        return true;
+    /* Lengthening it adds zeros, so whatever they would stand for goes before. */
+    g_auto(inspection) self = inspection_of(object);
+    floe_object_drop_blocks(object, self.damaged);
+    return inspect(&self, (struct floe_range){0, object->size}, error) &&
+           lose(object, self.damaged, error) && floe_object_size_file(object, error);
+}
+
+static void add_block(void *blocks, uint64_t block)
+{
+    g_array_append_vals(blocks, &(struct floe_block_sum){.block = block}, 1);
+}
+
+bool floe_object_lose_all(floe_object *object, GError **error)
+{
+    g_auto(inspection) self = inspection_of(object);
+    g_autoptr(floe_txn) txn = floe_index_read(object->cache->index);
+    floe_ledger_each_block(txn, object->id, add_block, self.damaged);
+    return floe_txn_check(txn, error) && lose(object, self.damaged, error);
+}
+
+/* Fails with ENODATA if anything was found. */
+static bool conclude(const inspection *self, GError **error)
+{
+    if (self->damaged->len == 0)
+        return true;
+    lose(self->object, self->damaged, NULL);
+    floe_object_check_length(self->object, NULL);
+    return floe_fail(error, ENODATA, "its copy is damaged at byte %" PRIu64,
+                     g_array_index(self->damaged, struct floe_block_sum, 0).block *
+                         FLOE_BLOCK_BYTES);
+}
+
+static bool read_and_check(floe_object *object, struct floe_range range, void *buf, GError **error)
+{
+    struct floe_range blocks = whole_blocks(object, range);
+    g_autofree uint8_t *wider = blocks.size > range.size ? g_malloc(blocks.size) : NULL;
+    g_auto(inspection) self = inspection_of(object);
+    if (!inspect_into(&self, blocks, wider ? wider : buf, error) || !conclude(&self, error))
+        return false;
+    if (wider)
+        memcpy(buf, wider + (range.offset - blocks.offset), range.size);
+    return true;
+}
+
+bool floe_object_read(floe_object *object, struct floe_range range, void *buf, GError **error)
+{
+    uint64_t size;
+    struct floe_range gap;
+    if (!floe_object_size(object, &size) || floe_range_clamp(range, size).size != range.size ||
+        floe_object_find_gap(object, range, &gap))
+        return floe_fail(error, ENODATA, "byte %" PRIu64 " on is not in the cache", range.offset);
+    if (range.size == 0 ||
+        (is_checked(object, range) &&
+         pread(object->fd, buf, range.size, (off_t)range.offset) == (ssize_t)range.size))
+        return true;
+    return read_and_check(object, range, buf, error);
+}
+
+static bool check_whole(floe_object *object, GError **error)
+{
+    struct floe_range whole = {0, object->size};
+    g_auto(inspection) self = inspection_of(object);
+    return is_checked(object, whole) || (inspect(&self, whole, error) && conclude(&self, error));
+}
+
+GBytes *floe_object_map(floe_object *object, GError **error)
+{
+    if (floe_object_fd(object) >= 0 && !floe_object_check_length(object, error))
+        return NULL;
+    if (!floe_object_is_complete(object)) {
+        floe_fail(error, ENODATA, "it is not wholly in the cache");
+        return NULL;
+    }
+    if (object->size == 0)
+        return g_bytes_new_static("", 0);
+    if (!check_whole(object, error))
+        return NULL;
+    g_autoptr(GError) cause = NULL;
+    g_autoptr(GMappedFile) file = g_mapped_file_new_from_fd(object->fd, FALSE, &cause);
+    if (!file || g_mapped_file_get_length(file) != object->size) {
+        floe_fail(error, EIO, "cannot map its cache file: %s",
+                  cause ? cause->message : "cut short");
+        return NULL;
+    }
+    return g_mapped_file_get_bytes(file);
+}
+
+/* Where the file system has no direct reads, dropping the cached pages comes closest. */
+static int open_uncached(const floe_object *object, bool *is_direct)
+{
+    int fd = floe_object_open_by_name(object, O_DIRECT);
+    *is_direct = fd >= 0;
+    if (fd < 0 && errno == EINVAL && (fd = floe_object_open_by_name(object, 0)) >= 0)
+        posix_fadvise(fd, 0, 0, POSIX_FADV_DONTNEED);
+    return fd;
+}
+
+static bool check_still_there(floe_object *object, GError **error)
+{
+    struct stat file;
+    return fstat(object->fd, &file) != 0 || file.st_nlink > 0 ||
+           floe_fail(error, EBUSY,
+                     "its cache file has been removed, but it is still open; close it or "
+                     "mount again, and then verify again");
+}
+
+bool floe_object_verify(floe_object *object, struct floe_range range, GError **error)
+{
+    uint64_t size;
+    if (!floe_object_size(object, &size) || size == 0)
+        return true;
+    bool has_file = floe_object_has_file(object), is_direct;
+    if (has_file && !(check_still_there(object, error) && floe_object_check_length(object, error)))
+        return false;
+    g_auto(floe_fd) fd = open_uncached(object, &is_direct);
+    if (fd < 0)
+        return errno == ENOENT || floe_fail_errno(error, "cannot open its cache file");
+
+    g_autoptr(GArray) recovered = g_array_new(FALSE, FALSE, sizeof(struct floe_block_sum));
+    g_auto(inspection) self = {object, fd, is_direct, g_array_copy(recovered), recovered};
+    if (!inspect(&self, whole_blocks(object, floe_range_clamp(range, size)), error) ||
+        !lose(object, self.damaged, error) ||
+        (recovered->len > 0 && !floe_object_open_file(object, error)))
+        return false;
+    for (guint i = 0; i < recovered->len; i++)
+        floe_object_add_block(object, g_array_index(recovered, struct floe_block_sum, i));
+    return true;
+}

@@ -1,0 +1,141 @@
+/* An open object is charged for each block that it begins, and the account is set
+ * right from the index when it is closed. */
+#include "cache/internal.h"
+
+#define MAX_FLOOR_BYTES ((int64_t)256 << 20)
+#define FLOOR_DISK_SHARE 16
+/* While there is room, the disk is measured no more often than this. */
+#define MEASURE_EVERY_MS 50
+
+struct floe_room {
+    const floe_ballast *ballast;
+    uint64_t limit_bytes; /* 0 for none */
+    pthread_mutex_t lock; /* guards the rest, and each object's `charged_bytes` */
+    int64_t used_bytes;   /* means nothing without a limit */
+    struct floe_disk disk;
+    int64_t measured_ms;
+};
+
+floe_room *floe_room_new(const floe_ballast *ballast)
+{
+    floe_room *room = g_new0(floe_room, 1);
+    room->ballast = ballast;
+    pthread_mutex_init(&room->lock, NULL);
+    return room;
+}
+
+void floe_room_free(floe_room *room)
+{
+    pthread_mutex_destroy(&room->lock);
+    g_free(room);
+}
+
+void floe_cache_limit(floe_cache *cache, uint64_t limit_bytes)
+{
+    g_autoptr(floe_txn) txn = floe_index_read(cache->index);
+    cache->room->limit_bytes = limit_bytes;
+    cache->room->used_bytes = (int64_t)floe_ledger_footprint(txn);
+}
+
+/* With the lock held, as for the next three. */
+static void measure(floe_room *room)
+{
+    room->disk = floe_ballast_disk(room->ballast);
+    room->measured_ms = floe_now_ms();
+}
+
+static int64_t left_on_disk(const floe_room *room, enum floe_claim claim)
+{
+    int64_t floor_bytes = MIN(room->disk.total_bytes / FLOOR_DISK_SHARE, MAX_FLOOR_BYTES);
+    const int64_t kept_free[] = {[FLOE_CLAIM_URGENT] = -room->disk.ballast_bytes / 2,
+                                 [FLOE_CLAIM_METADATA] = floor_bytes / 2,
+                                 [FLOE_CLAIM_DATA] = floor_bytes};
+    return room->disk.free_bytes - kept_free[claim];
+}
+
+static int64_t left_of_limit(const floe_room *room, enum floe_claim claim)
+{
+    bool binds = room->limit_bytes > 0 && claim == FLOE_CLAIM_DATA;
+    return binds ? (int64_t)room->limit_bytes - room->used_bytes : INT64_MAX;
+}
+
+static bool check(floe_room *room, enum floe_claim claim, int64_t bytes, GError **error)
+{
+    if (left_of_limit(room, claim) < bytes)
+        return floe_fail(error, ENOSPC,
+                         "the cache is full; raise --cache-size, or free some with floefs gc");
+    if (left_on_disk(room, claim) < bytes || floe_now_ms() - room->measured_ms >= MEASURE_EVERY_MS)
+        measure(room);
+    return left_on_disk(room, claim) >= bytes ||
+           floe_fail(error, ENOSPC, "the cache's disk is full; free some space on it");
+}
+
+struct floe_vacancy floe_cache_vacancy(floe_cache *cache)
+{
+    floe_room *room = cache->room;
+    FLOE_LOCK(&room->lock);
+    measure(room);
+    int64_t on_disk = left_on_disk(room, FLOE_CLAIM_DATA);
+    int64_t of_limit = left_of_limit(room, FLOE_CLAIM_DATA);
+    return (struct floe_vacancy){(uint64_t)MAX(MIN(on_disk, of_limit), 0), of_limit < on_disk};
+}
+
+/* A damaged block has had its room before, and mending it comes first. */
+static enum floe_claim claim_at(floe_object *object, uint64_t offset)
+{
+    return object->was_damaged && floe_object_has_lost(object, offset / FLOE_BLOCK_BYTES)
+               ? FLOE_CLAIM_URGENT
+               : object->claim;
+}
+
+bool floe_object_claim(floe_object *object, enum floe_claim claim, struct floe_range range,
+                       uint64_t likely_size, GError **error)
+{
+    object->claim = claim;
+    uint64_t size;
+    struct floe_range gap = {0, likely_size};
+    if (range.size == 0 ||
+        (floe_object_size(object, &size) && !floe_object_find_gap(object, range, &gap)))
+        return true;
+    claim = claim_at(object, gap.offset);
+    floe_room *room = object->cache->room;
+    FLOE_LOCK(&room->lock);
+    return check(room, claim, (int64_t)floe_footprint(CLAMP(gap.size, 1, FLOE_BLOCK_BYTES)), error);
+}
+
+bool floe_room_take(floe_object *object, struct floe_range range, GError **error)
+{
+    uint64_t size;
+    if (!floe_object_size(object, &size))
+        size = UINT64_MAX;
+    uint64_t start = floe_block_count(range.offset) * FLOE_BLOCK_BYTES;
+    uint64_t end = MIN(floe_block_count(floe_range_end(range)) * FLOE_BLOCK_BYTES, size);
+    if (end <= start)
+        return true;
+    int64_t bytes = (int64_t)floe_footprint(end - start);
+    enum floe_claim claim = claim_at(object, start);
+    floe_room *room = object->cache->room;
+    FLOE_LOCK(&room->lock);
+    if (!check(room, claim, bytes, error))
+        return false;
+    room->disk.free_bytes -= bytes;
+    room->used_bytes += bytes;
+    object->charged_bytes += (uint64_t)bytes;
+    return true;
+}
+
+void floe_room_give_back(floe_room *room, int64_t bytes)
+{
+    FLOE_LOCK(&room->lock);
+    room->used_bytes -= bytes;
+}
+
+void floe_room_settle(const floe_object *object)
+{
+    floe_room *room = object->cache->room;
+    if (room->limit_bytes == 0)
+        return;
+    g_autoptr(floe_txn) txn = floe_index_read(object->cache->index);
+    uint64_t kept = floe_footprint(floe_object_peek(txn, object->id).local_bytes);
+    floe_room_give_back(room, (int64_t)object->charged_bytes - (int64_t)kept);
+}
