@@ -20,12 +20,15 @@ libfloe_a_SOURCES = \
 	base/span.h \
 	base/text.h \
 	base/thread.c base/thread.h \
+	cache/ballast.c cache/ballast.h \
 	cache/cache.c cache/cache.h \
+	cache/check.c \
 	cache/flusher.c \
 	cache/index.c cache/index.h \
 	cache/internal.h \
 	cache/ledger.c \
 	cache/object.c cache/object.h \
+	cache/room.c cache/room.h \
 	cache/writer.c cache/writer.h \
 	fuse/internal.h \
 	fuse/libfuse.h \
@@ -111,6 +114,7 @@ libfloe_a_SOURCES = \
 	src/plan/table.c src/plan/table.h \
 	src/plan/task.c src/plan/task.h \
 	src/plan/version.c src/plan/version.h \
+	src/replica/bypass.c src/replica/bypass.h \
 	src/replica/collector.c src/replica/collector.h \
 	src/replica/control.c src/replica/control.h \
 	src/replica/copier.c src/replica/copier.h \

@@ -52,6 +52,13 @@ static bool parse_retain(floe_options *options, void *field, const char *value, 
     return floe_duration_parse(value, field) || parse_period(options, field, value, error);
 }
 
+static bool parse_size(floe_options *options, void *field, const char *value, GError **error)
+{
+    uint64_t *bytes = field;
+    return (floe_size_parse(value, bytes) && *bytes > 0) ||
+           floe_fail(error, EINVAL, "\"%s\" is not a size such as 500M or 1.5T", value);
+}
+
 static bool parse_rate(floe_options *options, void *field, const char *value, GError **error)
 {
     uint64_t *bytes_per_s = field;
@@ -136,6 +143,8 @@ static const struct option {
 } table[] = {
     {"--cache", NULL, "DIR", WITH_SOURCE, parse_text, FIELD(cache),
      "where the replica lives (default: under ~/.local/share/floefs)"},
+    {"--cache-size", NULL, "SIZE", WITH_SOURCE, parse_size, FIELD(cache_size),
+     "stop copying data once the cache holds this much"},
     {"--no-background", NULL, NULL, FLOE_MOUNT, parse_flag, FIELD(no_background),
      "fetch only what is read or prefetched"},
     {"--history", NULL, "all|current", WITH_SOURCE, parse_history, 0,
@@ -355,6 +364,8 @@ json_t *floe_options_terms(const floe_options *options)
         g_string_append_printf(remaps, "%s=%s\n", remap->from, remap->to);
     }
     add_term(terms, "--remap", (char *[]){remaps->str, NULL});
+    if (options->cache_size > 0)
+        json_object_set_new(terms, "--cache-size", json_integer((json_int_t)options->cache_size));
     return terms;
 }
 
@@ -383,6 +394,7 @@ void floe_options_apply(const floe_options *options, const char *address, floe_s
         .publishes_complete = options->publishes_complete,
         .interval_ms = options->interval_ms,
         .retain_ms = options->retain_ms,
+        .cache_size = options->cache_size,
         .bwlimit = options->bwlimit,
     };
 }

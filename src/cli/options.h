@@ -38,6 +38,7 @@ typedef struct floe_options {
     int64_t interval_ms;
     int64_t retain_ms;
     int64_t snapshot_id;
+    uint64_t cache_size;
     uint64_t bwlimit;
     bool has_timeout;
     bool has_retain;

@@ -1,5 +1,7 @@
 #include "src/replica/replica.h"
 
+#include "cache/room.h"
+#include "src/replica/bypass.h"
 #include "src/replica/collector.h"
 #include "src/replica/copier.h"
 #include "src/replica/follower.h"
@@ -17,6 +19,8 @@ static bool open_cache(floe_replica *replica, GError **error)
     if (!replica->cache)
         return floe_fail(error, cause->code, "%s; %schoose another --cache", cause->message,
                          cause->code == EBUSY ? "unmount or stop that one, or " : "");
+    if (replica->config.cache_size > 0)
+        floe_cache_limit(replica->cache, replica->config.cache_size);
     replica->index = floe_cache_index(replica->cache);
     return floe_settings_claim(replica->index, &replica->config, error);
 }
@@ -41,6 +45,7 @@ floe_replica *floe_replica_open(const struct floe_replica_config *config, GError
     replica->catalog = floe_catalog_new(&replica->config.catalog);
     struct floe_locator locator = {replica->scope, config->remaps, config->remap_count};
     replica->plan = floe_plan_new(replica->cache, replica->stores, locator, config->root);
+    replica->bypass = floe_bypass_new(replica->plan);
     replica->health = floe_health_new(replica);
     replica->publisher = floe_publisher_new(replica);
     replica->follower = floe_follower_new(replica);
@@ -72,6 +77,7 @@ static void stop_parts(floe_replica *replica)
     floe_scheduler_drain(replica->plan->scheduler);
     while (replica->copier && !floe_copier_wait(replica->copier, 1000))
         continue;
+    floe_bypass_free(replica->bypass);
     floe_plan_free(replica->plan);
     g_clear_pointer(&replica->copier, floe_copier_free);
     floe_follower_free(replica->follower);

@@ -24,7 +24,8 @@ struct floe_replica_config {
     bool only_looks; /* keeps the settings of the run before, as `status` needs */
     int64_t interval_ms;
     int64_t retain_ms;
-    uint64_t bwlimit; /* bytes a second for copying; 0 for no limit */
+    uint64_t cache_size; /* in bytes; 0 for no limit */
+    uint64_t bwlimit;    /* bytes a second for copying; 0 for no limit */
 };
 
 typedef struct floe_replica {
@@ -35,6 +36,7 @@ typedef struct floe_replica {
     floe_stores *stores;
     struct floe_catalog *catalog;
     floe_plan *plan;
+    struct floe_bypass *bypass;
     struct floe_health *health;
     struct floe_publisher *publisher;
     struct floe_follower *follower;

@@ -86,6 +86,7 @@ static bool check_terms(const floe_replica *replica, const json_t *request, json
     const json_t *asked = json_object_get(request, "terms");
     g_autoptr(json_t) limits = json_copy(replica->config.terms);
     json_object_del(limits, "--remap");
+    json_object_del(limits, "--cache-size");
     const char *name = find_difference(asked, replica->config.terms);
     if (!name && asked && json_object_get(request, "source"))
         name = find_difference(limits, asked);
