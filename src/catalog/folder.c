@@ -137,7 +137,8 @@ static void look_further(floe_stores *stores, struct visit *visit)
                                {0, MAX_HINT_BYTES},
                                on_hint_begin,
                                on_hint_bytes,
-                               on_hint_read};
+                               on_hint_read,
+                               0};
         floe_stores_read(stores, &visit->read, FLOE_PRIORITY_READAHEAD);
     }
 }
