@@ -1,9 +1,10 @@
 #include "src/plan/committer.h"
 
-#include "base/latch.h"
+#include "base/thread.h"
 
-/* This also bounds a transaction, whose changed pages are all in memory. */
-#define MAX_HELD_BYTES ((unsigned)4 << 20)
+/* A commit writes every page that it touches, and new names fall all over the index,
+ * so large groups write far less. But those pages are all in memory until then. */
+#define MAX_WAITING_BYTES ((size_t)16 << 20)
 
 struct member {
     struct floe_change change;
@@ -14,17 +15,12 @@ struct floe_committer {
     floe_index *index;
     floe_scheduler *scheduler;
     pthread_t thread;
-    struct floe_latch held; /* bytes, until they are committed */
-    pthread_mutex_t lock;   /* guards the rest */
+    pthread_mutex_t lock; /* guards the rest */
     pthread_cond_t changed;
     GArray *waiting; /* struct member */
+    size_t waiting_bytes;
     bool stopping;
 };
-
-static unsigned weight_of(const struct floe_change *change)
-{
-    return (unsigned)MIN(change->held_bytes, MAX_HELD_BYTES + 1);
-}
 
 static bool commit(floe_index *index, const struct member *group, size_t count, GError **error)
 {
@@ -36,25 +32,23 @@ static bool commit(floe_index *index, const struct member *group, size_t count, 
     return floe_txn_commit(txn, error);
 }
 
-static void release(floe_committer *committer, const struct member *member, const GError *error)
+static void end(const struct member *member, GError *outcome)
 {
-    if (member->change.free)
-        member->change.free(member->change.data);
-    floe_latch_leave(&committer->held, weight_of(&member->change));
+    g_autoptr(GError) error = outcome;
+    if (member->change.end)
+        member->change.end(member->change.data, &error);
     floe_promise_end(member->promise, error);
 }
 
 /* A group that fails is tried again one by one, so that a change fails only itself. */
-static void commit_group(floe_committer *committer, const struct member *group, size_t count)
+static void commit_group(floe_index *index, const struct member *group, size_t count)
 {
-    g_autoptr(GError) error = NULL;
-    bool is_decided = commit(committer->index, group, count, &error) || count == 1;
+    bool is_committed = count > 1 && commit(index, group, count, NULL);
     for (size_t i = 0; i < count; i++) {
-        if (!is_decided) {
-            g_clear_error(&error);
-            commit(committer->index, &group[i], 1, &error);
-        }
-        release(committer, &group[i], error);
+        GError *error = NULL;
+        if (!is_committed)
+            commit(index, &group[i], 1, &error);
+        end(&group[i], error);
     }
 }
 
@@ -68,13 +62,16 @@ static GArray *take_group(floe_committer *committer)
         return NULL;
     GArray *group = committer->waiting;
     committer->waiting = g_array_new(FALSE, FALSE, sizeof(struct member));
+    committer->waiting_bytes = 0;
+    pthread_cond_broadcast(&committer->changed);
     return group;
 }
 
-static void *run(void *committer)
+static void *run(void *data)
 {
+    floe_committer *committer = data;
     for (GArray *group; (group = take_group(committer)); g_array_unref(group))
-        commit_group(committer, &g_array_index(group, struct member, 0), group->len);
+        commit_group(committer->index, &g_array_index(group, struct member, 0), group->len);
     return NULL;
 }
 
@@ -83,7 +80,6 @@ floe_committer *floe_committer_new(floe_index *index, floe_scheduler *scheduler)
     floe_committer *committer = g_new(floe_committer, 1);
     *committer = (floe_committer){.index = index,
                                   .scheduler = scheduler,
-                                  .held = FLOE_LATCH_INIT,
                                   .waiting = g_array_new(FALSE, FALSE, sizeof(struct member))};
     pthread_mutex_init(&committer->lock, NULL);
     pthread_cond_init(&committer->changed, NULL);
@@ -96,7 +92,7 @@ void floe_committer_free(floe_committer *committer)
     {
         FLOE_LOCK(&committer->lock);
         committer->stopping = true;
-        pthread_cond_signal(&committer->changed);
+        pthread_cond_broadcast(&committer->changed);
     }
     pthread_join(committer->thread, NULL);
     g_array_unref(committer->waiting);
@@ -109,12 +105,11 @@ floe_task *floe_committer_add(floe_committer *committer, struct floe_change chan
 {
     struct member member = {change,
                             floe_promise_new(committer->scheduler, FLOE_PRIORITY_READ, NULL, NULL)};
-    floe_latch_enter(&committer->held, weight_of(&change), G_MAXUINT);
-    {
-        FLOE_LOCK(&committer->lock);
-        g_array_append_val(committer->waiting, member);
-        pthread_cond_signal(&committer->changed);
-    }
-    floe_latch_enter(&committer->held, 0, MAX_HELD_BYTES);
+    FLOE_LOCK(&committer->lock);
+    g_array_append_val(committer->waiting, member);
+    committer->waiting_bytes += change.held_bytes;
+    pthread_cond_broadcast(&committer->changed);
+    while (committer->waiting_bytes > MAX_WAITING_BYTES)
+        pthread_cond_wait(&committer->changed, &committer->lock);
     return member.promise;
 }

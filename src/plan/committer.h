@@ -12,7 +12,9 @@ struct floe_change {
     /* Runs on the committer's thread, and sees the changes added before it. If another
      * of its group fails, it is run again in a new transaction. */
     bool (*apply)(void *data, floe_txn *txn, GError **error);
-    GDestroyNotify free; /* optional; runs before the change's task ends */
+    /* Optional. Runs once, after the commit, and before any later change is committed.
+     * `*error` is the outcome, which it may turn into a failure. */
+    void (*end)(void *data, GError **error);
     void *data;
     size_t held_bytes; /* roughly, the memory that `data` takes */
 };
@@ -22,7 +24,7 @@ floe_committer *floe_committer_new(floe_index *index, floe_scheduler *scheduler)
 /* Commits what is left. */
 void floe_committer_free(floe_committer *committer);
 
-/* The task ends once the change is durable. It needs no worker, so a step may join
- * it. The call blocks while uncommitted changes, this one included, hold much memory,
+/* The task ends once the change is durable. It needs no worker, so a step may wait
+ * for it. The call blocks while the changes that wait, this one included, hold much memory,
  * so it is never made inside a write transaction. */
 floe_task *floe_committer_add(floe_committer *committer, struct floe_change change);

@@ -13,6 +13,8 @@
 
 #define REWRITTEN_TYPE "(ayaytt)"
 #define REWRITTEN_FORMAT "(^ay^aytt)"
+/* What a waiting writer weighs with the committer: enough to spare descriptors. */
+#define OPEN_FILE_WEIGHT ((size_t)256 << 10)
 
 /* A node fixes the original and the path map, so it and the root fix the bytes. */
 struct floe_object_id floe_plan_rewrite_id(const char *root, uint64_t inode)
@@ -57,16 +59,40 @@ static bool describe(void *data, const char *recorded, struct floe_rewritten *fi
     return true;
 }
 
-static bool remember(floe_plan *plan, struct floe_object_id id, const struct floe_rewritten *file,
-                     GError **error)
+/* A delete file's rewrite counts as built once it is sealed, and the manifest above it
+ * then relies on its record. So the seal waits for the record's commit. */
+struct sealing {
+    struct floe_object_id id;
+    GVariant *record;
+    floe_writer *writer;
+};
+
+static bool put_record(void *data, floe_txn *txn, GError **error)
 {
-    if (!file->first_path)
-        return true;
-    g_autoptr(floe_txn) txn = floe_index_write(plan->index);
-    floe_txn_put_record(txn, floe_key_of_object(FLOE_KEY_REWRITTEN, id),
-                        g_variant_new(REWRITTEN_FORMAT, file->first_path, file->last_path,
-                                      file->path_column_size, file->pos_column_size));
-    return floe_txn_commit(txn, error);
+    const struct sealing *sealing = data;
+    floe_txn_put_record(txn, floe_key_of_object(FLOE_KEY_REWRITTEN, sealing->id), sealing->record);
+    return true;
+}
+
+static void seal(void *data, GError **error)
+{
+    g_autofree struct sealing *sealing = data;
+    if (!*error)
+        floe_writer_seal(sealing->writer, error);
+    floe_writer_free(sealing->writer);
+    g_variant_unref(sealing->record);
+}
+
+/* Takes the writer. */
+static floe_task *record_and_seal(floe_plan *plan, struct floe_object_id id,
+                                  const struct floe_rewritten *file, floe_writer *writer)
+{
+    GVariant *record = g_variant_new(REWRITTEN_FORMAT, file->first_path, file->last_path,
+                                     file->path_column_size, file->pos_column_size);
+    struct sealing *sealing = g_new(struct sealing, 1);
+    *sealing = (struct sealing){id, g_variant_ref_sink(record), writer};
+    return floe_committer_add(plan->committer,
+                              (struct floe_change){put_record, seal, sealing, OPEN_FILE_WEIGHT});
 }
 
 static bool write_rewrite(floe_plan *plan, floe_task *task, const floe_node *node,
@@ -91,8 +117,11 @@ static bool write_rewrite(floe_plan *plan, floe_task *task, const floe_node *nod
     g_autoptr(floe_writer) writer = floe_writer_new(object, 0);
     struct floe_output output = floe_writer_output(writer);
     struct floe_rewritten file = {0};
-    bool written = floe_file_rewrite(node->kind, original, &rewriter, &output, &file, error) &&
-                   remember(plan, id, &file, error) && floe_writer_seal(writer, error);
+    bool written = floe_file_rewrite(node->kind, original, &rewriter, &output, &file, error);
+    if (written && file.first_path)
+        floe_task_await(task, record_and_seal(plan, id, &file, g_steal_pointer(&writer)));
+    else if (written)
+        written = floe_writer_seal(writer, error);
     floe_rewritten_clear(&file);
     return written;
 }

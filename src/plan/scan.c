@@ -1,185 +1,118 @@
 /* Scanning: gives every live file that a file names a node, and then records the
  * links to them. The links come last, so having them means that the scan is whole. */
 #include "src/catalog/source.h"
-#include "src/iceberg/pathmap.h"
-#include "src/plan/keys.h"
+#include "src/iceberg/pin.h"
+#include "src/plan/names.h"
 #include "src/plan/plan.h"
 #include "src/store/uri.h"
 
-#include <inttypes.h>
+/* A long manifest's names go to the committer in batches of this size. */
+#define BATCH_BYTES ((size_t)2 << 20)
+/* What JSON takes as a tree, for each of its bytes. */
+#define TREE_BYTES_PER_BYTE 7
+#define MAX_WAITING_TREE_BYTES ((size_t)8 << 20)
 
-/* Names are gathered outside the write transaction, this many at a time. */
-#define BATCH_FILES 8192
-
-struct named {
-    floe_node node;
-    bool is_history;
-    bool is_optional;
-    char *path; /* as recorded */
-    char *name; /* in the table */
-};
-
+/* Of a list, a manifest or a delete file. Its batches share it. */
 struct scan {
     floe_plan *plan;
+    uint64_t inode;
+    char *uri; /* for errors */
     floe_table *table;
-    GArray *batch; /* struct named */
+    /* The committer's: */
     GArray *links;
+    bool has_gap; /* a batch has failed */
 };
 typedef struct scan scan;
 
-static void named_clear(void *data)
+struct batch {
+    scan *scan;
+    floe_names *names;
+    guint first; /* the place of its first link */
+    bool is_last;
+};
+
+static char *uri_of(floe_plan *plan, const floe_node *node)
 {
-    struct named *named = data;
-    g_free(named->path);
-    g_free(named->name);
+    char *uri = floe_plan_locate(plan, node, NULL);
+    return uri ? uri : g_strdup(node->path);
 }
 
-static bool scan_init(scan *self, floe_plan *plan, const floe_node *node, GError **error)
+static void scan_clear(void *data)
 {
-    self->plan = plan;
-    self->batch = g_array_new(FALSE, FALSE, sizeof(struct named));
-    g_array_set_clear_func(self->batch, named_clear);
-    self->links = g_array_new(FALSE, FALSE, sizeof(struct floe_link));
-    self->table = floe_table_load(plan->index, node->table, error);
-    return self->table;
+    scan *self = data;
+    g_free(self->uri);
+    floe_table_free(self->table);
+    g_array_unref(self->links);
 }
 
-static void scan_clear(scan *self)
+static bool index_batch(void *data, floe_txn *txn, GError **error)
 {
-    g_clear_pointer(&self->table, floe_table_free);
-    g_clear_pointer(&self->batch, g_array_unref);
-    g_clear_pointer(&self->links, g_array_unref);
-}
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(scan, scan_clear)
-
-/* Whether the cache holds an object with another size than is now claimed for it. */
-static bool contradicts(floe_txn *txn, struct floe_object_id object, uint64_t size)
-{
-    struct floe_object_state held = floe_object_peek(txn, object);
-    return size != 0 && held.size_known && held.size != size;
-}
-
-/* A file that was overwritten and imported again, or a table made anew, may reuse a
- * name for other bytes, which a path here never has. If the first claim was wrong
- * too, the sizes prove nothing. */
-static bool is_replaced(floe_txn *txn, const floe_table *table, const floe_node *known,
-                        uint64_t size)
-{
-    return (known->kind == FLOE_FILE_PLAIN || known->inode < table->reborn) &&
-           contradicts(txn, known->object, size) && known->size != 0 &&
-           !contradicts(txn, known->object, known->size);
-}
-
-/* What another table holds under the same URI may be an earlier file. */
-static struct floe_object_id unshared_id(const floe_node *node)
-{
-    g_autofree char *name = g_strdup_printf("sized\n%" PRIu64 "\n%s", node->size,
-                                            floe_object_id_hex(node->object).text);
-    return floe_object_id_of(name);
-}
-
-static bool adopt(floe_txn *txn, const floe_table *table, uint64_t inode, struct named *named,
-                  GError **error)
-{
-    g_autoptr(floe_node) known = floe_node_get(txn, inode, error);
-    if (!known)
+    const struct batch *batch = data;
+    scan *self = batch->scan;
+    /* The task has failed already, with that batch's error. */
+    if (self->has_gap)
+        return true;
+    g_array_set_size(self->links, batch->first);
+    if (!floe_names_index(batch->names, txn, self->table, self->links, error))
         return false;
-    if (known->type != FLOE_NODE_FILE || known->kind != named->node.kind)
-        return floe_fail(error, EEXIST,
-                         "damaged: %s is also named as a folder or another kind of file",
-                         named->path);
-    if (is_replaced(txn, table, known, named->node.size))
-        return floe_fail(error, EEXIST,
-                         "%s has been replaced by another file; mount with a new --cache",
-                         named->path);
-    named->node.inode = inode;
-    named->node.object = known->object;
+    if (batch->is_last)
+        floe_links_put(txn, self->inode, self->links);
     return true;
 }
 
-static bool index_name(floe_txn *txn, const floe_table *table, struct named *named, GError **error)
+static void end_batch(void *data, GError **error)
 {
-    floe_node *node = &named->node;
-    node->name = floe_uri_name(named->name);
-    node->parent = floe_node_make_folders(txn, node->table, named->name,
-                                          (size_t)(node->name - named->name), node->table, error);
-    if (node->parent == 0)
-        return false;
-    uint64_t known = floe_node_find(txn, node->parent, node->name);
-    if (known != 0)
-        return adopt(txn, table, known, named, error);
-    if (contradicts(txn, node->object, node->size))
-        node->object = unshared_id(node);
-    floe_txn_delete(txn, floe_key_of_object(FLOE_KEY_GARBAGE, node->object));
-    floe_node_put(txn, node);
-    floe_node_show(txn, node);
-    return true;
+    g_autofree struct batch *batch = data;
+    batch->scan->has_gap |= *error != NULL;
+    g_prefix_error(error, "%s: ", batch->scan->uri);
+    floe_names_free(batch->names);
+    g_atomic_rc_box_release_full(batch->scan, scan_clear);
 }
 
-static bool index_batch(scan *self, floe_txn *txn, GError **error)
+/* The worker's side of a scan. */
+struct gatherer {
+    floe_task *task;
+    struct batch batch; /* being filled */
+    guint count;
+};
+
+static void hand_over(struct gatherer *gatherer)
 {
-    for (guint i = 0; i < self->batch->len; i++) {
-        struct named *named = &g_array_index(self->batch, struct named, i);
-        if (!index_name(txn, self->table, named, error))
-            return false;
-        struct floe_link link = floe_link_to(&named->node);
-        link.is_history = named->is_history;
-        link.is_optional = named->is_optional;
-        g_array_append_val(self->links, link);
-    }
-    g_array_set_size(self->batch, 0);
-    return true;
+    struct batch *batch = g_memdup2(&gatherer->batch, sizeof *batch);
+    g_atomic_rc_box_acquire(batch->scan);
+    gatherer->batch.names = floe_names_new();
+    gatherer->batch.first = gatherer->count;
+    struct floe_change change = {index_batch, end_batch, batch, floe_names_bytes(batch->names)};
+    floe_task_await(gatherer->task, floe_committer_add(batch->scan->plan->committer, change));
 }
 
 static bool gather(void *data, const struct floe_reference *file, GError **error)
 {
-    scan *self = data;
-    const struct floe_placement *placement = &self->table->placement;
-    g_autofree char *identity = floe_placement_identify(placement, file->path);
-    struct named named = {.is_history = file->is_history,
-                          .is_optional = file->is_optional,
-                          .path = g_strdup(file->path),
-                          .name = floe_pathmap_name(placement->prefixes, file->path)};
-    named.node = (floe_node){.table = self->table->inode,
-                             .type = FLOE_NODE_FILE,
-                             .kind = file->kind,
-                             .path = named.path,
-                             .size = file->size,
-                             .entries = file->entries,
-                             .object = floe_object_id_of(identity)};
-    g_array_append_val(self->batch, named);
+    struct gatherer *gatherer = data;
+    floe_names_add(gatherer->batch.names, gatherer->batch.scan->table, file);
+    gatherer->count++;
+    if (floe_names_bytes(gatherer->batch.names) >= BATCH_BYTES)
+        hand_over(gatherer);
     return true;
-}
-
-static bool gather_in_batches(void *data, const struct floe_reference *file, GError **error)
-{
-    scan *self = data;
-    if (!gather(self, file, error))
-        return false;
-    if (self->batch->len < BATCH_FILES)
-        return true;
-    g_autoptr(floe_txn) txn = floe_index_write(self->plan->index);
-    return index_batch(self, txn, error) && floe_txn_commit(txn, error);
-}
-
-static bool finish(scan *self, floe_txn *txn, const floe_node *node, GError **error)
-{
-    if (!index_batch(self, txn, error))
-        return false;
-    floe_links_put(txn, node->inode, self->links);
-    return floe_txn_commit(txn, error);
 }
 
 static bool scan_file(floe_plan *plan, floe_task *task, const floe_node *node,
                       struct floe_span bytes, GError **error)
 {
-    g_auto(scan) self = {0};
-    struct floe_reference file = {.kind = node->kind, .size = node->size, .entries = node->entries};
-    if (!scan_init(&self, plan, node, error) ||
-        !floe_file_scan(&file, bytes, gather_in_batches, &self, error))
+    floe_table *table = floe_table_load(plan->index, node->table, error);
+    if (!table)
         return false;
-    g_autoptr(floe_txn) txn = floe_index_write(plan->index);
-    return finish(&self, txn, node, error);
+    scan *self = g_atomic_rc_box_new(scan);
+    *self = (scan){plan, node->inode, uri_of(plan, node), table,
+                   .links = g_array_new(FALSE, FALSE, sizeof(struct floe_link))};
+    struct gatherer gatherer = {task, .batch = {self, .names = floe_names_new()}};
+    struct floe_reference file = {.kind = node->kind, .size = node->size, .entries = node->entries};
+    bool is_sound = gatherer.batch.is_last = floe_file_scan(&file, bytes, gather, &gatherer, error);
+    if (is_sound)
+        hand_over(&gatherer);
+    floe_names_free(gatherer.batch.names);
+    g_atomic_rc_box_release_full(self, scan_clear);
+    return is_sound;
 }
 
 static void learn_place(floe_plan *plan, floe_txn *txn, floe_table *table, const floe_node *node,
@@ -207,33 +140,89 @@ static void learn_place(floe_plan *plan, floe_txn *txn, floe_table *table, const
     floe_table_put(txn, table);
 }
 
+/* The scan of a metadata file. */
+struct load {
+    floe_plan *plan;
+    uint64_t inode;
+    char *uri; /* for errors */
+    floe_metadata *metadata;
+    GError *absence; /* why it could not be pinned */
+};
+
+struct namer {
+    floe_names *names;
+    const floe_table *table;
+};
+
+static bool add_name(void *data, const struct floe_reference *file, GError **error)
+{
+    const struct namer *namer = data;
+    floe_names_add(namer->names, namer->table, file);
+    return true;
+}
+
 /* The first version fixes the path map, so all of this is one transaction. */
+static bool index_version(void *data, floe_txn *txn, GError **error)
+{
+    const struct load *load = data;
+    g_autoptr(floe_node) node = floe_node_get(txn, load->inode, error);
+    g_autoptr(floe_table) table = node ? floe_table_get(txn, node->table, error) : NULL;
+    if (!table || !floe_version_learn(txn, node->inode, load->metadata, load->absence, error))
+        return false;
+    learn_place(load->plan, txn, table, node, load->metadata);
+    g_autoptr(floe_names) names = floe_names_new();
+    g_autoptr(GArray) links = g_array_new(FALSE, FALSE, sizeof(struct floe_link));
+    if (!floe_metadata_scan(load->metadata, add_name, &(struct namer){names, table}, error) ||
+        !floe_names_index(names, txn, table, links, error))
+        return false;
+    floe_links_put(txn, node->inode, links);
+    return true;
+}
+
+static void end_load(void *data, GError **error)
+{
+    g_autofree struct load *load = data;
+    g_prefix_error(error, "%s: ", load->uri);
+    g_free(load->uri);
+    floe_metadata_free(load->metadata);
+    g_clear_error(&load->absence);
+}
+
 static bool scan_metadata(floe_plan *plan, floe_task *task, const floe_node *node,
                           struct floe_span bytes, GError **error)
 {
-    g_autoptr(floe_metadata) metadata = floe_metadata_parse(bytes, error);
+    g_autoptr(floe_version) version = floe_version_load(plan->index, node->inode, error);
+    g_autoptr(floe_metadata) metadata = version ? floe_metadata_parse(bytes, error) : NULL;
     if (!metadata)
         return false;
-    g_autoptr(floe_txn) txn = floe_index_write(plan->index);
-    g_auto(scan) self = {0};
-    if (!scan_init(&self, plan, node, error) ||
-        !floe_version_learn(txn, node->inode, metadata, error))
-        return false;
-    learn_place(plan, txn, self.table, node, metadata);
-    return floe_metadata_scan(metadata, gather, &self, error) && finish(&self, txn, node, error);
-}
+    struct floe_pin pin = floe_version_pin(version);
+    g_autoptr(GError) absence = NULL;
+    if (!floe_metadata_pin(metadata, &pin, &absence) && absence->code == EBADMSG)
+        return floe_fail_with(error, absence);
 
-static bool do_nothing(floe_plan *plan, floe_task *task, const floe_node *node,
-                       struct floe_span bytes, GError **error)
-{
+    struct load *load = g_new(struct load, 1);
+    *load = (struct load){plan, node->inode, uri_of(plan, node), g_steal_pointer(&metadata),
+                          g_steal_pointer(&absence)};
+    size_t tree_bytes = bytes.size * TREE_BYTES_PER_BYTE;
+    floe_task *commit = floe_committer_add(
+        plan->committer, (struct floe_change){index_version, end_load, load, tree_bytes});
+    /* A large tree must be gone before the next is made. */
+    if (tree_bytes > MAX_WAITING_TREE_BYTES)
+        floe_task_wait(commit);
+    floe_task_await(task, commit);
     return true;
 }
 
 static enum floe_step await_durable(floe_plan *plan, floe_task *task, const floe_node *node,
                                     GError **error)
 {
-    enum floe_step step = floe_plan_parse(plan, task, node, do_nothing, error);
-    return step == FLOE_STEP_DONE ? floe_task_await(task, floe_plan_flush(plan)) : step;
+    g_autoptr(floe_object) original = floe_object_open(plan->cache, node->object, error);
+    if (!original)
+        return FLOE_STEP_FAILED;
+    return floe_task_await(
+        task, floe_object_is_complete(original)
+                  ? floe_plan_flush(plan)
+                  : floe_plan_fetch(plan, node, FLOE_WHOLE_FILE, floe_task_priority(task)));
 }
 
 static enum floe_step scan_step(floe_task *task, void *owner, uint64_t inode, GError **error)

@@ -218,13 +218,16 @@ void floe_task_then(floe_task *task, floe_ended_fn *ended, void *data)
     floe_task_unref(task);
 }
 
+void floe_task_wait(floe_task *task)
+{
+    FLOE_LOCK(&task->scheduler->lock);
+    while (!task->has_ended)
+        pthread_cond_wait(&task->scheduler->ended, &task->scheduler->lock);
+}
+
 bool floe_task_join(floe_task *task, GError **error)
 {
-    {
-        FLOE_LOCK(&task->scheduler->lock);
-        while (!task->has_ended)
-            pthread_cond_wait(&task->scheduler->ended, &task->scheduler->lock);
-    }
+    floe_task_wait(task);
     bool succeeded = !task->error || floe_fail_with(error, task->error);
     floe_task_unref(task);
     return succeeded;

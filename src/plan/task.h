@@ -44,7 +44,8 @@ enum floe_step floe_task_await(floe_task *task, floe_task *needed);
 typedef void floe_ended_fn(void *data, const GError *error);
 void floe_task_then(floe_task *task, floe_ended_fn *ended, void *data);
 
-/* Blocks; not for steps or callbacks. */
+/* Both block, and so are not for steps or callbacks. Waiting keeps the reference. */
+void floe_task_wait(floe_task *task);
 bool floe_task_join(floe_task *task, GError **error);
 
 void floe_task_unref(floe_task *task);

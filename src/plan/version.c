@@ -3,7 +3,6 @@
 #include "base/text.h"
 #include "base/thread.h"
 #include "src/iceberg/pathmap.h"
-#include "src/iceberg/pin.h"
 #include "src/plan/keys.h"
 
 #include <inttypes.h>
@@ -165,16 +164,13 @@ static void learn_properties(floe_version *version, const floe_metadata *metadat
         version->priority = g_str_equal(priority, "high") - g_str_equal(priority, "low");
 }
 
-bool floe_version_learn(floe_txn *txn, uint64_t inode, floe_metadata *metadata, GError **error)
+bool floe_version_learn(floe_txn *txn, uint64_t inode, const floe_metadata *metadata,
+                        const GError *absence, GError **error)
 {
     g_autoptr(floe_version) version = floe_version_get(txn, inode, error);
     if (!version)
         return false;
-    struct floe_pin pin = floe_version_pin(version);
-    g_autoptr(GError) absence = NULL;
-    if (!floe_metadata_pin(metadata, &pin, &absence)) {
-        if (absence->code == EBADMSG)
-            return floe_fail_with(error, absence);
+    if (absence) {
         floe_text_set(&version->absence, absence->message);
         version->flags |= absence->code == ENOMSG ? FLOE_VERSION_UNBORN : 0;
     }

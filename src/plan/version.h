@@ -71,8 +71,10 @@ struct floe_pin floe_version_pin(const floe_version *version);
 /* Stores a new version that asks for what `request` does, and returns its inode. */
 uint64_t floe_version_stage(floe_txn *txn, floe_table *table, const floe_version *request);
 
-/* Pins `metadata` as the version asks, and records what it then says. */
-bool floe_version_learn(floe_txn *txn, uint64_t inode, floe_metadata *metadata, GError **error);
+/* Records what `metadata` says, once it has been pinned as the version asks.
+ * `absence` is why it could not be, or NULL. */
+bool floe_version_learn(floe_txn *txn, uint64_t inode, const floe_metadata *metadata,
+                        const GError *absence, GError **error);
 
 bool floe_version_has_snapshot(floe_txn *txn, uint64_t inode, int64_t snapshot_id);
 

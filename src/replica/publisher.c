@@ -388,29 +388,35 @@ floe_task *floe_publisher_load_now(floe_publisher *publisher, uint64_t table, ui
     return start_load((struct load){publisher, NULL, table, version, true}, FLOE_PRIORITY_READ);
 }
 
-static bool mark_complete(floe_index *index, uint64_t table_inode, uint64_t inode, GError **error)
+struct copy {
+    uint64_t table;
+    uint64_t version;
+};
+
+static bool mark_complete(void *data, floe_txn *txn, GError **error)
 {
-    g_autoptr(floe_txn) txn = floe_index_write(index);
-    g_autoptr(floe_table) table = floe_table_get(txn, table_inode, error);
-    g_autoptr(floe_version) version = table ? floe_version_get(txn, inode, error) : NULL;
+    const struct copy *copy = data;
+    g_autoptr(floe_table) table = floe_table_get(txn, copy->table, error);
+    g_autoptr(floe_version) version = table ? floe_version_get(txn, copy->version, error) : NULL;
     if (!version || version->flags & FLOE_VERSION_COMPLETE)
         return version;
     version->flags |= FLOE_VERSION_COMPLETE;
     floe_version_put(txn, version);
     if (version->number > 0)
-        table->complete = MAX(table->complete, inode);
+        table->complete = MAX(table->complete, copy->version);
     floe_table_put(txn, table);
-    return floe_txn_commit(txn, error);
+    return true;
 }
 
 bool floe_publisher_note_copy(floe_publisher *publisher, uint64_t table, uint64_t version,
                               const GError *failure, GError **error)
 {
     floe_replica *replica = publisher->replica;
+    struct floe_change mark = {mark_complete, .data = &(struct copy){table, version}};
     if (failure)
         add_to(publisher, floe_error_is_refusal(failure) ? publisher->refused : publisher->faltered,
                version);
-    else if (!mark_complete(replica->index, table, version, error))
+    else if (!floe_task_join(floe_committer_add(replica->plan->committer, mark), error))
         return false;
     return !replica->config.publishes_complete ||
            floe_task_join(floe_publisher_settle(publisher, FLOE_PRIORITY_READAHEAD), error);

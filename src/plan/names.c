@@ -1,0 +1,145 @@
+#include "src/plan/names.h"
+
+#include "src/iceberg/pathmap.h"
+#include "src/plan/keys.h"
+#include "src/store/uri.h"
+
+#include <inttypes.h>
+
+struct named {
+    struct floe_link link; /* but for its inode */
+    uint64_t entries;
+    char *path; /* as recorded */
+    char *name; /* in the table */
+};
+
+struct floe_names {
+    GArray *files; /* struct named */
+    size_t bytes;
+};
+
+static void named_clear(void *data)
+{
+    struct named *named = data;
+    g_free(named->path);
+    g_free(named->name);
+}
+
+floe_names *floe_names_new(void)
+{
+    floe_names *names = g_new0(floe_names, 1);
+    names->files = g_array_new(FALSE, FALSE, sizeof(struct named));
+    g_array_set_clear_func(names->files, named_clear);
+    return names;
+}
+
+void floe_names_free(floe_names *names)
+{
+    g_array_unref(names->files);
+    g_free(names);
+}
+
+void floe_names_add(floe_names *names, const floe_table *table, const struct floe_reference *file)
+{
+    g_autofree char *identity = floe_placement_identify(&table->placement, file->path);
+    struct named named = {.link = {.object = floe_object_id_of(identity),
+                                   .size = file->size,
+                                   .kind = file->kind,
+                                   .is_history = file->is_history,
+                                   .is_optional = file->is_optional},
+                          .entries = file->entries,
+                          .path = g_strdup(file->path),
+                          .name = floe_pathmap_name(table->placement.prefixes, file->path)};
+    g_array_append_val(names->files, named);
+    /* Arrays and strings both have room to spare. */
+    names->bytes += 2 * (sizeof named + strlen(named.name)) + strlen(named.path);
+}
+
+size_t floe_names_bytes(const floe_names *names)
+{
+    return names->bytes;
+}
+
+/* Whether the cache holds an object with another size than is now claimed for it. */
+static bool contradicts(floe_txn *txn, struct floe_object_id object, uint64_t size)
+{
+    struct floe_object_state held = floe_object_peek(txn, object);
+    return size != 0 && held.size_known && held.size != size;
+}
+
+/* A file that was overwritten and imported again, or a table made anew, may reuse a
+ * name for other bytes, which a path here never has. If the first claim was wrong
+ * too, the sizes prove nothing. */
+static bool is_replaced(floe_txn *txn, const floe_table *table, const floe_node *known,
+                        uint64_t size)
+{
+    return (known->kind == FLOE_FILE_PLAIN || known->inode < table->reborn) &&
+           contradicts(txn, known->object, size) && known->size != 0 &&
+           !contradicts(txn, known->object, known->size);
+}
+
+/* What another table holds under the same URI may be an earlier file. */
+static struct floe_object_id unshared_id(const floe_node *node)
+{
+    g_autofree char *name = g_strdup_printf("sized\n%" PRIu64 "\n%s", node->size,
+                                            floe_object_id_hex(node->object).text);
+    return floe_object_id_of(name);
+}
+
+static bool adopt(floe_txn *txn, const floe_table *table, floe_node *node, GError **error)
+{
+    g_autoptr(floe_node) known = floe_node_get(txn, node->inode, error);
+    if (!known)
+        return false;
+    if (known->type != FLOE_NODE_FILE || known->kind != node->kind)
+        return floe_fail(error, EEXIST,
+                         "damaged: %s is also named as a folder or another kind of file",
+                         node->path);
+    if (is_replaced(txn, table, known, node->size))
+        return floe_fail(error, EEXIST,
+                         "%s has been replaced by another file; mount with a new --cache",
+                         node->path);
+    node->object = known->object;
+    return true;
+}
+
+static bool index_name(floe_txn *txn, const floe_table *table, const char *name, floe_node *node,
+                       GError **error)
+{
+    node->name = floe_uri_name(name);
+    node->parent = floe_node_make_folders(txn, node->table, name, (size_t)(node->name - name),
+                                          node->table, error);
+    if (node->parent == 0)
+        return false;
+    node->inode = floe_node_find(txn, node->parent, node->name);
+    if (node->inode != 0)
+        return adopt(txn, table, node, error);
+    if (contradicts(txn, node->object, node->size))
+        node->object = unshared_id(node);
+    floe_txn_delete(txn, floe_key_of_object(FLOE_KEY_GARBAGE, node->object));
+    floe_node_put(txn, node);
+    floe_node_show(txn, node);
+    return true;
+}
+
+bool floe_names_index(const floe_names *names, floe_txn *txn, const floe_table *table,
+                      GArray *links, GError **error)
+{
+    for (guint i = 0; i < names->files->len; i++) {
+        const struct named *named = &g_array_index(names->files, struct named, i);
+        struct floe_link link = named->link;
+        floe_node node = {.table = table->inode,
+                          .type = FLOE_NODE_FILE,
+                          .kind = link.kind,
+                          .path = named->path,
+                          .size = link.size,
+                          .entries = named->entries,
+                          .object = link.object};
+        if (!index_name(txn, table, named->name, &node, error))
+            return false;
+        link.inode = node.inode;
+        link.object = node.object;
+        g_array_append_val(links, link);
+    }
+    return true;
+}
