@@ -126,6 +126,20 @@ floe_table *floe_table_make(floe_txn *txn, const char *path, GError **error)
                                   : turn_into_table(txn, folder, path, error);
 }
 
+static bool note_inode(void *inodes, struct floe_span key, struct floe_span value)
+{
+    uint64_t inode = floe_key_last_number(key);
+    g_array_append_val(inodes, inode);
+    return true;
+}
+
+GArray *floe_table_inodes(floe_txn *txn)
+{
+    GArray *inodes = g_array_new(FALSE, FALSE, sizeof(uint64_t));
+    floe_txn_scan(txn, floe_key_of(FLOE_KEY_TABLE), 1, note_inode, inodes);
+    return inodes;
+}
+
 struct table_list {
     floe_txn *txn;
     const char *path;

@@ -48,5 +48,8 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(floe_table, floe_table_free)
  * ENOTDIR if it would lie inside or around another. */
 floe_table *floe_table_make(floe_txn *txn, const char *path, GError **error);
 
+/* A new array of every table's inode, for which no record is decoded. */
+GArray *floe_table_inodes(floe_txn *txn);
+
 /* The tables at, below or around `path`, sorted by theirs. */
 GPtrArray *floe_table_list(floe_txn *txn, const char *path);

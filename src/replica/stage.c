@@ -77,13 +77,16 @@ static void stage_entry(const struct staging *staging, floe_table *table,
 }
 
 /* A table that the options leave out was not looked for, and so is not dropped. */
-static void stage_drops(const struct staging *staging)
+static void stage_drops(const struct staging *staging, const GArray *known)
 {
-    g_autoptr(GPtrArray) tables = floe_replica_wanted_tables(staging->replica, staging->txn, "");
-    for (guint i = 0; i < tables->len; i++) {
-        floe_table *table = tables->pdata[i];
-        if (floe_marks_has(staging->listed, table->inode) || table->newest == FLOE_TABLE_DROP ||
-            !*table->path || is_pinned(staging->replica, staging->txn, table))
+    for (guint i = 0; i < known->len; i++) {
+        uint64_t inode = g_array_index(known, uint64_t, i);
+        if (floe_marks_has(staging->listed, inode))
+            continue;
+        g_autoptr(floe_table) table = floe_table_get(staging->txn, inode, NULL);
+        if (!table || !floe_replica_wants(staging->replica, table) ||
+            table->newest == FLOE_TABLE_DROP || !*table->path ||
+            is_pinned(staging->replica, staging->txn, table))
             continue;
         table->newest = FLOE_TABLE_DROP;
         floe_table_put(staging->txn, table);
@@ -95,7 +98,7 @@ bool floe_stage_listing(floe_replica *replica, const floe_listing *listing, GErr
 {
     g_autoptr(floe_marks) listed = floe_marks_new();
     g_autoptr(floe_txn) txn = floe_index_write(replica->index);
-    g_autoptr(GPtrArray) known = floe_table_list(txn, "");
+    g_autoptr(GArray) known = floe_table_inodes(txn);
     struct staging staging = {replica, txn, .listed = listed,
                               .shows_at_once =
                                   known->len == 0 && !replica->config.publishes_complete};
@@ -108,7 +111,7 @@ bool floe_stage_listing(floe_replica *replica, const floe_listing *listing, GErr
             stage_entry(&staging, table, entry);
     }
     if (!listing->gap)
-        stage_drops(&staging);
+        stage_drops(&staging, known);
     if (!listing->gap && !*at_of(replica))
         floe_settings_unpin(txn);
     return floe_txn_commit(txn, error);
