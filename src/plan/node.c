@@ -43,6 +43,16 @@ static bool peek(floe_txn *txn, uint64_t inode, floe_node *node)
     return true;
 }
 
+floe_node *floe_node_copy(const floe_node *node)
+{
+    size_t name_size = strlen(node->name) + 1, path_size = strlen(node->path) + 1;
+    floe_node *copy = g_malloc(sizeof *copy + name_size + path_size);
+    *copy = *node;
+    copy->name = memcpy(copy + 1, node->name, name_size);
+    copy->path = memcpy((char *)(copy + 1) + name_size, node->path, path_size);
+    return copy;
+}
+
 floe_node *floe_node_get(floe_txn *txn, uint64_t inode, GError **error)
 {
     floe_node borrowed;
@@ -51,12 +61,7 @@ floe_node *floe_node_get(floe_txn *txn, uint64_t inode, GError **error)
             floe_fail(error, ENOENT, "inode %" PRIu64 " is not in the cache's index", inode);
         return NULL;
     }
-    size_t name_size = strlen(borrowed.name) + 1, path_size = strlen(borrowed.path) + 1;
-    floe_node *node = g_malloc(sizeof *node + name_size + path_size);
-    *node = borrowed;
-    node->name = memcpy(node + 1, borrowed.name, name_size + path_size);
-    node->path = node->name + name_size;
-    return node;
+    return floe_node_copy(&borrowed);
 }
 
 floe_node *floe_node_load(floe_index *index, uint64_t inode, GError **error)
@@ -104,6 +109,23 @@ static struct floe_key child_key(uint64_t folder, uint64_t inode)
 static uint64_t find_child(floe_txn *txn, uint64_t folder, struct floe_span name)
 {
     return name.size <= MAX_NAME_BYTES ? floe_txn_get_number(txn, name_key(folder, name)) : 0;
+}
+
+static bool take_inode(void *inode, struct floe_span key, struct floe_span value)
+{
+    if (value.size == sizeof(uint64_t))
+        memcpy(inode, value.data, value.size);
+    return false;
+}
+
+uint64_t floe_node_find_next(floe_txn *txn, uint64_t folder, const char *name)
+{
+    /* No name holds a NUL, so the name with its own sorts just after it. */
+    struct floe_key start =
+        name_key(folder, (struct floe_span){(const uint8_t *)name, strlen(name) + 1});
+    uint64_t inode = 0;
+    floe_txn_scan(txn, start, floe_key_of_number(0, folder).size, take_inode, &inode);
+    return inode;
 }
 
 void floe_node_show(floe_txn *txn, const floe_node *node)

@@ -33,6 +33,7 @@ typedef struct floe_node {
 /* A copy, which outlives the transaction; fails with ENOENT. */
 floe_node *floe_node_get(floe_txn *txn, uint64_t inode, GError **error);
 floe_node *floe_node_load(floe_index *index, uint64_t inode, GError **error);
+floe_node *floe_node_copy(const floe_node *node);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(floe_node, g_free)
 
 static inline bool floe_node_is_folder(const floe_node *node)
@@ -57,6 +58,9 @@ void floe_node_remove(floe_txn *txn, const floe_node *node);
 
 /* The inode at a relative path below `folder`, or 0. */
 uint64_t floe_node_find(floe_txn *txn, uint64_t folder, const char *path);
+
+/* The inode in `folder` whose name sorts next after `name`, or 0. */
+uint64_t floe_node_find_next(floe_txn *txn, uint64_t folder, const char *name);
 
 /* Makes the folders of the first `length` bytes of a relative path below `folder`,
  * as part of `table`, and returns the last. Fails with ENOTDIR, and returns 0, if
