@@ -6,7 +6,7 @@ import sys
 import time
 from functools import partial
 
-from bench import engines, follow, link, manifest, prefetch, report, rig, scan
+from bench import cached, engines, follow, link, manifest, prefetch, report, rig, scan
 from harness.environment import isolate_this_process
 
 # Each takes a Rig and a number of runs, and yields Rows.
@@ -17,6 +17,9 @@ BENCHMARKS = {
     "scan-many": partial(scan.full, "many"),
     "prefetch-wide": partial(prefetch.copy, "wide"),
     "prefetch-many": partial(prefetch.copy, "many"),
+    "cached-reads": cached.large_files,
+    "cached-opens": cached.small_files,
+    "open-files": cached.open_files,
     "manifest": manifest.rewrite,
     "follow-lag": follow.lag,
     "follow-append": follow.append,

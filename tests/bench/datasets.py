@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 import pyarrow.orc
 import pyarrow.parquet as pq
 
-from bench.engines import column_sum
+from bench.engines import MODULUS, column_sum
 from harness import handmade
 from harness.s3 import BUCKET
 from harness.tables import Warehouse, noise
@@ -43,6 +43,10 @@ class Dataset:
     @property
     def file_ranges(self):
         return [(f"{self.uri}/{name}", 0, size) for name, size in self.files.items()]
+
+    def total(self, columns):
+        """What a scan of these columns must answer."""
+        return sum(self.sums[column] for column in columns) % MODULUS
 
 
 def warehouse(rig):
@@ -130,15 +134,19 @@ def parquet_ranges(contents):
 
 def orc_ranges(contents):
     """What pyarrow reads for the column, since it does not tell where the streams lie."""
-    ranges = set()
+    ranges = []
 
     class Watched(io.BytesIO):
         def read(self, size):
-            ranges.add((self.tell(), size))
+            offset, length = self.tell(), size
+            if ranges and sum(ranges[-1]) == offset:
+                offset, earlier = ranges.pop()
+                length += earlier
+            ranges.append((offset, length))
             return super().read(size)
 
     pyarrow.orc.ORCFile(Watched(contents)).read([COLUMN])
-    return sorted(ranges)
+    return ranges
 
 
 def write(rig, name):

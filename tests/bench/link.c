@@ -8,7 +8,7 @@
  * that are measured.
  *
  * Each line of input is answered with the requests and the bytes of answers so far, headers
- * included. From a line "hold" to the next line, requests for data files are kept waiting. */
+ * included. Between the lines "hold" and "release", requests for data files are kept waiting. */
 #ifndef _GNU_SOURCE
 #define _GNU_SOURCE
 #endif
@@ -206,7 +206,10 @@ static void obey_input(struct link *link)
     for (char line[16]; fgets(line, sizeof line, stdin);) {
         long long requests = link->requests;
         long long answer_bytes = link->answer_bytes;
-        link->is_holding = strcmp(line, "hold\n") == 0;
+        if (strcmp(line, "hold\n") == 0)
+            link->is_holding = true;
+        else if (strcmp(line, "release\n") == 0)
+            link->is_holding = false;
         if (printf("%lld %lld\n", requests, answer_bytes) < 0 || fflush(stdout) != 0)
             err(EXIT_FAILURE, "stdout");
     }

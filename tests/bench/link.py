@@ -29,8 +29,12 @@ class Link:
         self.endpoint = f"http://{HOST}:{self.port}"
 
     def hold_data(self):
-        """Keeps requests for data files waiting until traffic() is next called."""
+        """Keeps requests for data files waiting."""
         self._ask("hold")
+
+    def release_data(self):
+        """Lets them pass, and returns the traffic up to then."""
+        return self._ask("release")
 
     def traffic(self):
         """All that has passed so far."""

@@ -6,7 +6,6 @@ import uuid
 import fastavro
 
 from bench import measure
-from bench.row import Row
 
 ENTRIES = 50_000
 COLUMNS = 50
@@ -134,10 +133,5 @@ def rewrite(rig, runs):
     if peers:
         check_outputs(outputs["floefs"], outputs["avro-c"])
     measure.print_samples(samples)
-    yield Row(
-        f"Rewrite a manifest of {ENTRIES:,} entries",
-        measure.median_seconds(samples["floefs"]),
-        peer=measure.fastest(samples, peers),
-        max_ratio=MAX_RATIO,
-        anon_mib=measure.peak_anon_mib(samples["floefs"]),
-    )
+    work = f"Rewrite a manifest of {ENTRIES:,} entries"
+    yield measure.time_row(work, samples["floefs"], measure.fastest(samples, peers), MAX_RATIO)

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bench.link import Traffic
-from bench.row import Figure
+from bench.row import Figure, Row
 
 SAMPLE_PERIOD_S = 0.01
 TIMEOUT_S = 600
@@ -54,7 +54,10 @@ def time_command(command, env, then_sync=False):
     """Runs a command that must succeed."""
     peak = 0
     start = time.monotonic()
-    with subprocess.Popen(command, env=env) as process, contextlib.ExitStack() as cleanup:
+    with (
+        subprocess.Popen(command, env=env, stdout=subprocess.DEVNULL) as process,
+        contextlib.ExitStack() as cleanup,
+    ):
         cleanup.callback(process.kill)
         exited = os.pidfd_open(process.pid)
         cleanup.callback(os.close, exited)
@@ -102,6 +105,11 @@ def fastest(samples_by_name, names):
     """The best median among `names` as a Figure, or None if there are none."""
     figures = [Figure(name, median_seconds(samples_by_name[name])) for name in names]
     return min(figures, key=lambda figure: figure.value, default=None)
+
+
+def time_row(work, samples, peer, max_ratio, limit=None):
+    seconds, anon_mib = median_seconds(samples), peak_anon_mib(samples)
+    return Row(work, seconds, peer=peer, max_ratio=max_ratio, limit=limit, anon_mib=anon_mib)
 
 
 def print_samples(samples_by_name):

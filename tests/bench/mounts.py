@@ -1,4 +1,4 @@
-"""Fresh mounts of one table, by floefs or by a peer, each with an empty cache."""
+"""Fresh mounts of one table, by floefs or by a peer, each with an empty cache unless given one."""
 
 import contextlib
 import shutil
@@ -24,17 +24,22 @@ class Mount:
     pid: int
 
     def list_files(self, dataset):
-        """The paths of the data files, each seen in a listing of its folder and not touched."""
+        """The paths of the data files, found by listing folders from the top, and not touched."""
         files = [self.path / name for name in dataset.files]
+        folders = {folder for file in files for folder in file.parents}
+        seen, level = set(), {self.path}
         with ThreadPoolExecutor(LISTING_THREADS) as pool:
-            listings = pool.map(lambda folder: list(folder.iterdir()), {f.parent for f in files})
-        assert {path for listing in listings for path in listing} == set(files)
+            while level:
+                found = set().union(*pool.map(lambda folder: set(folder.iterdir()), level))
+                seen, level = seen | found, found & folders
+        assert seen.issuperset(files), f"files are missing from {self.path}"
         return [str(path) for path in files]
 
 
-def floefs(rig, uri, *options, binary=None):
-    def command(mountpoint, cache):
-        return [binary or rig.floefs, "mount", "-f", uri, mountpoint, "--cache", cache, *options]
+def floefs(rig, uri, *options, binary=None, cache=None):
+    def command(mountpoint, empty_cache):
+        places = [uri, mountpoint, "--cache", cache or empty_cache]
+        return [binary or rig.floefs, "mount", "-f", *places, *options]
 
     return mounted(rig, command)
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import os
 import resource
 import sys
 import tempfile
@@ -21,6 +22,7 @@ PROGRAMS = BUILD / "bench-programs"
 @dataclass
 class Rig:
     floefs: Path
+    passthrough_floefs: Path  # Built with a libfuse that has kernel passthrough.
     server: Minio  # Reached directly, for setting up.
     link: link.Link  # The way to the same server for whatever is measured.
     scratch: Path  # On the build's disk, as syncing to a tmpfs would cost nothing.
@@ -56,10 +58,11 @@ def assemble(alone):
     # The link takes four descriptors a connection, and a tuned peer opens hundreds.
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    passthrough = Path(os.environ["FLOEFS_PASSTHROUGH"]).resolve()
     with (
         exclusive(WORK.resolve()) as work,
         Minio(work / "minio") as server,
         link.start(PROGRAMS / "link", server.port) as slow_link,
         tempfile.TemporaryDirectory(prefix="scratch-", dir=work) as scratch,
     ):
-        yield Rig(binary_under_test(), server, slow_link, Path(scratch), alone)
+        yield Rig(binary_under_test(), passthrough, server, slow_link, Path(scratch), alone)

@@ -49,10 +49,10 @@ class Scan:
         link.hold_data()
         with self._ready(contender) as (query, anon_bytes):
             worker.prepare(query)
-            before = link.traffic()
+            before = link.release_data()
             seconds, total = worker.scan()
             after = link.traffic() if contender == COPYING else link.settled_traffic()
-        expected = sum(self.dataset.sums[column] for column in self.columns) % engines.MODULUS
+        expected = self.dataset.total(self.columns)
         assert total == expected, f"{self.engine} got a wrong answer from {contender}"
         return measure.Sample(seconds, max(anon_bytes), after - before)
 
@@ -74,11 +74,6 @@ class Scan:
         return mounts.floefs(self.rig, self.dataset.uri, *options)
 
 
-def time_row(work, samples, peer, max_ratio, limit):
-    seconds, anon_mib = measure.median_seconds(samples), measure.peak_anon_mib(samples)
-    return Row(work, seconds, peer=peer, max_ratio=max_ratio, limit=limit, anon_mib=anon_mib)
-
-
 def bytes_row(work, samples, peer, dataset):
     limit = Figure("column", dataset.column_bytes / 1e6)
     megabytes = measure.median_megabytes(samples)
@@ -94,10 +89,12 @@ def column(engine, rig, runs):
     work, ours = f"Cold column of wide, {engine}", samples["floefs"]
     limit = limits.link(rig, wide.column_ranges)
     max_ratio = MAX_RATIO_TO_S3 if on_s3 else MAX_RATIO_TO_MOUNTS
-    yield time_row(work, ours, measure.fastest(samples, rivals), max_ratio, limit)
+    yield measure.time_row(work, ours, measure.fastest(samples, rivals), max_ratio, limit)
     yield bytes_row(work, ours, Figure("the column", wide.column_bytes / 1e6), wide)
     idle = Figure("not copying", measure.median_seconds(ours))
-    yield time_row(f"{work}, while copying", samples[COPYING], idle, MAX_RATIO_WHILE_COPYING, limit)
+    yield measure.time_row(
+        f"{work}, while copying", samples[COPYING], idle, MAX_RATIO_WHILE_COPYING, limit
+    )
 
 
 def full(name, rig, runs):
@@ -106,7 +103,7 @@ def full(name, rig, runs):
     samples = Scan(rig, dataset, "pyarrow", list(dataset.sums)).race(["floefs"], rivals, runs)
     best, limit = measure.fastest(samples, rivals), limits.link(rig, dataset.file_ranges)
     work = f"Cold full scan of {name}, pyarrow"
-    yield time_row(work, samples["floefs"], best, MAX_FULL_RATIOS[name], limit)
+    yield measure.time_row(work, samples["floefs"], best, MAX_FULL_RATIOS[name], limit)
 
 
 def shape(name, rig, runs):
@@ -117,6 +114,6 @@ def shape(name, rig, runs):
 
     work, ours = f"Cold column, {SHAPES[name]}", samples["floefs"]
     limit = limits.link(rig, dataset.column_ranges)
-    yield time_row(work, ours, measure.fastest(samples, rivals), MAX_RATIO_TO_S3, limit)
+    yield measure.time_row(work, ours, measure.fastest(samples, rivals), MAX_RATIO_TO_S3, limit)
     theirs = Figure(ON_S3, measure.median_megabytes(samples[ON_S3])) if rivals else None
     yield bytes_row(work, ours, theirs, dataset)
