@@ -3,7 +3,6 @@
 #include "cache/internal.h"
 
 #include <fcntl.h>
-#include <unistd.h>
 #include <xxhash.h>
 
 /* Write-back starts in steps of this size, so that it overlaps the download. */
@@ -40,25 +39,14 @@ void floe_writer_free(floe_writer *writer)
     g_free(writer);
 }
 
-static void finish_block(floe_writer *writer)
+static bool finish_block(floe_writer *writer, GError **error)
 {
     uint64_t sum = XXH3_64bits_digest(writer->hash);
     struct floe_block_sum block = {(writer->offset - 1) / FLOE_BLOCK_BYTES, MAX(sum, 1)};
     XXH3_64bits_reset(writer->hash);
-    if (writer->held)
-        g_array_append_val(writer->held, block);
-    else
-        floe_object_add_block(writer->object, block);
-}
-
-static bool write_all(int fd, struct floe_span bytes, uint64_t offset, GError **error)
-{
-    for (size_t done = 0; done < bytes.size;) {
-        ssize_t put = pwrite(fd, bytes.data + done, bytes.size - done, (off_t)(offset + done));
-        if (put < 0 && errno != EINTR)
-            return floe_fail_errno(error, "cannot write to the cache");
-        done += (size_t)MAX(put, 0);
-    }
+    if (!writer->held)
+        return floe_object_accept_block(writer->object, block, error);
+    g_array_append_val(writer->held, block);
     return true;
 }
 
@@ -76,8 +64,7 @@ bool floe_writer_append(floe_writer *writer, struct floe_span bytes, GError **er
 {
     if (bytes.size > writer->end - writer->offset)
         return floe_fail(error, ESTALE, "it is longer than it was");
-    if (!floe_object_open_file(writer->object, error) ||
-        !write_all(writer->object->fd, bytes, writer->offset, error))
+    if (!floe_object_write(writer->object, writer->offset, bytes, error))
         return false;
 
     while (bytes.size > 0) {
@@ -85,8 +72,9 @@ bool floe_writer_append(floe_writer *writer, struct floe_span bytes, GError **er
         XXH3_64bits_update(writer->hash, bytes.data, size);
         bytes = (struct floe_span){bytes.data + size, bytes.size - size};
         writer->offset += size;
-        if (writer->offset % FLOE_BLOCK_BYTES == 0 || writer->offset == writer->end)
-            finish_block(writer);
+        bool ends_block = writer->offset % FLOE_BLOCK_BYTES == 0 || writer->offset == writer->end;
+        if (ends_block && !finish_block(writer, error))
+            return false;
     }
     start_write_back(writer);
     return true;
@@ -108,8 +96,8 @@ bool floe_writer_seal(floe_writer *writer, GError **error)
         return false;
     if (!writer->held)
         return true;
-    if (writer->offset % FLOE_BLOCK_BYTES != 0)
-        finish_block(writer);
+    if (writer->offset % FLOE_BLOCK_BYTES != 0 && !finish_block(writer, error))
+        return false;
     for (guint i = 0; i < writer->held->len; i++)
         floe_object_add_block(writer->object,
                               g_array_index(writer->held, struct floe_block_sum, i));

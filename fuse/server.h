@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/error.h"
+#include "base/latch.h"
 #include "fuse/tree.h"
 
 /* As /proc/self/mountinfo spells it. */
@@ -27,8 +28,9 @@ bool floe_server_run(floe_server *server, GError **error);
 /* Tells the kernel that a name has gone. Never waits. */
 void floe_server_forget(void *server, uint64_t folder, const char *name);
 
-/* Has the kernel drop what it holds of a file's bytes. Waits for reads of it to be answered. */
-void floe_server_drop_pages(void *server, uint64_t inode);
+/* Has the kernel drop what it holds of a file's bytes. Never waits, but counts in
+ * `pending` until that is done. */
+void floe_server_drop_pages(void *server, uint64_t inode, struct floe_latch *pending);
 
 /* Waits until the tree has ended every request, closes its files and unmounts. */
 void floe_server_free(floe_server *server);

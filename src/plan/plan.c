@@ -1,5 +1,7 @@
 #include "src/plan/plan.h"
 
+#include "cache/room.h"
+
 #define BIG_METADATA_BYTES ((size_t)1 << 20)
 
 floe_plan *floe_plan_new(floe_cache *cache, floe_stores *stores, struct floe_locator locator,
@@ -60,6 +62,15 @@ static bool check_short(floe_object *object, GError **error)
     return !is_cut || floe_fail(error, EBADMSG, "damaged: cut short at %zu bytes", bytes.size);
 }
 
+/* A new version must leave room for the files without which it could not be read. */
+static enum floe_claim claim_of(const floe_node *node, enum floe_priority priority)
+{
+    if (node->kind == FLOE_FILE_PLAIN)
+        return FLOE_CLAIM_DATA;
+    return node->kind != FLOE_FILE_METADATA && priority == FLOE_PRIORITY_READ ? FLOE_CLAIM_URGENT
+                                                                              : FLOE_CLAIM_METADATA;
+}
+
 floe_task *floe_plan_fetch(floe_plan *plan, const floe_node *node, struct floe_range range,
                            enum floe_priority priority)
 {
@@ -67,7 +78,7 @@ floe_task *floe_plan_fetch(floe_plan *plan, const floe_node *node, struct floe_r
     g_autofree char *uri = floe_plan_locate(plan, node, &error);
     g_autoptr(floe_object) object =
         uri ? floe_object_open(plan->cache, node->object, &error) : NULL;
-    if (!object)
+    if (!object || !floe_object_claim(object, claim_of(node, priority), range, node->size, &error))
         return floe_task_failed(plan->scheduler, error);
     return floe_fetcher_get(plan->fetcher,
                             &(struct floe_remote){object, uri, node->size, check_short}, range,
@@ -108,11 +119,15 @@ enum floe_step floe_plan_parse(floe_plan *plan, floe_task *task, const floe_node
                                floe_parse_fn *work, GError **error)
 {
     g_autoptr(floe_object) original = floe_object_open(plan->cache, node->object, error);
-    if (original && !floe_object_is_complete(original))
+    if (original && floe_object_is_complete(original) &&
+        parse(plan, task, node, original, work, error))
+        return FLOE_STEP_DONE;
+    /* It may also have proved damaged just now. */
+    if (original && (!*error || !floe_object_is_complete(original))) {
+        g_clear_error(error);
         return floe_task_await(
             task, floe_plan_fetch(plan, node, FLOE_WHOLE_FILE, floe_task_priority(task)));
-    if (original && parse(plan, task, node, original, work, error))
-        return FLOE_STEP_DONE;
+    }
     if (original && node->kind != FLOE_FILE_METADATA)
         discard_if_unsound(plan, node, original, *error);
     g_autofree char *uri = resolve(plan, node, NULL);
