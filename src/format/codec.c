@@ -1,6 +1,7 @@
 /* Few of these formats state their decoded size, and none can be trusted to, so
  * every decoder fills a buffer of a given size and is run again with a larger
- * one when that is too small. */
+ * one when that is too small. Damage can look like that too, so the buffer grows
+ * no further than the format could fill it. */
 #include "src/format/codec.h"
 
 #include <libdeflate.h>
@@ -81,14 +82,14 @@ static enum outcome decode_zstd(struct floe_span in, uint8_t *out, size_t *size)
     return ZSTD_getErrorCode(*size) == ZSTD_error_dstSize_tooSmall ? NO_ROOM : DAMAGED;
 }
 
-/* LZ4 reports a small buffer and bad input alike, but never expands 256-fold. */
+/* LZ4 reports a small buffer and bad input alike. */
 static enum outcome decode_lz4_block(struct floe_span in, uint8_t *out, size_t *size)
 {
     if (in.size > LZ4_MAX_INPUT_SIZE)
         return DAMAGED;
     int made = LZ4_decompress_safe((const char *)in.data, (char *)out, (int)in.size, (int)*size);
     if (made < 0)
-        return *size / 256 > in.size ? DAMAGED : NO_ROOM;
+        return NO_ROOM;
     *size = (size_t)made;
     return DECODED;
 }
@@ -108,30 +109,31 @@ static enum outcome decode_lz4_frame(struct floe_span in, uint8_t *out, size_t *
 static const struct {
     const char *name;
     decoder *decode;
+    size_t best_ratio;
 } codecs[] = {
-    [FLOE_CODEC_NONE] = {"uncompressed", copy},
-    [FLOE_CODEC_DEFLATE] = {"deflate", decode_deflate},
-    [FLOE_CODEC_GZIP] = {"gzip", decode_gzip},
-    [FLOE_CODEC_SNAPPY] = {"snappy", decode_snappy},
-    [FLOE_CODEC_ZSTD] = {"zstd", decode_zstd},
-    [FLOE_CODEC_LZ4_BLOCK] = {"lz4", decode_lz4_block},
-    [FLOE_CODEC_LZ4_FRAME] = {"lz4", decode_lz4_frame},
+    [FLOE_CODEC_NONE] = {"uncompressed", copy, 1},
+    [FLOE_CODEC_DEFLATE] = {"deflate", decode_deflate, 1032},
+    [FLOE_CODEC_GZIP] = {"gzip", decode_gzip, 1032},
+    [FLOE_CODEC_SNAPPY] = {"snappy", decode_snappy, 22},
+    [FLOE_CODEC_ZSTD] = {"zstd", decode_zstd, 32768},
+    [FLOE_CODEC_LZ4_BLOCK] = {"lz4", decode_lz4_block, 256},
+    [FLOE_CODEC_LZ4_FRAME] = {"lz4", decode_lz4_frame, 256},
 };
 
 bool floe_codec_decode(enum floe_codec codec, struct floe_span in, size_t expected, size_t limit,
                        GByteArray *out, GError **error)
 {
-    limit = MIN(limit, (size_t)G_MAXINT - 1);
+    limit = MIN(limit, (size_t)G_MAXINT);
     size_t room = MIN(expected > 0 ? expected : in.size * 8 + 64, limit);
     for (;; room = MIN(room * 2 + 64, limit)) {
-        /* The spare byte keeps the pointer valid when there is no room at all. */
-        g_byte_array_set_size(out, (guint)room + 1);
+        /* The pointer must be valid even when there is no room at all. */
+        g_byte_array_set_size(out, (guint)MAX(room, 1));
         size_t size = room;
         enum outcome outcome = codecs[codec].decode(in, out->data, &size);
         g_byte_array_set_size(out, outcome == DECODED ? (guint)size : 0);
         if (outcome == DECODED)
             return true;
-        if (outcome == DAMAGED)
+        if (outcome == DAMAGED || room / codecs[codec].best_ratio > in.size)
             return floe_fail(error, EBADMSG, "damaged %s data", codecs[codec].name);
         if (room == limit)
             return floe_fail(error, EFBIG, "%s data is damaged or expands past %zu bytes",

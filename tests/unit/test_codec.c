@@ -104,6 +104,27 @@ static void test_flipped_bytes_give_an_error_or_a_bounded_result(void)
     }
 }
 
+/* zstd asks for more room for this frame, however much it is given. */
+static void test_small_damaged_input_is_not_given_ever_more_room(void)
+{
+    g_autoptr(GByteArray) out = g_byte_array_new();
+    struct floe_span frame = BYTES("\x28\xb5\x2f\xfd\x00\x00\x25\x00\x00\x00\x02\x00\xaa");
+    ASSERT_FAILS(floe_codec_decode(FLOE_CODEC_ZSTD, frame, 0, SIZE_MAX, out, &error), EBADMSG,
+                 "damaged");
+}
+
+static void test_best_compression_is_not_taken_for_damage(void)
+{
+    const size_t size = (size_t)16 << 20;
+    g_autofree uint8_t *zeros = g_malloc0(size);
+    g_autoptr(GByteArray) out = g_byte_array_new();
+    for (size_t i = 0; i < G_N_ELEMENTS(codecs); i++) {
+        g_autoptr(GByteArray) packed = compressed(codecs[i], (struct floe_span){zeros, size});
+        ASSERT_OK(
+            floe_codec_decode(codecs[i], floe_span_of_array(packed), size - 1, size, out, &error));
+    }
+}
+
 int main(int argc, char **argv)
 {
     g_test_init(&argc, &argv, NULL);
@@ -113,5 +134,7 @@ int main(int argc, char **argv)
     ADD_TEST("codec", bytes_after_a_deflate_stream_are_ignored);
     ADD_TEST("codec", no_truncation_passes_for_the_whole);
     ADD_TEST("codec", flipped_bytes_give_an_error_or_a_bounded_result);
+    ADD_TEST("codec", small_damaged_input_is_not_given_ever_more_room);
+    ADD_TEST("codec", best_compression_is_not_taken_for_damage);
     return g_test_run();
 }
