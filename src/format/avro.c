@@ -133,7 +133,7 @@ static bool walk_compound(floe_avro *avro, const struct floe_avro_type *type,
                           struct floe_span *rest)
 {
     if (type->kind == FLOE_AVRO_RECORD)
-        return type->is_empty || walk_record(avro, type, rest);
+        return walk_record(avro, type, rest);
     if (type->kind != FLOE_AVRO_UNION)
         return walk_items(avro, type, rest);
     const struct floe_avro_type *branch = take_branch(type, rest);
@@ -327,8 +327,10 @@ GArray *floe_avro_get_pairs(const floe_avro_field *field)
         return NULL;
 
     /* The walk has already checked these bytes. */
-    GArray *pairs = g_array_new(FALSE, FALSE, sizeof(struct floe_avro_pair));
+    g_autoptr(GArray) pairs = g_array_new(FALSE, FALSE, sizeof(struct floe_avro_pair));
     for (uint64_t count; value && floe_avro_take_count(&rest, &count) && count > 0;) {
+        if (count > FLOE_AVRO_MAX_PAIRS - pairs->len)
+            return NULL;
         for (; count > 0; count--) {
             struct floe_avro_pair pair = {0};
             floe_zigzag_take(&rest, &pair.key);
@@ -339,7 +341,7 @@ GArray *floe_avro_get_pairs(const floe_avro_field *field)
             g_array_append_val(pairs, pair);
         }
     }
-    return pairs;
+    return g_steal_pointer(&pairs);
 }
 
 bool floe_avro_set_pairs(floe_avro_field *field, const GArray *pairs)

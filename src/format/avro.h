@@ -11,7 +11,7 @@ typedef struct floe_avro floe_avro;
  * takes NULL for a field that the schema lacks, and sees through a union. */
 typedef struct floe_avro_field floe_avro_field;
 
-/* Borrows `file`. Fails with EBADMSG, or ENOTSUP for an unknown codec. */
+/* Borrows `file`. Fails with EBADMSG, EFBIG past a limit, or ENOTSUP for an unknown codec. */
 floe_avro *floe_avro_open(struct floe_span file, GError **error);
 void floe_avro_free(floe_avro *avro);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(floe_avro, floe_avro_free)
@@ -48,6 +48,9 @@ struct floe_avro_pair {
     struct floe_span bytes;
 };
 
-/* A new array of struct floe_avro_pair, empty for a null; NULL for another shape. */
+#define FLOE_AVRO_MAX_PAIRS 100000
+
+/* A new array of struct floe_avro_pair, empty for a null; NULL for another shape,
+ * or for too many. */
 GArray *floe_avro_get_pairs(const floe_avro_field *field);
 bool floe_avro_set_pairs(floe_avro_field *field, const GArray *pairs);

@@ -6,9 +6,11 @@
 #define MAGIC_BYTES 4
 #define SCHEMA_KEY "avro.schema"
 #define CODEC_KEY "avro.codec"
-#define MAX_HEADER_BYTES ((size_t)256 << 20)
+#define MAX_HEADER_BYTES ((size_t)64 << 20)
 /* Some writers put a whole manifest into one block. */
 #define MAX_BLOCK_BYTES ((size_t)1 << 30)
+/* A rewrite is stored uncompressed, so a small file could otherwise fill the disk. */
+#define MAX_DECODED_BYTES ((uint64_t)4 << 30)
 
 typedef void pair_fn(void *data, struct floe_span key, struct floe_span value);
 
@@ -72,12 +74,14 @@ bool floe_avro_container_open(struct floe_avro_container *container, struct floe
     struct floe_span rest = {file.data + MAGIC_BYTES, file.size - MAGIC_BYTES};
     struct known_pairs known = {.codec = floe_span_of_string("null")};
     if (!take_pairs(&rest, note_pair, &known) ||
-        !floe_span_take(&rest, FLOE_AVRO_SYNC_BYTES, &container->sync) ||
-        file.size - rest.size > MAX_HEADER_BYTES)
+        !floe_span_take(&rest, FLOE_AVRO_SYNC_BYTES, &container->sync))
         return floe_fail(error, EBADMSG, "damaged Avro header");
+    if (file.size - rest.size > MAX_HEADER_BYTES)
+        return floe_fail(error, EFBIG, "its Avro header is over the limit of 64 MiB");
     container->header = (struct floe_span){file.data, file.size - rest.size};
     container->schema = known.schema;
     container->rest = rest;
+    container->decoded_bytes = 0;
     return find_codec(known.codec, &container->codec, error);
 }
 
@@ -99,24 +103,43 @@ static bool decode(enum floe_codec codec, struct floe_span block, GByteArray *bu
     return true;
 }
 
+static bool take_block(struct floe_span *rest, uint64_t *count, struct floe_span *stored,
+                       struct floe_span *sync)
+{
+    int64_t claimed;
+    if (!floe_zigzag_take(rest, &claimed) || claimed < 0)
+        return false;
+    *count = (uint64_t)claimed;
+    return floe_avro_take_bytes(rest, stored) && floe_span_take(rest, FLOE_AVRO_SYNC_BYTES, sync);
+}
+
+uint64_t floe_avro_container_count(const struct floe_avro_container *container)
+{
+    struct floe_span rest = container->rest, stored, sync;
+    uint64_t total = 0, count;
+    while (take_block(&rest, &count, &stored, &sync) && floe_span_equal(sync, container->sync))
+        total += MIN(count, UINT64_MAX - total);
+    return total;
+}
+
 bool floe_avro_container_next(struct floe_avro_container *container, GByteArray *buffer,
                               uint64_t *count, struct floe_span *records, GError **error)
 {
-    int64_t claimed;
     struct floe_span sync;
-    if (!floe_zigzag_take(&container->rest, &claimed) || claimed < 0 ||
-        !floe_avro_take_bytes(&container->rest, records) || records->size > MAX_BLOCK_BYTES ||
-        !floe_span_take(&container->rest, FLOE_AVRO_SYNC_BYTES, &sync))
-        return floe_fail(error, EBADMSG, "damaged Avro block: cut short or too large");
+    if (!take_block(&container->rest, count, records, &sync))
+        return floe_fail(error, EBADMSG, "damaged Avro block: cut short");
     if (!floe_span_equal(sync, container->sync))
         return floe_fail(error, EBADMSG, "damaged Avro block: wrong sync marker");
-    *count = (uint64_t)claimed;
-    if (container->codec == FLOE_CODEC_NONE || records->size == 0)
-        return true;
-    if (!decode(container->codec, *records, buffer, error))
-        return false;
-    *records = floe_span_of_array(buffer);
-    return true;
+    if (records->size > MAX_BLOCK_BYTES)
+        return floe_fail(error, EFBIG, "an Avro block is over the limit of 1 GiB");
+    if (container->codec != FLOE_CODEC_NONE && records->size > 0) {
+        if (!decode(container->codec, *records, buffer, error))
+            return false;
+        *records = floe_span_of_array(buffer);
+    }
+    container->decoded_bytes += records->size;
+    return container->decoded_bytes <= MAX_DECODED_BYTES ||
+           floe_fail(error, EFBIG, "its records are over the limit of 4 GiB");
 }
 
 struct pairs {

@@ -14,11 +14,15 @@ struct floe_avro_container {
     struct floe_span schema;
     struct floe_span sync;
     enum floe_codec codec;
-    struct floe_span rest; /* the blocks not yet read */
+    struct floe_span rest;  /* the blocks not yet read */
+    uint64_t decoded_bytes; /* of those that have been */
 };
 
 bool floe_avro_container_open(struct floe_avro_container *container, struct floe_span file,
                               GError **error);
+
+/* How many records the blocks in `rest` claim, up to any damage. Decodes nothing. */
+uint64_t floe_avro_container_count(const struct floe_avro_container *container);
 
 /* Reads the next block; `rest` must not be empty. `records` points into the file
  * or into `buffer`, which is best reused from block to block. */

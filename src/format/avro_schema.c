@@ -13,12 +13,24 @@
 #define MAX_TYPES 100000
 #define MAX_SCHEMA_BYTES ((size_t)16 << 20)
 #define MAX_FIXED_BYTES (1 << 30)
+/* These two are copied for every type in the namespace, and every use of the record. */
+#define MAX_NAMESPACE_BYTES 1024
+#define KEPT_NAME_BYTES 64
 
 struct sanitiser {
     json_t *defined;   /* full name -> the fresh name of its latest definition */
     const char *space; /* the enclosing namespace */
     unsigned types;
+    GError **error; /* set only past a limit */
 };
+
+static bool admit_type(unsigned *types, unsigned depth, GError **error)
+{
+    if (depth > MAX_DEPTH)
+        return floe_fail(error, EFBIG, "it nests past the limit of %d levels", MAX_DEPTH);
+    return ++*types <= MAX_TYPES ||
+           floe_fail(error, EFBIG, "it is over the limit of %d types", MAX_TYPES);
+}
 
 static json_t *sanitise(struct sanitiser *sanitiser, const json_t *schema, unsigned depth);
 
@@ -43,7 +55,7 @@ static char *label_of_id(int64_t id)
 
 static char *label_of_name(const char *name)
 {
-    char *label = g_strconcat("name_", name, NULL);
+    char *label = g_strdup_printf("name_%.*s", KEPT_NAME_BYTES, name);
     return g_strcanon(label, G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS, '_');
 }
 
@@ -122,7 +134,7 @@ static json_t *sanitise_name(const struct sanitiser *sanitiser, const char *name
 
 static json_t *sanitise(struct sanitiser *sanitiser, const json_t *schema, unsigned depth)
 {
-    if (!schema || ++depth > MAX_DEPTH || ++sanitiser->types > MAX_TYPES)
+    if (!schema || !admit_type(&sanitiser->types, ++depth, sanitiser->error))
         return NULL;
     if (json_is_string(schema))
         return sanitise_name(sanitiser, json_string_value(schema));
@@ -140,6 +152,10 @@ static json_t *sanitise(struct sanitiser *sanitiser, const json_t *schema, unsig
 
     const char *outer = sanitiser->space;
     g_autofree char *inner = namespace_of(sanitiser, schema);
+    if (strlen(inner) > MAX_NAMESPACE_BYTES) {
+        floe_fail(sanitiser->error, EFBIG, "a namespace is over the limit of 1 KiB");
+        return NULL;
+    }
     sanitiser->space = inner;
     json_t *copy = sanitise_named(sanitiser, schema, type, depth);
     sanitiser->space = outer;
@@ -184,17 +200,38 @@ static struct floe_avro_type shape_of(avro_schema_t schema)
         return (struct floe_avro_type){.kind = FLOE_AVRO_UNION,
                                        .count = avro_schema_union_size(schema)};
     case AVRO_RECORD:
-        return (struct floe_avro_type){
-            .kind = FLOE_AVRO_RECORD, .count = avro_schema_record_size(schema), .is_empty = true};
+        return (struct floe_avro_type){.kind = FLOE_AVRO_RECORD,
+                                       .count = avro_schema_record_size(schema)};
     default:
         return (struct floe_avro_type){.kind = FLOE_AVRO_LONG};
     }
 }
 
-static bool compile(avro_schema_t schema, struct floe_avro_type *type, unsigned depth,
-                    unsigned *types)
+static void clear_type(struct floe_avro_type *type)
 {
-    if (depth > MAX_DEPTH || ++*types > MAX_TYPES)
+    for (size_t i = 0; i < type->count; i++)
+        clear_type(&type->children[i]);
+    g_free(type->children);
+    g_free(type->label);
+}
+
+static void drop_empty_fields(struct floe_avro_type *record)
+{
+    size_t kept = 0;
+    for (size_t i = 0; i < record->count; i++) {
+        if (record->children[i].is_empty)
+            clear_type(&record->children[i]);
+        else
+            record->children[kept++] = record->children[i];
+    }
+    record->count = kept;
+    record->is_empty = kept == 0;
+}
+
+static bool compile(avro_schema_t schema, struct floe_avro_type *type, unsigned depth,
+                    unsigned *types, GError **error)
+{
+    if (!admit_type(types, depth, error))
         return false;
     if (is_avro_link(schema))
         schema = avro_schema_link_target(schema);
@@ -202,12 +239,13 @@ static bool compile(avro_schema_t schema, struct floe_avro_type *type, unsigned 
     type->children = g_new0(struct floe_avro_type, type->count);
     for (size_t i = 0; i < type->count; i++) {
         struct floe_avro_type *child = &type->children[i];
-        if (!compile(child_of(schema, i), child, depth + 1, types))
+        if (!compile(child_of(schema, i), child, depth + 1, types, error))
             return false;
-        type->is_empty &= child->is_empty;
         if (type->kind == FLOE_AVRO_RECORD)
             child->label = g_strdup(avro_schema_record_field_name(schema, (int)i));
     }
+    if (type->kind == FLOE_AVRO_RECORD)
+        drop_empty_fields(type);
     return true;
 }
 
@@ -221,42 +259,36 @@ static bool parse_sanitised(const json_t *json, struct floe_avro_type *type, GEr
     if (avro_schema_from_json_length(text, strlen(text), &schema) != 0)
         return floe_fail(error, EBADMSG, "%s", avro_strerror());
     unsigned types = 0;
-    bool compiled = compile(schema, type, 0, &types);
+    bool compiled = compile(schema, type, 1, &types, error);
     avro_schema_decref(schema);
-    return compiled || floe_fail(error, EBADMSG, "too large or too deep");
+    return compiled;
 }
 
 static bool parse(struct floe_span text, struct floe_avro_type *type, GError **error)
 {
     if (text.size > MAX_SCHEMA_BYTES)
-        return floe_fail(error, EBADMSG, "over 16 MiB");
+        return floe_fail(error, EFBIG, "it is over the limit of 16 MiB");
     g_autoptr(json_t) json = floe_json_parse(text, error);
     if (!json)
         return false;
     g_autoptr(json_t) defined = json_object();
     g_autoptr(json_t) copy =
-        sanitise(&(struct sanitiser){.defined = defined, .space = ""}, json, 0);
-    if (!copy)
-        return floe_fail(error, EBADMSG, "malformed, recursive, too large or too deep");
-    return parse_sanitised(copy, type, error);
+        sanitise(&(struct sanitiser){.defined = defined, .space = "", .error = error}, json, 0);
+    if (!copy && !*error)
+        floe_fail(error, EBADMSG, "malformed or recursive");
+    return copy && parse_sanitised(copy, type, error);
 }
 
 struct floe_avro_type *floe_avro_schema_parse(struct floe_span json, GError **error)
 {
     struct floe_avro_type *schema = g_new0(struct floe_avro_type, 1);
-    if (parse(json, schema, error))
+    GError *cause = NULL;
+    if (parse(json, schema, &cause))
         return schema;
-    g_prefix_error(error, "damaged Avro schema: ");
+    g_propagate_prefixed_error(error, cause,
+                               "%s Avro schema: ", cause->code == EFBIG ? "oversized" : "damaged");
     floe_avro_schema_free(schema);
     return NULL;
-}
-
-static void clear_type(struct floe_avro_type *type)
-{
-    for (size_t i = 0; i < type->count; i++)
-        clear_type(&type->children[i]);
-    g_free(type->children);
-    g_free(type->label);
 }
 
 void floe_avro_schema_free(struct floe_avro_type *schema)

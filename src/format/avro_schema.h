@@ -14,7 +14,8 @@ enum floe_avro_kind {
     FLOE_AVRO_RECORD,
 };
 
-/* A tree: a named type is repeated wherever it is used. */
+/* A tree: a named type is repeated wherever it is used. A record leaves out the
+ * fields that take no bytes, so that the size of the data bounds a walk through it. */
 struct floe_avro_type {
     enum floe_avro_kind kind;
     size_t size;                     /* of a fixed value */
@@ -25,7 +26,7 @@ struct floe_avro_type {
     void *selected;                  /* for the splicer */
 };
 
-/* Fails with EBADMSG; a recursive type counts as damage. */
+/* Fails with EBADMSG, for a recursive type too, and with EFBIG past a limit. */
 struct floe_avro_type *floe_avro_schema_parse(struct floe_span json, GError **error);
 void floe_avro_schema_free(struct floe_avro_type *schema);
 

@@ -288,6 +288,10 @@ floe_parquet_footer *floe_parquet_footer_parse(struct floe_span bytes, uint64_t 
                             .row_groups = groups,
                             .row_count = -1};
     bool parsed = parse_file_metadata(&parser, error);
+    if (parser.in.too_deep) { /* Whatever else seemed wrong follows from that. */
+        g_clear_error(error);
+        fail_too_many(error, FLOE_THRIFT_MAX_DEPTH, "levels of nesting");
+    }
 
     /* The footer takes over even a partial result, in order to free it. */
     g_autoptr(floe_parquet_footer) footer = g_new0(floe_parquet_footer, 1);

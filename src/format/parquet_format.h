@@ -13,8 +13,8 @@
 #define FLOE_PARQUET_MAX_PAGE_SIZE (256 << 20)
 
 /* Of one delete file. A few bytes can encode any number of rows, so the file's
- * size does not bound the work. */
-#define FLOE_PARQUET_MAX_DELETE_ROWS (1 << 30)
+ * size does not bound the work, and they are sorted in memory at eight bytes each. */
+#define FLOE_PARQUET_MAX_DELETE_ROWS (1 << 28)
 #define FLOE_PARQUET_MAX_PATH_SIZE (64 << 10)
 
 #define FLOE_PARQUET_MAGIC "PAR1"

@@ -99,6 +99,9 @@ bool floe_parquet_page_take(struct floe_span *chunk, struct floe_parquet_page *p
 {
     struct floe_thrift_reader in = floe_thrift_read(*chunk);
     struct header header = take_header(&in);
+    if (in.too_deep)
+        return floe_fail(error, EFBIG, "a page header has more than %d levels of nesting",
+                         FLOE_THRIFT_MAX_DEPTH);
     if (in.damaged || !is_sound(&header))
         return floe_fail(error, EBADMSG, "damaged page header");
     *page = header.page;

@@ -70,9 +70,11 @@ static json_t *read_footer(struct floe_span file, struct floe_span *body, GError
 
 json_t *floe_puffin_read(struct floe_span file, struct floe_span *body, GError **error)
 {
-    json_t *footer = read_footer(file, body, error);
+    GError *cause = NULL;
+    json_t *footer = read_footer(file, body, &cause);
     if (!footer)
-        g_prefix_error(error, "damaged Puffin footer: ");
+        g_propagate_prefixed_error(
+            error, cause, "%s Puffin footer: ", cause->code == EFBIG ? "oversized" : "damaged");
     return footer;
 }
 

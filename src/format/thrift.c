@@ -129,7 +129,8 @@ static void skip_map(struct floe_thrift_reader *in, unsigned depth)
 /* Passes over the waiting value, if there is one. */
 static void skip(struct floe_thrift_reader *in, unsigned depth)
 {
-    if (depth > FLOE_THRIFT_MAX_DEPTH)
+    in->too_deep |= depth > FLOE_THRIFT_MAX_DEPTH;
+    if (in->too_deep)
         give_up(in);
     enum floe_thrift_type type = in->waiting;
     in->waiting = FLOE_THRIFT_NONE;

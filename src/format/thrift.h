@@ -37,6 +37,7 @@ struct floe_thrift_reader {
     struct floe_span rest;
     enum floe_thrift_type waiting; /* the value at the front of `rest`, if not yet taken */
     bool damaged;
+    bool too_deep; /* why it is damaged, if so */
 };
 
 /* A place in one struct or list. It starts as all zeros. */

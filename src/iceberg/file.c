@@ -1,5 +1,7 @@
 #include "src/iceberg/file.h"
 
+#include "src/format/avro_container.h"
+#include "src/format/parquet_format.h"
 #include "src/iceberg/deletes.h"
 #include "src/iceberg/manifest.h"
 #include "src/iceberg/manifest_list.h"
@@ -9,6 +11,11 @@
 #include "src/store/uri.h"
 
 #include <inttypes.h>
+
+/* Of any file below the metadata file that holds paths. */
+#define MAX_FILE_BYTES ((uint64_t)4 << 30)
+/* Of one manifest or manifest list. */
+#define MAX_ENTRIES (1 << 24)
 
 void floe_rewritten_clear(struct floe_rewritten *rewritten)
 {
@@ -22,10 +29,28 @@ char *floe_rewriter_path(const struct floe_rewriter *rewriter, const char *recor
     return floe_uri_join(rewriter->location, name);
 }
 
-static bool check_readable(struct floe_span bytes, GError **error)
+bool floe_file_check_size(enum floe_file_kind kind, uint64_t size, GError **error)
 {
-    return !floe_span_starts_with(bytes, "AGS1") ||
-           floe_fail(error, ENOTSUP, "it is encrypted, so its paths cannot be rewritten");
+    uint64_t limit = kind == FLOE_FILE_METADATA ? FLOE_METADATA_MAX_BYTES : MAX_FILE_BYTES;
+    return kind == FLOE_FILE_PLAIN || size <= limit ||
+           floe_fail(error, EFBIG, "it is over the limit of %" PRIu64 " GiB", limit >> 30);
+}
+
+/* Avro's blocks state their counts, so too many records are refused before any is read. */
+static bool check_count(enum floe_file_kind kind, struct floe_span bytes, GError **error)
+{
+    int limit = kind == FLOE_FILE_AVRO_DELETES ? FLOE_PARQUET_MAX_DELETE_ROWS : MAX_ENTRIES;
+    struct floe_avro_container avro;
+    return !floe_avro_container_open(&avro, bytes, NULL) ||
+           floe_avro_container_count(&avro) <= (uint64_t)limit ||
+           floe_fail(error, EFBIG, "it is over the limit of %d records", limit);
+}
+
+static bool check_readable(enum floe_file_kind kind, struct floe_span bytes, GError **error)
+{
+    if (floe_span_starts_with(bytes, "AGS1"))
+        return floe_fail(error, ENOTSUP, "it is encrypted, so its paths cannot be rewritten");
+    return floe_file_check_size(kind, bytes.size, error) && check_count(kind, bytes, error);
 }
 
 bool floe_file_check_whole(const struct floe_reference *self, struct floe_span bytes,
@@ -53,7 +78,7 @@ static bool try_rewrite(const struct floe_reference *self, struct floe_span byte
 bool floe_file_scan(const struct floe_reference *self, struct floe_span bytes,
                     floe_reference_fn *visit, void *data, GError **error)
 {
-    if (!check_readable(bytes, error))
+    if (!check_readable(self->kind, bytes, error))
         return false;
     if (self->kind == FLOE_FILE_LIST)
         return floe_list_scan(self, bytes, visit, data, error);
@@ -88,7 +113,8 @@ bool floe_file_rewrite(enum floe_file_kind kind, struct floe_span bytes,
                        const struct floe_rewriter *rewriter, struct floe_output *output,
                        struct floe_rewritten *result, GError **error)
 {
-    if (!check_readable(bytes, error) || !rewrite(kind, bytes, rewriter, output, result, error))
+    if (!check_readable(kind, bytes, error) ||
+        !rewrite(kind, bytes, rewriter, output, result, error))
         return false;
     result->size = output->size;
     return true;

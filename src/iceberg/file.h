@@ -56,9 +56,13 @@ struct floe_rewriter {
 /* The path in the replica. */
 char *floe_rewriter_path(const struct floe_rewriter *rewriter, const char *recorded);
 
+/* Fails with EFBIG if a file of this size is too large to be parsed, and so not
+ * worth fetching. */
+bool floe_file_check_size(enum floe_file_kind kind, uint64_t size, GError **error);
+
 /* Reads all of a file, and reports each live file that it names. `self` is how it
- * was described. Fails with EBADMSG for damage and ENOTSUP for what cannot be
- * rewritten; a file that passes can be rewritten. */
+ * was described. Fails with EBADMSG for damage, EFBIG past a limit, and ENOTSUP
+ * for what cannot be rewritten; a file that passes can be rewritten. */
 bool floe_file_scan(const struct floe_reference *self, struct floe_span bytes,
                     floe_reference_fn *visit, void *data, GError **error);
 

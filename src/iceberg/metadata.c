@@ -7,7 +7,6 @@
 
 #include <inttypes.h>
 
-#define MAX_METADATA_BYTES ((size_t)1 << 30)
 #define NEWEST_FORMAT 3
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
 #define GZIP_MAGIC "\x1f\x8b"
@@ -25,17 +24,15 @@ GBytes *floe_metadata_pack(struct floe_span bytes)
 
 static json_t *parse_json(struct floe_span bytes, GError **error)
 {
+    if (!floe_file_check_size(FLOE_FILE_METADATA, bytes.size, error))
+        return NULL;
     g_autoptr(GByteArray) inflated = g_byte_array_new();
     bool is_gzip = floe_span_starts_with(bytes, GZIP_MAGIC);
     if (is_compressed(bytes)) {
         if (!floe_codec_decode(is_gzip ? FLOE_CODEC_GZIP : FLOE_CODEC_ZSTD, bytes, 0,
-                               MAX_METADATA_BYTES, inflated, error))
+                               FLOE_METADATA_MAX_BYTES, inflated, error))
             return NULL;
         bytes = floe_span_of_array(inflated);
-    }
-    if (bytes.size > MAX_METADATA_BYTES) {
-        floe_fail(error, EFBIG, "it is over 1 GiB");
-        return NULL;
     }
     if (floe_span_starts_with(bytes, "AGS1")) {
         floe_fail(error, ENOTSUP, "it is encrypted, so its paths cannot be rewritten");
@@ -44,9 +41,10 @@ static json_t *parse_json(struct floe_span bytes, GError **error)
     struct floe_span mark;
     if (floe_span_starts_with(bytes, BYTE_ORDER_MARK))
         floe_span_take(&bytes, strlen(BYTE_ORDER_MARK), &mark);
-    json_t *json = floe_json_parse(bytes, error);
+    GError *cause = NULL;
+    json_t *json = floe_json_parse(bytes, &cause);
     if (!json)
-        g_prefix_error(error, "damaged: ");
+        g_propagate_prefixed_error(error, cause, "%s", cause->code == EFBIG ? "" : "damaged: ");
     return json;
 }
 

@@ -5,6 +5,9 @@
 #include "base/json.h"
 #include "src/iceberg/file.h"
 
+/* Stored or uncompressed. */
+#define FLOE_METADATA_MAX_BYTES ((size_t)1 << 30)
+
 /* Strings belong to `json`. */
 typedef struct floe_metadata {
     json_t *json;
@@ -15,7 +18,8 @@ typedef struct floe_metadata {
     int64_t updated_ms;
 } floe_metadata;
 
-/* Fails with EBADMSG for damage, and ENOTSUP for encryption or a later format. */
+/* Fails with EBADMSG for damage, EFBIG past a limit, and ENOTSUP for encryption or
+ * a later format. */
 floe_metadata *floe_metadata_parse(struct floe_span bytes, GError **error);
 void floe_metadata_free(floe_metadata *metadata);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(floe_metadata, floe_metadata_free)
