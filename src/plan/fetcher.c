@@ -13,12 +13,18 @@
 /* A file up to this size is fetched whole to learn its size; a larger one's tail is. */
 #define SMALL_FILE_BYTES ((uint64_t)512 << 10)
 
+/* A store caps each connection's rate, and charges for each request. So what is wanted is
+ * spread over this many transfers, as long as they are not too small. */
+#define AMPLE_TRANSFERS 32
+#define MIN_TRANSFER_BYTES ((uint64_t)1 << 20)
+
 struct floe_fetcher {
     floe_stores *stores;
     floe_scheduler *scheduler;
     pthread_mutex_t lock; /* guards the downloads; the scheduler's is never taken under it */
     pthread_cond_t idle;
-    GHashTable *downloads; /* floe_object -> struct download */
+    GHashTable *downloads;   /* floe_object -> struct download */
+    uint64_t transfer_bytes; /* that all transfers ask for */
 };
 
 struct download {
@@ -133,6 +139,7 @@ static void start_transfer(struct download *download, struct floe_range range,
                                   .download = download,
                                   .offset = range.offset};
     g_queue_push_tail_link(&download->transfers, &transfer->link);
+    download->fetcher->transfer_bytes += range.size;
     floe_stores_read(download->fetcher->stores, &transfer->read, priority);
 }
 
@@ -149,11 +156,20 @@ static struct floe_range probe_range(const struct download *download, struct flo
     return (struct floe_range){start, MIN(end - start, FLOE_TRANSFER_BYTES)};
 }
 
+/* The size of the first of the equal transfers that share out `size` bytes. */
+static uint64_t first_share(const floe_fetcher *fetcher, uint64_t size)
+{
+    uint64_t ideal = CLAMP((fetcher->transfer_bytes + size) / AMPLE_TRANSFERS, MIN_TRANSFER_BYTES,
+                           FLOE_TRANSFER_BYTES);
+    uint64_t shares = (size + ideal - 1) / ideal;
+    return MIN(size, block_start(size / shares + FLOE_BLOCK_BYTES - 1));
+}
+
 /* Deals with the front of a gap, and returns how many bytes that was. */
 static uint64_t cover_front(struct download *download, struct floe_range gap,
                             enum floe_priority priority)
 {
-    uint64_t size = MIN(gap.size, FLOE_TRANSFER_BYTES);
+    uint64_t size = gap.size;
     for (GList *link = download->transfers.head; link; link = link->next) {
         struct transfer *transfer = link->data;
         struct floe_range taken = transfer->read.range;
@@ -164,6 +180,7 @@ static uint64_t cover_front(struct download *download, struct floe_range gap,
         if (taken.offset > gap.offset)
             size = MIN(size, taken.offset - gap.offset);
     }
+    size = first_share(download->fetcher, size);
     start_transfer(download, (struct floe_range){gap.offset, size}, priority);
     return size;
 }
@@ -274,6 +291,7 @@ static void on_done(struct floe_read *read, const GError *error)
     {
         FLOE_LOCK(&download->fetcher->lock);
         g_queue_unlink(&download->transfers, &transfer->link);
+        download->fetcher->transfer_bytes -= read->range.size;
         collect_served(download, &served);
         if (error && error->code == ERANGE && !is_bound(download) && !download->probe_missed)
             download->probe_missed = true;

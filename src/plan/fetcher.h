@@ -7,7 +7,8 @@
 #include "src/plan/task.h"
 #include "src/store/store.h"
 
-/* The most that one request asks for. Larger ranges go in parallel. */
+/* The most that one request asks for. Ranges go in parallel, in smaller parts while few are wanted.
+ */
 #define FLOE_TRANSFER_BYTES ((uint64_t)8 << 20)
 
 #define FLOE_WHOLE_FILE ((struct floe_range){0, FLOE_OBJECT_MAX_BYTES})

@@ -18,6 +18,7 @@ typedef struct floe_plan {
     struct floe_locator locator;
     const char *root; /* the replica, as engines see it; NULL if nothing is served */
     pthread_mutex_t big_metadata_lock; /* held while a large metadata file is a tree in memory */
+    _Atomic int64_t read_ms; /* when a reader last needed the store; copiers give way to them */
 } floe_plan;
 
 /* Borrows all that it is given. */

@@ -51,8 +51,7 @@ floe_copier *floe_copier_new(floe_replica *replica, enum floe_priority priority,
     floe_copier *copier = g_new0(floe_copier, 1);
     copier->terms.replica = replica;
     copier->terms.priority = priority;
-    copier->terms.bwlimit = replica->config.bwlimit;
-    copier->terms.window = FLOE_LATCH_INIT;
+    copier->terms.pacer = floe_pacer_new(replica->plan, replica->config.bwlimit);
     copier->history = history;
     pthread_mutex_init(&copier->lock, NULL);
     pthread_cond_init(&copier->idle, NULL);
@@ -65,6 +64,7 @@ void floe_copier_free(floe_copier *copier)
 {
     copier->terms.cancelled = true;
     floe_pool_free(copier->pool);
+    floe_pacer_free(copier->terms.pacer);
     g_hash_table_unref(copier->errands);
     pthread_cond_destroy(&copier->idle);
     pthread_mutex_destroy(&copier->lock);
@@ -73,7 +73,8 @@ void floe_copier_free(floe_copier *copier)
 
 void floe_copier_limit(floe_copier *copier, uint64_t bwlimit)
 {
-    copier->terms.bwlimit = bwlimit;
+    floe_pacer_free(copier->terms.pacer);
+    copier->terms.pacer = floe_pacer_new(copier->terms.replica->plan, bwlimit);
 }
 
 static int64_t rank_of(const GList *link)

@@ -1,12 +1,15 @@
 #include "src/replica/copy_pass.h"
 
+#include "base/latch.h"
+#include "cache/room.h"
 #include "src/replica/health.h"
 #include "src/replica/publisher.h"
 
-/* Small files are bound by round trips and want many connections; large ones are
- * bound by bandwidth and want fewer. So a transfer weighs by its size. */
-#define WINDOW 96
-#define BYTES_PER_WEIGHT ((uint64_t)3 << 20)
+/* A recorded size is trusted this far, until the store has told the true one. */
+#define MAX_UNPROVEN_BYTES ((uint64_t)768 << 20)
+
+/* How often a pass that waits for its turn looks whether it is still wanted. */
+#define PATIENCE_MS 50
 
 #define MAX_NAMED_FAILURES 5
 /* After this many failures that are no one file's fault, the rest would fail too. */
@@ -29,14 +32,14 @@ struct pass {
 
 struct job {
     struct pass *pass;
-    unsigned weight;
+    uint64_t bytes;
     bool may_be_lost;
 };
 
 static bool is_general(const GError *error)
 {
-    return error->code == EHOSTDOWN || error->code == ECANCELED || error->code == ENOSPC ||
-           error->code == EDQUOT || error->code == ENXIO;
+    return error->code == EHOSTDOWN || error->code == ECANCELED || error->code == ENXIO ||
+           floe_error_is_lack_of_room(error);
 }
 
 static void note_failure(struct pass *pass, const GError *error)
@@ -45,6 +48,9 @@ static void note_failure(struct pass *pass, const GError *error)
     if (g_ptr_array_find_with_equal_func(pass->messages, error->message, g_str_equal, NULL))
         return;
     bool is_repeat = is_general(error) && pass->general_failures++ > 0;
+    /* The next attempt sees whether room has been made. */
+    if (floe_error_is_lack_of_room(error))
+        pass->general_failures = MAX_GENERAL_FAILURES;
     if (is_repeat || pass->messages->len == MAX_NAMED_FAILURES)
         pass->unnamed_failures++;
     else
@@ -71,13 +77,17 @@ static bool may_go_on(struct pass *pass)
            pass->general_failures < MAX_GENERAL_FAILURES;
 }
 
+/* Waits for its turn; NULL if the pass is to end meanwhile. */
 static struct job *job_begin(struct pass *pass, const struct floe_link *link, uint64_t bytes)
 {
-    struct job job = {pass, 1 + (unsigned)(MIN(bytes, FLOE_TRANSFER_BYTES) / BYTES_PER_WEIGHT),
-                      link->is_optional && pass->order->history == FLOE_HISTORY_CURRENT};
     floe_cache_throttle(pass->terms->replica->cache);
-    floe_latch_enter(&pass->terms->window, job.weight, WINDOW);
+    while (!floe_pacer_enter(pass->terms->pacer, bytes, PATIENCE_MS)) {
+        if (!may_go_on(pass))
+            return NULL;
+    }
     floe_latch_enter(&pass->jobs, 1, G_MAXUINT);
+    struct job job = {pass, bytes,
+                      link->is_optional && pass->order->history == FLOE_HISTORY_CURRENT};
     return g_memdup2(&job, sizeof job);
 }
 
@@ -86,7 +96,7 @@ static void job_end(void *data, const GError *error)
     g_autofree struct job *job = data;
     if (error && !(job->may_be_lost && error->code == ENOENT))
         note_failure(job->pass, error);
-    floe_latch_leave(&job->pass->terms->window, job->weight);
+    floe_pacer_leave(job->pass->terms->pacer, job->bytes);
     floe_latch_leave(&job->pass->jobs, 1);
 }
 
@@ -95,20 +105,24 @@ static void job_end(void *data, const GError *error)
 static void fetch_in_pieces(struct pass *pass, const struct floe_link *link, const floe_node *node,
                             floe_object *object)
 {
-    for (uint64_t offset = 0; may_go_on(pass); offset += FLOE_TRANSFER_BYTES) {
+    struct floe_range piece = {0}, gap;
+    for (bool is_last = false; !is_last && may_go_on(pass);) {
         uint64_t size;
         bool is_bound = floe_object_size(object, &size);
         if (!is_bound)
-            size = MIN(node->size, WINDOW * FLOE_TRANSFER_BYTES);
-        uint64_t left = size - MIN(size, offset);
-        bool is_last = left <= FLOE_TRANSFER_BYTES;
-        struct floe_range piece = {offset, is_last ? FLOE_OBJECT_MAX_BYTES : FLOE_TRANSFER_BYTES};
-        struct job *job = job_begin(pass, link, left);
-        floe_task_then(
-            floe_plan_fetch(pass->terms->replica->plan, node, piece, pass->terms->priority),
-            job_end, job);
+            size = MIN(node->size, MAX_UNPROVEN_BYTES);
+        piece =
+            (struct floe_range){floe_range_end(piece), floe_pacer_piece_bytes(pass->terms->pacer)};
+        is_last = floe_range_end(piece) >= size;
+        if (is_bound && !floe_object_find_gap(object, piece, &gap))
+            continue;
+        struct job *job = job_begin(pass, link, floe_range_clamp(piece, size).size);
         if (is_last)
-            return;
+            piece.size = FLOE_OBJECT_MAX_BYTES;
+        if (job)
+            floe_task_then(
+                floe_plan_fetch(pass->terms->replica->plan, node, piece, pass->terms->priority),
+                job_end, job);
     }
 }
 
@@ -138,8 +152,9 @@ static bool visit(void *data, const struct floe_reached *file)
     if (file->needs_scan) {
         pass->found_more |= file->link.kind <= FLOE_FILE_MANIFEST;
         struct job *job = job_begin(pass, &file->link, file->link.size);
-        floe_task_then(floe_plan_scan(terms->replica->plan, file->link.inode, terms->priority),
-                       job_end, job);
+        if (job)
+            floe_task_then(floe_plan_scan(terms->replica->plan, file->link.inode, terms->priority),
+                           job_end, job);
     } else {
         fetch(pass, &file->link);
     }

@@ -1,15 +1,14 @@
 /* One attempt to make a version wholly local. It goes on past files that fail. */
 #pragma once
 
-#include "base/latch.h"
+#include "src/replica/pacer.h"
 #include "src/replica/replica.h"
 
 /* What the passes of one copier share. */
 struct floe_copy_terms {
     floe_replica *replica;
     enum floe_priority priority;
-    uint64_t bwlimit;         /* bytes a second; 0 for no limit */
-    struct floe_latch window; /* their transfers */
+    floe_pacer *pacer;
     atomic_bool cancelled;
 };
 

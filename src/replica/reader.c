@@ -1,8 +1,9 @@
 #include "src/replica/reader.h"
 
+#include "cache/room.h"
+#include "src/replica/bypass.h"
 #include "src/replica/follower.h"
 #include "src/replica/health.h"
-#include "src/replica/readahead.h"
 
 /* The kernel repeats a failed read at once. After one that failed slowly, a miss
  * is refused for a moment, or the reader would wait out the timeout twice. */
@@ -17,25 +18,26 @@ struct floe_reader {
     floe_node *node;
     floe_object *object;
     uint64_t size;
-    floe_readahead *readahead; /* NULL if there is nothing left to fetch */
+    floe_watched *watched; /* NULL if there is nothing to read ahead */
     _Atomic int64_t refuse_until_ms;
 };
 
-floe_reader *floe_reader_new(floe_replica *replica, floe_node *node, floe_object *object)
+floe_reader *floe_reader_new(floe_replica *replica, floe_readahead *readahead, floe_node *node,
+                             floe_object *object)
 {
     floe_reader *reader = g_new0(floe_reader, 1);
     reader->replica = replica;
     reader->node = node;
     reader->object = object;
     reader->size = node->size;
-    if (object && floe_object_size(object, &reader->size) && !floe_object_is_complete(object))
-        reader->readahead = floe_readahead_new(replica->plan, node, reader->size);
+    if (object && floe_object_size(object, &reader->size) && node->kind == FLOE_FILE_PLAIN)
+        reader->watched = floe_watched_open(readahead, node, object);
     return reader;
 }
 
 void floe_reader_free(floe_reader *reader)
 {
-    g_clear_pointer(&reader->readahead, floe_readahead_free);
+    g_clear_pointer(&reader->watched, floe_watched_close);
     g_clear_pointer(&reader->object, floe_object_unref);
     g_free(reader->node);
     g_free(reader);
@@ -66,16 +68,16 @@ void floe_reply_failure(floe_replica *replica, floe_request *request, uint64_t t
     floe_reply_error(request, EIO);
 }
 
-static void reply_from_cache(floe_reader *reader, floe_request *request, struct floe_range range)
+static bool reply_from_cache(floe_reader *reader, floe_request *request, struct floe_range range,
+                             GError **error)
 {
-    g_autoptr(GError) error = NULL;
     g_autofree uint8_t *buffer = g_malloc(range.size);
-    if (floe_object_read(reader->object, range, buffer, &error)) {
-        floe_reply_bytes(request, (struct floe_span){buffer, range.size});
-        return;
+    if (!floe_object_read(reader->object, range, buffer, error)) {
+        g_prefix_error(error, "%s: ", reader->node->path);
+        return false;
     }
-    g_prefix_error(&error, "%s: ", reader->node->path);
-    floe_reply_failure(reader->replica, request, reader->node->table, error);
+    floe_reply_bytes(request, (struct floe_span){buffer, range.size});
+    return true;
 }
 
 struct miss {
@@ -85,43 +87,94 @@ struct miss {
     int64_t started_ms;
 };
 
-static void on_fetched(void *data, const GError *error)
+static void fail_miss(const struct miss *miss, const GError *error)
 {
-    g_autofree struct miss *miss = data;
     floe_reader *reader = miss->reader;
-    if (!error) {
-        floe_health_report(reader->replica->health, reader->node->table, FLOE_CONCERN_READ, NULL);
-        reply_from_cache(reader, miss->request, miss->range);
-        return;
-    }
     if (floe_now_ms() - miss->started_ms > SLOW_FAILURE_MS)
         reader->refuse_until_ms = floe_now_ms() + REFUSE_MS;
     floe_reply_failure(reader->replica, miss->request, reader->node->table, error);
+}
+
+static void on_bypassed(void *data, struct floe_span bytes, const GError *error)
+{
+    g_autofree struct miss *miss = data;
+    if (error)
+        fail_miss(miss, error);
+    else
+        floe_reply_bytes(miss->request, bytes);
+}
+
+static void on_fetched(void *data, const GError *failure)
+{
+    g_autofree struct miss *miss = data;
+    const floe_reader *reader = miss->reader;
+    bool lacks_room =
+        failure && floe_error_is_lack_of_room(failure) && reader->node->kind == FLOE_FILE_PLAIN;
+    if (failure && !lacks_room) {
+        fail_miss(miss, failure);
+        return;
+    }
+    floe_health_report(reader->replica->health, reader->node->table, FLOE_CONCERN_READ, failure);
+    g_autoptr(GError) error = NULL;
+    if (lacks_room)
+        floe_bypass_read(reader->replica->bypass, reader->node, reader->object, miss->range,
+                         on_bypassed, g_memdup2(miss, sizeof *miss));
+    else if (!reply_from_cache(miss->reader, miss->request, miss->range, &error))
+        fail_miss(miss, error);
+}
+
+/* A rewrite that has lost blocks is made again. */
+static floe_task *start_fetch(const floe_reader *reader, struct floe_range range)
+{
+    floe_plan *plan = reader->replica->plan;
+    return reader->node->kind == FLOE_FILE_PLAIN
+               ? floe_plan_fetch(plan, reader->node, range, FLOE_PRIORITY_READ)
+               : floe_plan_rewrite(plan, reader->node->inode, FLOE_PRIORITY_READ);
+}
+
+static void note_read(const floe_reader *reader, struct floe_range range)
+{
+    if (reader->watched)
+        floe_watched_note_read(reader->watched, range);
+}
+
+/* The reader's own bytes are asked for before those that lie ahead of it. */
+static void read_missing(floe_reader *reader, floe_request *request, struct floe_range range)
+{
+    if (floe_now_ms() < reader->refuse_until_ms) {
+        floe_reply_error(request, EIO);
+        return;
+    }
+    struct miss miss = {reader, request, range, floe_now_ms()};
+    floe_task *fetch = start_fetch(reader, range);
+    note_read(reader, range);
+    floe_task_then(fetch, on_fetched, g_memdup2(&miss, sizeof miss));
+}
+
+/* Blocks that fail their checksum are found missing only as they are read. */
+static void read_present(floe_reader *reader, floe_request *request, struct floe_range range)
+{
+    note_read(reader, range);
+    g_autoptr(GError) error = NULL;
+    if (reply_from_cache(reader, request, range, &error))
+        return;
+    if (error->code == ENODATA)
+        read_missing(reader, request, range);
+    else
+        floe_reply_failure(reader->replica, request, reader->node->table, error);
 }
 
 /* A reply lets the kernel close the file, so nothing touches the reader after one. */
 void floe_reader_read(floe_reader *reader, floe_request *request, struct floe_range range)
 {
     range = floe_range_clamp(range, reader->size);
+    struct floe_range gap;
     if (!reader->object) {
         g_autofree char *digits = g_strdup(reader->node->path);
         floe_reply_bytes(request, (struct floe_span){(uint8_t *)digits + range.offset, range.size});
-        return;
+    } else if (floe_object_find_gap(reader->object, range, &gap)) {
+        read_missing(reader, request, range);
+    } else {
+        read_present(reader, request, range);
     }
-    struct floe_range gap;
-    bool is_miss = reader->readahead && floe_object_find_gap(reader->object, range, &gap);
-    if (is_miss && floe_now_ms() < reader->refuse_until_ms) {
-        floe_reply_error(request, EIO);
-        return;
-    }
-    floe_task *fetch =
-        is_miss ? floe_plan_fetch(reader->replica->plan, reader->node, range, FLOE_PRIORITY_READ)
-                : NULL;
-    if (reader->readahead)
-        floe_readahead_note(reader->readahead, range);
-    struct miss miss = {reader, request, range, floe_now_ms()};
-    if (fetch)
-        floe_task_then(fetch, on_fetched, g_memdup2(&miss, sizeof miss));
-    else
-        reply_from_cache(reader, request, range);
 }

@@ -3,12 +3,14 @@
 #pragma once
 
 #include "fuse/tree.h"
+#include "src/replica/readahead.h"
 #include "src/replica/replica.h"
 
 typedef struct floe_reader floe_reader;
 
 /* `object` is bound, or NULL for a hint. Takes both it and `node`. */
-floe_reader *floe_reader_new(floe_replica *replica, floe_node *node, floe_object *object);
+floe_reader *floe_reader_new(floe_replica *replica, floe_readahead *readahead, floe_node *node,
+                             floe_object *object);
 void floe_reader_free(floe_reader *reader);
 
 uint64_t floe_reader_size(const floe_reader *reader);

@@ -12,6 +12,7 @@ G_STATIC_ASSERT(FLOE_ROOT_NODE == FLOE_ROOT_INODE);
 
 struct floe_tree {
     floe_replica *replica;
+    floe_readahead *readahead;
     pthread_mutex_t lock; /* guards `planned` */
     floe_marks *planned;  /* versions whose current snapshot is known to be scanned */
 };
@@ -19,13 +20,16 @@ struct floe_tree {
 floe_tree *floe_tree_new(floe_replica *replica)
 {
     floe_tree *tree = g_new(floe_tree, 1);
-    *tree = (floe_tree){.replica = replica, .planned = floe_marks_new()};
+    *tree = (floe_tree){.replica = replica,
+                        .readahead = floe_readahead_new(replica->plan),
+                        .planned = floe_marks_new()};
     pthread_mutex_init(&tree->lock, NULL);
     return tree;
 }
 
 void floe_tree_free(floe_tree *tree)
 {
+    floe_readahead_free(tree->readahead);
     floe_marks_free(tree->planned);
     pthread_mutex_destroy(&tree->lock);
     g_free(tree);
@@ -150,6 +154,8 @@ static void lookup(void *data, floe_request *request, uint64_t inode, const char
     g_autoptr(floe_node) node = find_entry(tree, request, inode, name);
     g_autoptr(floe_table) table =
         node && node->table == node->inode ? unloaded_table(tree, node->inode) : NULL;
+    if (node && node->type == FLOE_NODE_FILE && node->kind == FLOE_FILE_PLAIN)
+        floe_readahead_note_lookup(tree->readahead, node);
     if (table)
         wait_for(start_loading(tree, table), resume_lookup,
                  (pending){tree, request, .node = g_steal_pointer(&node)});
@@ -224,7 +230,7 @@ static void getattr(void *data, floe_request *request, uint64_t inode)
 static void reply_reader(floe_tree *tree, floe_request *request, floe_node *node,
                          floe_object *object)
 {
-    floe_reader *reader = floe_reader_new(tree->replica, node, object);
+    floe_reader *reader = floe_reader_new(tree->replica, tree->readahead, node, object);
     floe_reply_file(request, reader, floe_reader_size(reader));
 }
 
