@@ -121,8 +121,10 @@ libfloe_a_SOURCES = \
 	src/replica/copier.c src/replica/copier.h \
 	src/replica/copy_pass.c src/replica/copy_pass.h \
 	src/replica/follower.c src/replica/follower.h \
+	src/replica/forecast.c src/replica/forecast.h \
 	src/replica/gc.c \
 	src/replica/health.c src/replica/health.h \
+	src/replica/pacer.c src/replica/pacer.h \
 	src/replica/prefetch.c \
 	src/replica/publisher.c src/replica/publisher.h \
 	src/replica/readahead.c src/replica/readahead.h \
@@ -132,6 +134,7 @@ libfloe_a_SOURCES = \
 	src/replica/settings.c src/replica/settings.h \
 	src/replica/stage.c src/replica/stage.h \
 	src/replica/status.c \
+	src/replica/trail.c src/replica/trail.h \
 	src/replica/tree.c src/replica/tree.h \
 	src/replica/visibility.c src/replica/visibility.h \
 	src/replica/wait.c \

@@ -1,11 +1,35 @@
 #include "base/json.h"
 
+/* Two or three bytes of text can take over 200 in the tree, so the size alone bounds too little. */
+#define MAX_VALUES ((size_t)1 << 25)
+
+/* Every value but the outermost follows a comma or a bracket. */
+static size_t count_values(struct floe_span text)
+{
+    size_t count = 1;
+    bool is_quoted = false;
+    for (size_t i = 0; i < text.size; i++) {
+        uint8_t c = text.data[i];
+        is_quoted ^= c == '"';
+        count += !is_quoted && (c == ',' || c == '[' || c == '{');
+        i += c == '\\';
+    }
+    return count;
+}
+
 json_t *floe_json_parse(struct floe_span text, GError **error)
 {
+    if (text.size >= MAX_VALUES && count_values(text) > MAX_VALUES) {
+        floe_fail(error, EFBIG, "its JSON is over the limit of %zu values", MAX_VALUES);
+        return NULL;
+    }
     json_error_t cause;
     const char *start = text.size > 0 ? (const char *)text.data : "";
     json_t *json = json_loadb(start, text.size, JSON_ALLOW_NUL, &cause);
-    if (!json)
+    if (!json && json_error_code(&cause) == json_error_stack_overflow)
+        floe_fail(error, EFBIG, "its JSON nests past the limit of %d levels",
+                  JSON_PARSER_MAX_DEPTH);
+    else if (!json)
         floe_fail(error, EBADMSG, "not valid JSON at byte %d: %s", cause.position, cause.text);
     return json;
 }

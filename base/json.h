@@ -8,7 +8,8 @@
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(json_t, json_decref)
 
-/* Parses an object or array; strings may hold \u0000. Fails with EBADMSG. */
+/* Parses an object or array; strings may hold \u0000. Fails with EBADMSG, or
+ * with EFBIG past a limit. */
 json_t *floe_json_parse(struct floe_span text, GError **error);
 
 /* Compact text, in the order the keys were added. Free it with g_free. */

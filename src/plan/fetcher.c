@@ -33,6 +33,7 @@ struct download {
     char *uri;
     uint64_t claimed_size;
     bool (*check_short)(floe_object *object, GError **error);
+    enum floe_file_kind kind;
     bool probe_missed; /* it began past the end, so the next starts at 0 */
     GQueue waiters;
     GQueue transfers;
@@ -214,7 +215,8 @@ static bool on_begin(struct floe_read *read, uint64_t size, const char *tag, GEr
 {
     struct download *download = ((struct transfer *)read)->download;
     bool was_bound = is_bound(download);
-    if (!floe_object_bind(download->object, size, tag, error))
+    if (!floe_file_check_size(download->kind, size, error) ||
+        !floe_object_bind(download->object, size, tag, error))
         return false;
     if (was_bound)
         return true;
@@ -322,7 +324,8 @@ static struct download *download_of(floe_fetcher *fetcher, const struct floe_rem
                                       .object = floe_object_ref(remote->object),
                                       .uri = g_strdup(remote->uri),
                                       .claimed_size = remote->claimed_size,
-                                      .check_short = remote->check_short};
+                                      .check_short = remote->check_short,
+                                      .kind = remote->kind};
         g_hash_table_insert(fetcher->downloads, download->object, download);
     }
     return download;

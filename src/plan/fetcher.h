@@ -4,6 +4,7 @@
 #pragma once
 
 #include "cache/object.h"
+#include "src/iceberg/file.h"
 #include "src/plan/task.h"
 #include "src/store/store.h"
 
@@ -23,6 +24,7 @@ struct floe_remote {
     /* Optional: judges a whole object that is shorter than claimed. If it fails, the
      * object is discarded. */
     bool (*check_short)(floe_object *object, GError **error);
+    enum floe_file_kind kind; /* one that is too large for its kind is not fetched */
 };
 
 floe_fetcher *floe_fetcher_new(floe_stores *stores, floe_scheduler *scheduler);

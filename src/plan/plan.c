@@ -81,8 +81,8 @@ floe_task *floe_plan_fetch(floe_plan *plan, const floe_node *node, struct floe_r
     if (!object || !floe_object_claim(object, claim_of(node, priority), range, node->size, &error))
         return floe_task_failed(plan->scheduler, error);
     return floe_fetcher_get(plan->fetcher,
-                            &(struct floe_remote){object, uri, node->size, check_short}, range,
-                            priority);
+                            &(struct floe_remote){object, uri, node->size, check_short, node->kind},
+                            range, priority);
 }
 
 floe_task *floe_plan_flush(floe_plan *plan)
