@@ -90,8 +90,9 @@ static void print_for_people(const json_t *status)
 
 static void print_json(const json_t *json)
 {
-    json_dumpf(json, stdout, JSON_INDENT(2) | JSON_REAL_PRECISION(12));
-    putchar('\n');
+    g_autofree char *text = json_dumps(json, JSON_INDENT(2) | JSON_REAL_PRECISION(12));
+    g_autofree char *printable = floe_printable_json(text);
+    puts(printable);
 }
 
 /* NULL once the failure has been reported. */
