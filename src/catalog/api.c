@@ -50,7 +50,7 @@ floe_api *floe_api_new(enum floe_dialect dialect, const char *url, GHashTable *s
     api->inbox = FLOE_INBOX_INIT;
     /* The value stays out of the message: it may hold a password. */
     if (floe_is_plain_url(api->url))
-        api->auth = floe_auth_new(dialect, api->url, settings, api->http, &api->config_error);
+        api->auth = floe_auth_new(dialect, api->url, settings, stores, &api->config_error);
     else
         floe_fail(&api->config_error, EINVAL,
                   "a catalog's address must look like https://HOST[:PORT][/PATH], with no login "
@@ -163,7 +163,7 @@ static bool try_again(floe_api *api, const floe_exchange *exchange, const GError
         rest(api, call, FIRST_BACKOFF_MS << call->retries++);
         return true;
     }
-    if ((exchange->status != 401 && exchange->status != 419) || call->was_rejected ||
+    if (!floe_api_blames_login(exchange) || call->was_rejected ||
         !floe_auth_rejected(api->auth, exchange))
         return false;
     call->was_rejected = true;

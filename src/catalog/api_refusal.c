@@ -93,3 +93,16 @@ bool floe_api_explain(const floe_exchange *exchange, const floe_auth *auth, GErr
         return floe_fail(error, code, "%s answers HTTP %ld%s", server, status, words);
     return floe_fail(error, code, "%s answers HTTP %ld; %s", server, status, exchange->cure);
 }
+
+bool floe_api_blames_login(const floe_exchange *exchange)
+{
+    if (exchange->status == 401 || exchange->status == 419)
+        return true;
+    if (exchange->status / 100 != 4)
+        return false;
+    g_autoptr(json_t) json = floe_json_parse(floe_span_of_bytes(exchange->answer), NULL);
+    const char *type = type_of(json);
+    return code_of(exchange->status, type) == EACCES &&
+           g_strcmp0(type, "AccessDeniedException") != 0 &&
+           g_strcmp0(type, "ForbiddenException") != 0;
+}

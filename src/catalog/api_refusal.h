@@ -7,3 +7,6 @@
  * means that a retry may help. Reads Iceberg's, Nessie's and AWS's error documents.
  * Returns false. */
 bool floe_api_explain(const floe_exchange *exchange, const floe_auth *auth, GError **error);
+
+/* Whether it is the login that is refused, rather than what it may do. */
+bool floe_api_blames_login(const floe_exchange *exchange);

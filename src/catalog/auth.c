@@ -2,25 +2,36 @@
 
 #include "src/catalog/auth_aws.h"
 #include "src/catalog/auth_oauth.h"
+#include "src/store/proxy.h"
+#include "src/store/setting.h"
+#include "src/store/uri.h"
 
 #define HEADER_SETTING "header."
 #define AUTHORIZATION "authorization: "
-#define TOKENS_REMEMBERED 4
+#define TOKENS_REMEMBERED 8
 
 struct floe_auth {
-    const char *ca_file;
-    GPtrArray *headers;            /* from header.NAME */
-    const char *token;             /* the user's own, until `oauth` takes over */
-    floe_oauth *oauth;             /* or NULL */
-    struct floe_aws_signer signer; /* no service: unsigned */
-    GPtrArray *secrets;            /* from the settings */
-    GQueue tokens;                 /* the latest that `oauth` gave */
+    char *ca_file;
+    GPtrArray *headers;  /* from header.NAME */
+    const char *token;   /* the user's own, until `oauth` takes over */
+    floe_oauth *oauth;   /* or NULL */
+    floe_signer *signer; /* or NULL */
+    GPtrArray *secrets;  /* from the settings */
+    GQueue tokens;       /* the latest secrets of `oauth` and `signer` */
 };
 
 static void add_secret(floe_auth *auth, const char *secret)
 {
     if (secret && *secret)
         g_ptr_array_add(auth->secrets, g_strdup(secret));
+}
+
+static void remember_token(floe_auth *auth, const char *token)
+{
+    if (token && !g_queue_find_custom(&auth->tokens, token, (GCompareFunc)strcmp))
+        g_queue_push_head(&auth->tokens, g_strdup(token));
+    if (auth->tokens.length > TOKENS_REMEMBERED)
+        g_free(g_queue_pop_tail(&auth->tokens));
 }
 
 static bool add_header(floe_auth *auth, const char *name, const char *value, GError **error)
@@ -83,41 +94,62 @@ static bool load_oauth(floe_auth *auth, const char *iceberg_url, GHashTable *set
     return true;
 }
 
-static bool load_signer(floe_auth *auth, GHashTable *settings, GError **error)
+static bool load_signer(floe_auth *auth, GHashTable *settings, floe_stores *stores, GError **error)
 {
     const char *enabled = floe_setting(settings, "rest.sigv4-enabled", NULL);
     if (!enabled || g_ascii_strcasecmp(enabled, "false") == 0)
         return true;
     if (g_ascii_strcasecmp(enabled, "true") != 0)
         return floe_fail(error, EINVAL, "rest.sigv4-enabled must be true or false");
-    return floe_aws_signer_for_rest(&auth->signer, settings, error);
+    auth->signer = floe_signer_for_rest(settings, stores, error);
+    return auth->signer;
+}
+
+/* Absolute, since a daemon leaves its working folder. */
+static char *ca_file_of(enum floe_dialect dialect, GHashTable *settings)
+{
+    const char *given = floe_setting(settings, "ssl.cabundle", NULL);
+    if (given)
+        return g_canonicalize_filename(given, NULL);
+    g_autoptr(floe_aws_config) aws =
+        dialect == FLOE_DIALECT_GLUE ? floe_aws_config_load(NULL) : NULL;
+    return aws ? g_strdup(aws->ca_file) : NULL;
+}
+
+static bool load(floe_auth *auth, enum floe_dialect dialect, const char *url, GHashTable *settings,
+                 floe_stores *stores, GError **error)
+{
+    if (dialect == FLOE_DIALECT_GLUE) {
+        auth->signer = floe_signer_for_glue(settings, stores, error);
+        return auth->signer;
+    }
+    const char *iceberg_url = dialect == FLOE_DIALECT_ICEBERG ? url : NULL;
+    return load_headers(auth, settings, error) && load_token(auth, settings, error) &&
+           load_oauth(auth, iceberg_url, settings, floe_stores_http(stores), error) &&
+           load_signer(auth, settings, stores, error);
 }
 
 floe_auth *floe_auth_new(enum floe_dialect dialect, const char *url, GHashTable *settings,
-                         floe_http *http, GError **error)
+                         floe_stores *stores, GError **error)
 {
     floe_auth *auth = g_new0(floe_auth, 1);
-    bool is_glue = dialect == FLOE_DIALECT_GLUE;
-    auth->ca_file = floe_setting(settings, "ssl.cabundle", is_glue ? "AWS_CA_BUNDLE" : NULL);
+    auth->ca_file = ca_file_of(dialect, settings);
     auth->headers = g_ptr_array_new_with_free_func(g_free);
     auth->secrets = g_ptr_array_new_with_free_func(g_free);
-    const char *iceberg_url = dialect == FLOE_DIALECT_ICEBERG ? url : NULL;
-    bool loaded = is_glue
-                      ? floe_aws_signer_for_glue(&auth->signer, settings, error)
-                      : load_headers(auth, settings, error) && load_token(auth, settings, error) &&
-                            load_oauth(auth, iceberg_url, settings, http, error) &&
-                            load_signer(auth, settings, error);
-    add_secret(auth, auth->signer.credentials.secret);
-    add_secret(auth, auth->signer.credentials.session_token);
-    if (!loaded)
+    g_auto(GStrv) proxy_secrets = floe_proxy_secrets(url);
+    for (char **secret = proxy_secrets; *secret; secret++)
+        add_secret(auth, *secret);
+    if (!load(auth, dialect, url, settings, stores, error))
         g_clear_pointer(&auth, floe_auth_free);
     return auth;
 }
 
 void floe_auth_free(floe_auth *auth)
 {
+    g_free(auth->ca_file);
     g_ptr_array_unref(auth->headers);
     g_clear_pointer(&auth->oauth, floe_oauth_free);
+    g_clear_pointer(&auth->signer, floe_signer_free);
     g_ptr_array_unref(auth->secrets);
     g_queue_clear_full(&auth->tokens, g_free);
     g_free(auth);
@@ -127,7 +159,7 @@ void floe_auth_free(floe_auth *auth)
  * which needs the name for itself, Iceberg sends other authorization as Original-Authorization. */
 static void put_header(const floe_auth *auth, GPtrArray *headers, const char *header)
 {
-    bool is_displaced = auth->signer.service && g_str_has_prefix(header, AUTHORIZATION);
+    bool is_displaced = auth->signer && g_str_has_prefix(header, AUTHORIZATION);
     g_autofree char *line = g_strconcat(is_displaced ? "original-" : "", header, NULL);
     for (guint i = headers->len; i-- > 0;) {
         if (strncmp(headers->pdata[i], line, strcspn(line, ":") + 1) == 0)
@@ -137,23 +169,24 @@ static void put_header(const floe_auth *auth, GPtrArray *headers, const char *he
         g_ptr_array_add(headers, g_steal_pointer(&line));
 }
 
-static const char *fetch_token(floe_auth *auth, GError **error)
+static bool sign(floe_auth *auth, floe_exchange *exchange, GError **error)
 {
-    const char *token = floe_oauth_token(auth->oauth, error);
-    if (token && g_strcmp0(token, g_queue_peek_head(&auth->tokens)) != 0)
-        g_queue_push_head(&auth->tokens, g_strdup(token));
-    if (auth->tokens.length > TOKENS_REMEMBERED)
-        g_free(g_queue_pop_tail(&auth->tokens));
-    return token;
+    const struct floe_credentials *keys = floe_signer_sign(auth->signer, exchange, error);
+    if (!keys)
+        return false;
+    remember_token(auth, keys->secret);
+    remember_token(auth, keys->session_token);
+    return true;
 }
 
 bool floe_auth_apply(floe_auth *auth, floe_exchange *exchange, GError **error)
 {
     const char *token = auth->token;
     if (!token && auth->oauth) {
-        token = fetch_token(auth, error);
+        token = floe_oauth_token(auth->oauth, error);
         if (!token)
             return false;
+        remember_token(auth, token);
     }
     for (guint i = 0; i < auth->headers->len; i++)
         put_header(auth, exchange->headers, auth->headers->pdata[i]);
@@ -161,9 +194,7 @@ bool floe_auth_apply(floe_auth *auth, floe_exchange *exchange, GError **error)
         g_autofree char *header = g_strconcat(AUTHORIZATION "Bearer ", token, NULL);
         put_header(auth, exchange->headers, header);
     }
-    if (auth->signer.service)
-        floe_aws_sign(&auth->signer, exchange);
-    return true;
+    return !auth->signer || sign(auth, exchange, error);
 }
 
 static bool bears(const floe_exchange *exchange, const char *token)
@@ -178,8 +209,8 @@ static bool bears(const floe_exchange *exchange, const char *token)
 
 bool floe_auth_rejected(floe_auth *auth, const floe_exchange *exchange)
 {
-    if (!auth->oauth)
-        return false;
+    if (!auth->oauth || (exchange->status != 401 && exchange->status != 419))
+        return auth->signer && floe_signer_rejected(auth->signer, exchange);
     auth->token = NULL;
     /* Calls that were under way with an older token say nothing of this one. */
     if (bears(exchange, floe_oauth_current(auth->oauth)))
@@ -193,14 +224,16 @@ const char *floe_auth_cure(const floe_auth *auth)
         return "check FLOEFS_CATALOG_CREDENTIAL (or credential), scope and the client's rights";
     if (auth->token)
         return "check FLOEFS_CATALOG_TOKEN (or token) and its rights";
-    if (auth->signer.service)
+    if (auth->signer)
         return "check the AWS keys, their rights and the region";
     return "set FLOEFS_CATALOG_TOKEN, or FLOEFS_CATALOG_CREDENTIAL to ID:SECRET";
 }
 
 static void blot_out(void *secret, void *text)
 {
+    g_autofree char *encoded = floe_uri_encode(secret, NULL);
     g_string_replace(text, secret, "***", 0);
+    g_string_replace(text, encoded, "***", 0);
 }
 
 char *floe_auth_redact(const floe_auth *auth, const char *text)

@@ -2,7 +2,7 @@
  * headers and SigV4, under Iceberg's property names. For one thread at a time. */
 #pragma once
 
-#include "src/catalog/api_exchange.h"
+#include "src/store/exchange.h"
 #include "src/store/store.h"
 
 enum floe_dialect {
@@ -13,16 +13,16 @@ enum floe_dialect {
 
 typedef struct floe_auth floe_auth;
 
-/* `url` is the catalog's. Borrows `settings` and `http`, and makes no request. */
+/* `url` is the catalog's. Borrows `settings` and `stores`, and makes no request. */
 floe_auth *floe_auth_new(enum floe_dialect dialect, const char *url, GHashTable *settings,
-                         floe_http *http, GError **error);
+                         floe_stores *stores, GError **error);
 void floe_auth_free(floe_auth *auth);
 
 /* Adds the headers that authenticate an exchange which is otherwise complete,
- * and whose query is sorted. Blocks if it must fetch a token first. */
+ * and whose query is sorted. Blocks if it must fetch a token or keys first. */
 bool floe_auth_apply(floe_auth *auth, floe_exchange *exchange, GError **error);
 
-/* Notes that the server rejected `exchange`. True if a new token may mend that. */
+/* Notes that the server rejected the login of `exchange`. True if a new one may mend that. */
 bool floe_auth_rejected(floe_auth *auth, const floe_exchange *exchange);
 
 /* What to do about a rejection. */

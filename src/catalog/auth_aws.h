@@ -1,22 +1,25 @@
 /* SigV4 for catalogs: Glue, and REST servers behind AWS's gateways. */
 #pragma once
 
-#include "src/catalog/api_exchange.h"
-#include "src/store/sigv4.h"
+#include "src/store/aws_config.h"
+#include "src/store/exchange.h"
+#include "src/store/store.h"
 
-/* Borrows from the settings and the environment. */
-struct floe_aws_signer {
-    const char *service;
-    const char *region;
-    struct floe_credentials credentials;
-};
+typedef struct floe_signer floe_signer;
 
-/* Reads glue.* or rest.* settings, then client.* ones, then the AWS_* variables. */
-bool floe_aws_signer_for_glue(struct floe_aws_signer *signer, GHashTable *settings, GError **error);
-bool floe_aws_signer_for_rest(struct floe_aws_signer *signer, GHashTable *settings, GError **error);
+/* Both read glue.* or rest.* settings, then client.* ones, then the AWS_* variables, and
+ * leave the rest to the stores' credential chain. They borrow their arguments. */
+floe_signer *floe_signer_for_glue(GHashTable *settings, floe_stores *stores, GError **error);
+floe_signer *floe_signer_for_rest(GHashTable *settings, floe_stores *stores, GError **error);
+void floe_signer_free(floe_signer *signer);
 
-/* Signs the exchange's URL, whose query is sorted, its body and its headers. */
-void floe_aws_sign(const struct floe_aws_signer *signer, floe_exchange *exchange);
+/* Signs an exchange that is otherwise complete. Blocks if the keys must be fetched first.
+ * Returns them, valid until the next call. */
+const struct floe_credentials *floe_signer_sign(floe_signer *signer, floe_exchange *exchange,
+                                                GError **error);
 
-/* A setting, else a variable; NULL if both are unset or empty. Either name may be NULL. */
-const char *floe_setting(GHashTable *settings, const char *key, const char *variable);
+/* Notes that the server rejected the keys of `exchange`. True if others may come. */
+bool floe_signer_rejected(floe_signer *signer, const floe_exchange *exchange);
+
+/* The region in the setting `key`, else in client.region, else in `aws`; or NULL. */
+const char *floe_signer_region(GHashTable *settings, const char *key, const floe_aws_config *aws);

@@ -1,7 +1,6 @@
 #include "src/catalog/auth_oauth.h"
 
 #include "base/json.h"
-#include "src/store/uri.h"
 
 /* A failure is repeated for this long, so that a queue of calls asks only once. */
 #define FAILURE_HOLD_MS 1000
@@ -21,24 +20,16 @@ struct floe_oauth {
     int64_t hold_until_ms;
 };
 
-static void add_field(GString *form, const char *name, const char *value)
-{
-    if (!value)
-        return;
-    g_autofree char *encoded = floe_uri_encode(value, NULL);
-    g_string_append_printf(form, "&%s=%s", name, encoded);
-}
-
 static char *form_of(const struct floe_oauth_config *config)
 {
     const char *credential = config->credential, *colon = strchr(credential, ':');
     g_autofree char *id = colon ? g_strndup(credential, (size_t)(colon - credential)) : NULL;
     GString *form = g_string_new("grant_type=client_credentials");
-    add_field(form, "client_id", id);
-    add_field(form, "client_secret", colon ? colon + 1 : credential);
-    add_field(form, "scope", config->scope);
-    add_field(form, "audience", config->audience);
-    add_field(form, "resource", config->resource);
+    floe_form_add(form, "client_id", id);
+    floe_form_add(form, "client_secret", colon ? colon + 1 : credential);
+    floe_form_add(form, "scope", config->scope);
+    floe_form_add(form, "audience", config->audience);
+    floe_form_add(form, "resource", config->resource);
     return g_string_free(form, FALSE);
 }
 

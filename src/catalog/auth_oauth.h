@@ -1,7 +1,7 @@
 /* An OAuth2 access token, got with client credentials and renewed before it expires. */
 #pragma once
 
-#include "src/catalog/api_exchange.h"
+#include "src/store/exchange.h"
 
 typedef struct floe_oauth floe_oauth;
 

@@ -5,6 +5,7 @@
 #include "src/catalog/api.h"
 #include "src/catalog/api_walk.h"
 #include "src/catalog/auth_aws.h"
+#include "src/store/setting.h"
 #include "src/store/uri.h"
 
 #define PAGE_SIZE 100
@@ -168,19 +169,41 @@ static void catalog_free(struct floe_catalog *catalog)
     g_free(catalog);
 }
 
+static const char *given_endpoint(GHashTable *settings, const floe_aws_config *aws)
+{
+    const char *given = floe_setting(settings, "glue.endpoint", NULL);
+    return given ? given : floe_aws_endpoint(aws, "glue");
+}
+
 static char *endpoint_of(GHashTable *settings)
 {
-    const char *given = floe_setting(settings, "glue.endpoint", "AWS_ENDPOINT_URL_GLUE");
-    if (!given)
-        given = floe_setting(settings, NULL, "AWS_ENDPOINT_URL");
+    g_autoptr(floe_aws_config) aws = floe_aws_config_load(NULL);
+    const char *given = given_endpoint(settings, aws);
+    const char *region = floe_signer_region(settings, "glue.region", aws);
     if (given)
         return g_strdup(given);
     /* Without a good region the client makes no call, and says why. */
-    struct floe_aws_signer signer;
-    if (!floe_aws_signer_for_glue(&signer, settings, NULL))
-        return g_strdup("https://glue.invalid");
-    return g_strdup_printf("https://glue.%s.amazonaws.com%s", signer.region,
-                           g_str_has_prefix(signer.region, "cn-") ? ".cn" : "");
+    return region && floe_aws_is_name(region) ? floe_aws_own_endpoint("glue", region)
+                                              : g_strdup("https://glue.invalid");
+}
+
+char *floe_glue_region(GHashTable *settings)
+{
+    g_autoptr(floe_aws_config) aws = floe_aws_config_load(NULL);
+    return g_strdup(floe_signer_region(settings, "glue.region", aws));
+}
+
+char *floe_glue_place(GHashTable *settings)
+{
+    g_autoptr(floe_aws_config) aws = floe_aws_config_load(NULL);
+    const char *endpoint = given_endpoint(settings, aws);
+    GString *place = g_string_new(NULL);
+    if (endpoint)
+        g_string_append_printf(place, "\n%s", endpoint);
+    if (!floe_setting(settings, "glue.access-key-id", NULL) &&
+        !floe_setting(settings, "client.access-key-id", "AWS_ACCESS_KEY_ID"))
+        g_string_append_printf(place, "\nprofile=%s", aws->profile);
+    return g_string_free(place, FALSE);
 }
 
 struct floe_catalog *floe_glue_catalog_new(const struct floe_catalog_config *config)

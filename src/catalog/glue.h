@@ -5,3 +5,8 @@
 
 struct floe_catalog *floe_glue_catalog_new(const struct floe_catalog_config *config);
 bool floe_glue_knows_setting(const char *key);
+
+/* Which catalog glue:// means. The region may be NULL. The place is a "\nLINE" for a given
+ * endpoint, and another for a profile that supplies the keys, and so the account. */
+char *floe_glue_region(GHashTable *settings);
+char *floe_glue_place(GHashTable *settings);

@@ -1,6 +1,6 @@
 #include "src/catalog/rest_server.h"
 
-#include "src/catalog/auth_aws.h"
+#include "src/store/setting.h"
 #include "src/store/uri.h"
 
 static const char *property(const struct floe_rest_server *server, const json_t *config,

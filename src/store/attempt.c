@@ -1,5 +1,7 @@
 #include "src/store/attempt.h"
 
+#include "src/store/proxy.h"
+
 #define RECEIVE_BUFFER_BYTES (128L << 10)
 #define MAX_BODY_BYTES ((size_t)64 << 20)
 
@@ -61,6 +63,12 @@ static void trust(CURL *curl, const char *ca_file)
         curl_easy_setopt(curl, CURLOPT_CAPATH, NULL);
 }
 
+/* The variable that may send the request through a proxy, or NULL. */
+static const char *proxy_variable(const struct floe_http_request *request)
+{
+    return request->is_direct || !request->url ? NULL : floe_proxy_variable(request->url);
+}
+
 struct floe_attempt *floe_attempt_new(const struct floe_http_call *call, void *owner)
 {
     struct floe_attempt *attempt = g_new0(struct floe_attempt, 1);
@@ -88,6 +96,10 @@ struct floe_attempt *floe_attempt_new(const struct floe_http_call *call, void *o
     curl_easy_setopt(curl, CURLOPT_WRITEDATA, attempt);
     if (attempt->request.body)
         curl_easy_setopt(curl, CURLOPT_POSTFIELDS, attempt->request.body);
+    curl_easy_setopt(curl, CURLOPT_CUSTOMREQUEST, attempt->request.method);
+    /* curl still heeds no_proxy. */
+    const char *proxy = proxy_variable(&attempt->request);
+    curl_easy_setopt(curl, CURLOPT_PROXY, proxy ? g_getenv(proxy) : "");
     trust(curl, attempt->request.ca_file);
     return attempt;
 }
@@ -103,9 +115,32 @@ void floe_attempt_free(struct floe_attempt *attempt)
     g_free(attempt);
 }
 
+/* A proxy's address stays out of messages: it may hold a password. */
+static char *cure_for(const struct floe_http_request *request)
+{
+    const char *proxy = proxy_variable(request);
+    return proxy ? g_strdup_printf("%s, and the proxy in %s", request->url_cure, proxy)
+                 : g_strdup(request->url_cure);
+}
+
+static bool check_proxy(const struct floe_attempt *attempt, GError **error)
+{
+    const char *proxy = proxy_variable(&attempt->request);
+    long tunnel_status = 0;
+    curl_easy_getinfo(attempt->curl, CURLINFO_HTTP_CONNECTCODE, &tunnel_status);
+    if (proxy && (tunnel_status == 407 || response_of(attempt).status == 407))
+        return floe_fail(error, EPERM, "the proxy in %s refuses the login (HTTP 407)", proxy);
+    if (proxy && tunnel_status >= 300)
+        return floe_fail(error, EHOSTUNREACH,
+                         "the proxy in %s does not connect to %s (HTTP %ld); check it and no_proxy",
+                         proxy, attempt->call->server, tunnel_status);
+    return true;
+}
+
 static bool explain(const struct floe_attempt *attempt, CURLcode result, GError **error)
 {
     const char *server = attempt->call->server, *cause = curl_easy_strerror(result);
+    g_autofree char *cure = cure_for(&attempt->request);
     switch (result) {
     case CURLE_PEER_FAILED_VERIFICATION:
     case CURLE_SSL_CACERT_BADFILE:
@@ -117,11 +152,9 @@ static bool explain(const struct floe_attempt *attempt, CURLcode result, GError 
     case CURLE_SSL_CONNECT_ERROR:
     case CURLE_UNSUPPORTED_PROTOCOL:
     case CURLE_URL_MALFORMAT:
-        return floe_fail(error, EHOSTUNREACH, "cannot reach %s (%s); %s", server, cause,
-                         attempt->request.url_cure);
+        return floe_fail(error, EHOSTUNREACH, "cannot reach %s (%s); %s", server, cause, cure);
     default:
-        return floe_fail(error, EAGAIN, "the connection to %s broke (%s); %s", server, cause,
-                         attempt->request.url_cure);
+        return floe_fail(error, EAGAIN, "the connection to %s broke (%s); %s", server, cause, cure);
     }
 }
 
@@ -129,6 +162,8 @@ bool floe_attempt_judge(struct floe_attempt *attempt, CURLcode result, GError **
 {
     if (attempt->error)
         return floe_fail_with(error, attempt->error);
+    if (!check_proxy(attempt, error))
+        return false;
     if (result != CURLE_OK)
         return explain(attempt, result, error);
     struct floe_http_response response = response_of(attempt);

@@ -1,6 +1,7 @@
 #include "src/store/s3.h"
 
 #include "src/store/s3_reply.h"
+#include "src/store/s3_target.h"
 #include "src/store/uri.h"
 
 #include <inttypes.h>
@@ -10,63 +11,15 @@
 struct s3 {
     struct floe_backend backend;
     floe_http *http;
-    floe_grants *grants;
+    struct floe_s3_access access;
 };
-
-/* A bucket and a key, split from a URI, and the way to them. */
-struct target {
-    struct s3 *s3;
-    char *bucket;
-    const char *key;
-    const char *uri;
-    floe_grant *grant;    /* chosen as the call starts */
-    floe_grant *rejected; /* an earlier one, whose keys S3 refused */
-};
-
-static struct target target_of(struct floe_backend *store, const char *uri)
-{
-    const char *bucket = uri + strlen("s3://");
-    size_t length = strcspn(bucket, "/");
-    return (struct target){.s3 = (struct s3 *)store,
-                           .bucket = g_strndup(bucket, length),
-                           .key = bucket + length + (bucket[length] == '/'),
-                           .uri = uri};
-}
-
-static void target_clear(struct target *target)
-{
-    g_free(target->bucket);
-    g_clear_pointer(&target->grant, floe_grant_unref);
-    g_clear_pointer(&target->rejected, floe_grant_unref);
-}
-
-/* Every call's data starts with its target. */
-static const char *route(void *data, bool is_late)
-{
-    struct target *target = data;
-    g_clear_pointer(&target->grant, floe_grant_unref);
-    target->grant = floe_grants_find(target->s3->grants, target->uri, target->rejected, is_late);
-    if (!target->grant)
-        return NULL;
-    return target->grant->error ? "S3" : target->grant->config.endpoint;
-}
-
-/* Vended keys get one renewal for each request. */
-static bool awaits_new_keys(struct target *target, const GError *error)
-{
-    if (!error || error->code != EACCES || !target->grant || target->rejected ||
-        !floe_grants_reject(target->s3->grants, target->uri, target->grant))
-        return false;
-    target->rejected = g_steal_pointer(&target->grant);
-    return true;
-}
 
 /* A bucket's name comes from metadata and may become part of a host name. */
 static bool check(struct floe_backend *store, const char *uri, GError **error)
 {
-    struct target target = target_of(store, uri);
-    g_autofree char *bucket = target.bucket;
-    const GError *bad_settings = floe_grants_error(target.s3->grants);
+    struct s3 *s3 = (struct s3 *)store;
+    g_autofree char *bucket = floe_s3_target_of(&s3->access, uri).bucket;
+    const GError *bad_settings = floe_grants_error(s3->access.grants);
     if (bad_settings)
         return floe_fail_with(error, bad_settings);
     if (!g_ascii_isalnum(*bucket) ||
@@ -75,96 +28,98 @@ static bool check(struct floe_backend *store, const char *uri, GError **error)
     return true;
 }
 
-/* Adds the URL and the signature to a GET whose own headers are in place. */
-static void address(const struct target *target, const char *key, const char *query,
-                    struct floe_http_request *request)
-{
-    if (target->grant->error) {
-        request->error = g_error_copy(target->grant->error);
-        return;
-    }
-    const struct floe_s3_config *config = &target->grant->config;
-    /* AWS's wildcard certificate does not cover a bucket with a dot. */
-    bool path_style = config->path_style || (config->is_aws && strpbrk(target->bucket, "._"));
-    g_autofree char *host =
-        path_style ? g_strdup(config->host) : g_strjoin(".", target->bucket, config->host, NULL);
-    g_autofree char *name = path_style ? floe_uri_join(target->bucket, key) : g_strdup(key);
-    g_autofree char *encoded = floe_uri_encode(name, "/");
-    g_autofree char *path = g_strconcat(config->base_path, "/", encoded, NULL);
-
-    request->url = g_strconcat(config->scheme, "://", host, path, *query ? "?" : "", query, NULL);
-    request->ca_file = config->ca_file;
-    request->ca_cure = "set AWS_CA_BUNDLE to a file with its authority's certificate";
-    request->url_cure = "check the network and AWS_ENDPOINT_URL";
-    g_ptr_array_add(request->headers, g_strconcat("host: ", host, NULL));
-    struct floe_signed_request what = {"GET", path, query, "", "s3", config->region, time(NULL)};
-    if (config->credentials.key_id)
-        floe_sigv4_sign(&what, &config->credentials, request->headers);
-}
-
-static bool refuse(const struct target *target, const struct floe_http_response *response,
-                   GError **error)
-{
-    const struct floe_s3_config *config = &target->grant->config;
-    struct floe_s3_refusal refusal = {
-        .status = response->status,
-        .body = response->body,
-        .bucket_region = floe_http_header(response, "x-amz-bucket-region"),
-        .endpoint = config->endpoint,
-        .bucket = target->bucket,
-        .region = config->region,
-        .anonymous = !config->credentials.key_id,
-        .has_vended_keys = target->grant->has_vended_keys,
-    };
-    return floe_s3_explain(&refusal, error);
-}
-
-/* A ranged GET. A retry asks only for the bytes that are still owed. */
+/* A ranged GET. A retry asks only for the bytes that are still owed.
+ *
+ * An object keeps the size that it is first given, so a size which is not the expected
+ * one is put to the test first: two bytes from its last must come back as one. */
 struct get {
-    struct target target;
+    struct floe_s3_target target;
+    floe_http *http;
     struct floe_read *read;
-    struct floe_range owed;
     enum floe_priority priority;
+    struct floe_range owed;
+    uint64_t trusted_size;
+    uint64_t doubted_size; /* 0 unless it is being tested */
+    unsigned detours;
 };
+
+static struct floe_range asked_of(const struct get *get)
+{
+    return get->doubted_size > 0 ? (struct floe_range){get->doubted_size - 1, 2} : get->owed;
+}
 
 static void prepare_get(void *data, struct floe_http_request *request)
 {
     const struct get *get = data;
-    g_ptr_array_add(request->headers,
-                    g_strdup_printf("range: bytes=%" PRIu64 "-%" PRIu64, get->owed.offset,
-                                    floe_range_end(get->owed) - 1));
-    address(&get->target, get->target.key, "", request);
+    /* The connection broke after the last byte, and no range can ask for nothing. */
+    if (get->owed.size == 0) {
+        floe_fail(&request->error, EALREADY, "all has arrived");
+        return;
+    }
+    struct floe_range asked = asked_of(get);
+    g_ptr_array_add(request->headers, g_strdup_printf("range: bytes=%" PRIu64 "-%" PRIu64,
+                                                      asked.offset, floe_range_end(asked) - 1));
+    floe_s3_target_address(&get->target, get->target.key, "", request);
 }
 
 static bool parse_extent(const struct floe_http_response *response, struct floe_range *sent,
                          uint64_t *size)
 {
-    if (response->status == 206)
-        return floe_content_range_parse(floe_http_header(response, "Content-Range"), sent, size);
-    const char *length = floe_http_header(response, "Content-Length");
-    if (response->status != 200 || !length ||
-        !g_ascii_string_to_unsigned(length, 10, 0, INT64_MAX, size, NULL))
+    const char *header = floe_http_header(response, "Content-Length");
+    uint64_t length;
+    bool has_length = header && g_ascii_string_to_unsigned(header, 10, 0, INT64_MAX, &length, NULL);
+    header = floe_http_header(response, "Content-Range");
+    if (header)
+        return floe_content_range_parse(header, sent, size) &&
+               (!has_length || length == sent->size);
+    if (response->status != 200 || !has_length)
         return false;
-    *sent = (struct floe_range){0, *size};
+    *sent = (struct floe_range){0, length};
+    *size = length;
     return true;
 }
 
-static bool fail_misfit(const struct get *get, GError **error)
+static bool fail_misfit(struct get *get, GError **error)
 {
+    get->doubted_size = 0;
     return floe_fail(error, EAGAIN, "%s does not send the range that was asked for",
-                     get->target.grant->config.endpoint);
+                     get->target.endpoint);
+}
+
+/* With no size to expect, a reply that stops short of what was asked is proof enough. */
+static bool is_doubtful(const struct get *get, struct floe_range sent, uint64_t size)
+{
+    return size != get->trusted_size && size > 0 &&
+           (get->trusted_size > 0 || sent.size == get->owed.size);
+}
+
+/* Ends this attempt for one with another range. The first two, to a test and back, are
+ * no failures; any more count against the timeout. */
+static bool detour(struct get *get, uint64_t doubted_size, GError **error)
+{
+    get->doubted_size = doubted_size;
+    get->target.goes_again = get->detours++ < 2;
+    return floe_fail(error, get->target.goes_again ? EINPROGRESS : EAGAIN,
+                     "%s keeps giving other sizes for the object", get->target.endpoint);
 }
 
 static bool begin_get(void *data, const struct floe_http_response *response, GError **error)
 {
     struct get *get = data;
-    struct floe_range sent;
+    struct floe_range asked = asked_of(get), sent;
     uint64_t size;
-    if (!parse_extent(response, &sent, &size) || sent.offset != get->owed.offset ||
-        sent.size != floe_range_clamp(get->owed, size).size)
+    if (!parse_extent(response, &sent, &size) || sent.offset != asked.offset ||
+        sent.size != floe_range_clamp(asked, size).size)
         return fail_misfit(get, error);
+    if (get->doubted_size > 0) {
+        get->trusted_size = size == get->doubted_size ? size : get->trusted_size;
+        return detour(get, 0, error);
+    }
+    if (is_doubtful(get, sent, size))
+        return detour(get, size, error);
     const char *tag = floe_http_header(response, "ETag");
     get->owed = sent;
+    get->trusted_size = size;
     return get->read->begin(get->read, size, tag ? tag : "", error);
 }
 
@@ -179,11 +134,13 @@ static bool write_get(void *data, struct floe_span bytes, GError **error)
 
 static bool finish_get(void *data, const struct floe_http_response *response, GError **error)
 {
-    const struct get *get = data;
+    struct get *get = data;
     if (response->status / 100 == 2)
         return get->owed.size == 0 || fail_misfit(get, error);
     if (response->status != 416)
-        return refuse(&get->target, response, error);
+        return floe_s3_target_refused(&get->target, response, error);
+    if (get->doubted_size > 0)
+        return fail_misfit(get, error);
     /* Only an empty object has no byte 0. */
     if (get->owed.offset == 0)
         return get->read->begin(get->read, 0, "", error);
@@ -195,28 +152,34 @@ static void request_get(struct get *get);
 static void end_get(void *data, const GError *error)
 {
     struct get *get = data;
-    if (awaits_new_keys(&get->target, error)) {
+    if (floe_s3_target_goes_again(&get->target)) {
         request_get(get);
         return;
     }
-    get->read->done(get->read, error);
-    target_clear(&get->target);
+    get->read->done(get->read, error && error->code == EALREADY ? NULL : error);
+    floe_s3_target_clear(&get->target);
     g_free(get);
 }
 
 static void request_get(struct get *get)
 {
     static const struct floe_http_ops ops = {prepare_get, begin_get, write_get,
-                                             finish_get,  end_get,   route};
-    floe_http_submit(get->target.s3->http,
+                                             finish_get,  end_get,   floe_s3_target_route};
+    floe_http_submit(get->http,
                      &(struct floe_http_call){NULL, get->read, get->priority, &ops, get});
 }
 
 static void start_read(struct floe_backend *store, struct floe_read *read,
                        enum floe_priority priority)
 {
+    struct s3 *s3 = (struct s3 *)store;
     struct get *get = g_new(struct get, 1);
-    *get = (struct get){target_of(store, read->uri), read, read->range, priority};
+    *get = (struct get){.target = floe_s3_target_of(&s3->access, read->uri),
+                        .http = s3->http,
+                        .read = read,
+                        .priority = priority,
+                        .owed = read->range,
+                        .trusted_size = read->expected_size};
     request_get(get);
 }
 
@@ -227,7 +190,8 @@ static void raise_read(struct floe_backend *store, struct floe_read *read,
 }
 
 struct listing {
-    struct target target;
+    struct floe_s3_target target;
+    floe_http *http;
     struct floe_list *list;
     enum floe_priority priority;
     char *prefix;
@@ -245,7 +209,7 @@ static void prepare_page(void *data, struct floe_http_request *request)
     }
     g_autofree char *prefix = floe_uri_encode(listing->prefix, NULL);
     g_string_append_printf(query, "delimiter=%%2F&encoding-type=url&list-type=2&prefix=%s", prefix);
-    address(&listing->target, "", query->str, request);
+    floe_s3_target_address(&listing->target, "", query->str, request);
 }
 
 /* A folder marker is the prefix itself, and so has an empty name. */
@@ -276,7 +240,7 @@ static bool finish_page(void *data, const struct floe_http_response *response, G
 {
     struct listing *listing = data;
     if (response->status != 200)
-        return refuse(&listing->target, response, error);
+        return floe_s3_target_refused(&listing->target, response, error);
     struct floe_s3_page page;
     bool taken =
         floe_s3_page_parse(&page, response->body, error) && take_page(listing, &page, error);
@@ -289,33 +253,36 @@ static void request_page(struct listing *listing);
 static void end_page(void *data, const GError *error)
 {
     struct listing *listing = data;
-    if ((!error && listing->token) || awaits_new_keys(&listing->target, error)) {
+    if ((!error && listing->token) || floe_s3_target_goes_again(&listing->target)) {
         request_page(listing);
         return;
     }
     listing->list->done(listing->list, error);
     g_hash_table_unref(listing->tokens);
     g_free(listing->prefix);
-    target_clear(&listing->target);
+    floe_s3_target_clear(&listing->target);
     g_free(listing);
 }
 
 static void request_page(struct listing *listing)
 {
-    static const struct floe_http_ops ops = {
-        .prepare = prepare_page, .finish = finish_page, .done = end_page, .route = route};
-    const struct s3 *s3 = listing->target.s3;
-    floe_http_submit(s3->http,
+    static const struct floe_http_ops ops = {.prepare = prepare_page,
+                                             .finish = finish_page,
+                                             .done = end_page,
+                                             .route = floe_s3_target_route};
+    floe_http_submit(listing->http,
                      &(struct floe_http_call){NULL, NULL, listing->priority, &ops, listing});
 }
 
 static void start_list(struct floe_backend *store, struct floe_list *list,
                        enum floe_priority priority)
 {
+    struct s3 *s3 = (struct s3 *)store;
     struct listing *listing = g_new(struct listing, 1);
-    struct target target = target_of(store, list->folder);
+    struct floe_s3_target target = floe_s3_target_of(&s3->access, list->folder);
     *listing = (struct listing){
         .target = target,
+        .http = s3->http,
         .list = list,
         .priority = priority,
         .prefix = g_strconcat(target.key, *target.key ? "/" : "", NULL),
@@ -326,14 +293,19 @@ static void start_list(struct floe_backend *store, struct floe_list *list,
 
 static void store_free(struct floe_backend *store)
 {
-    g_free(store);
+    struct s3 *s3 = (struct s3 *)store;
+    g_hash_table_unref(s3->access.regions);
+    pthread_mutex_destroy(&s3->access.lock);
+    g_free(s3);
 }
 
-struct floe_backend *floe_s3_store_new(floe_http *http, floe_grants *grants)
+struct floe_backend *floe_s3_store_new(floe_http *http, floe_grants *grants, floe_lease *lease)
 {
     struct s3 *s3 = g_new0(struct s3, 1);
     s3->backend = (struct floe_backend){check, start_read, start_list, raise_read, store_free};
     s3->http = http;
-    s3->grants = grants;
+    s3->access =
+        (struct floe_s3_access){grants, lease, PTHREAD_MUTEX_INITIALIZER,
+                                g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free)};
     return &s3->backend;
 }

@@ -1,5 +1,6 @@
 #include "src/store/s3_config.h"
 
+#include "src/store/setting.h"
 #include "src/store/uri.h"
 
 #include <string.h>
@@ -12,48 +13,42 @@ enum setting {
     SESSION_TOKEN,
     PATH_STYLE,
     VIRTUAL_STYLE,
-    CA_FILE,
+    ANONYMOUS,
     SETTINGS,
 };
 
-/* The first that is set wins: keys, then variables. */
+/* The first that is set wins. */
 static const struct {
     const char *keys[2];
-    const char *variables[2];
+    const char *variable;
 } sources[SETTINGS] = {
-    [ENDPOINT] = {{"s3.endpoint"}, {"AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"}},
-    [REGION] = {{"s3.region", "client.region"}, {"AWS_REGION", "AWS_DEFAULT_REGION"}},
-    [KEY_ID] = {{"s3.access-key-id", "client.access-key-id"}, {"AWS_ACCESS_KEY_ID"}},
-    [SECRET] = {{"s3.secret-access-key", "client.secret-access-key"}, {"AWS_SECRET_ACCESS_KEY"}},
-    [SESSION_TOKEN] = {{"s3.session-token", "client.session-token"}, {"AWS_SESSION_TOKEN"}},
-    [PATH_STYLE] = {{"s3.path-style-access"}, {NULL}},
-    [VIRTUAL_STYLE] = {{"s3.force-virtual-addressing"}, {NULL}},
-    [CA_FILE] = {{NULL}, {"AWS_CA_BUNDLE"}},
+    [ENDPOINT] = {{"s3.endpoint"}, NULL},
+    [REGION] = {{"s3.region", "client.region"}, "AWS_REGION"},
+    [KEY_ID] = {{"s3.access-key-id", "client.access-key-id"}, "AWS_ACCESS_KEY_ID"},
+    [SECRET] = {{"s3.secret-access-key", "client.secret-access-key"}, "AWS_SECRET_ACCESS_KEY"},
+    [SESSION_TOKEN] = {{"s3.session-token", "client.session-token"}, "AWS_SESSION_TOKEN"},
+    [PATH_STYLE] = {{"s3.path-style-access"}, NULL},
+    [VIRTUAL_STYLE] = {{"s3.force-virtual-addressing"}, NULL},
+    [ANONYMOUS] = {{"s3.anonymous"}, NULL},
 };
 
 static const char *from_keys(GHashTable *settings, enum setting setting)
 {
-    for (size_t i = 0; i < 2 && sources[setting].keys[i]; i++) {
-        const char *value = g_hash_table_lookup(settings, sources[setting].keys[i]);
-        if (value && *value)
-            return value;
-    }
-    return NULL;
+    const char *const *keys = sources[setting].keys;
+    const char *value = floe_setting(settings, keys[0], NULL);
+    return value || !keys[1] ? value : floe_setting(settings, keys[1], NULL);
 }
 
 static const char *value_of(GHashTable *settings, enum setting setting)
 {
     const char *value = from_keys(settings, setting);
-    for (size_t i = 0; !value && i < 2 && sources[setting].variables[i]; i++) {
-        value = g_getenv(sources[setting].variables[i]);
-        value = value && *value ? value : NULL;
-    }
-    return value;
+    return value ? value : floe_variable(sources[setting].variable);
 }
 
-const char *floe_s3_endpoint(GHashTable *settings)
+const char *floe_s3_endpoint(GHashTable *settings, const floe_aws_config *aws)
 {
-    return value_of(settings, ENDPOINT);
+    const char *given = from_keys(settings, ENDPOINT);
+    return given ? given : floe_aws_endpoint(aws, "s3");
 }
 
 bool floe_s3_settings_have_keys(GHashTable *settings)
@@ -61,20 +56,20 @@ bool floe_s3_settings_have_keys(GHashTable *settings)
     return from_keys(settings, KEY_ID);
 }
 
-static bool is_left_open(GHashTable *own, enum setting setting)
+static bool is_left_open(GHashTable *own, const floe_aws_config *aws, enum setting setting)
 {
     if (from_keys(own, setting))
         return false;
     if (setting == KEY_ID || setting == SECRET || setting == SESSION_TOKEN)
         return !floe_s3_settings_have_keys(own);
-    return setting == REGION || !floe_s3_endpoint(own);
+    return setting == REGION || !floe_s3_endpoint(own, aws);
 }
 
-GHashTable *floe_s3_settings_merge(GHashTable *own, GHashTable *vended)
+GHashTable *floe_s3_settings_merge(GHashTable *own, GHashTable *vended, const floe_aws_config *aws)
 {
     GHashTable *merged = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, g_free);
     for (int setting = 0; setting < SETTINGS; setting++) {
-        const char *value = from_keys(is_left_open(own, setting) ? vended : own, setting);
+        const char *value = from_keys(is_left_open(own, aws, setting) ? vended : own, setting);
         if (value)
             g_hash_table_insert(merged, (char *)sources[setting].keys[0], g_strdup(value));
     }
@@ -97,7 +92,7 @@ static bool check_word(const char *value, enum setting setting, const char *refu
     for (const char *c = value; c && *c; c++) {
         if (!g_ascii_isgraph(*c) || strchr(refused, *c))
             return floe_fail(error, EINVAL, "%s (or %s) holds a space or other stray character",
-                             sources[setting].variables[0], sources[setting].keys[0]);
+                             sources[setting].variable, sources[setting].keys[0]);
     }
     return true;
 }
@@ -113,18 +108,15 @@ static bool load_credentials(struct floe_credentials *credentials, GHashTable *s
     if (!credentials->key_id != !credentials->secret)
         return floe_fail(error, EINVAL,
                          "only one of AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY is set; "
-                         "set both, or neither for a public bucket");
+                         "set both, or neither");
     return check_word(credentials->key_id, KEY_ID, "", error) &&
            check_word(credentials->session_token, SESSION_TOKEN, "", error);
 }
 
 static bool load_endpoint(struct floe_s3_config *config, const char *given, GError **error)
 {
-    const char *suffix = g_str_has_prefix(config->region, "cn-") ? ".cn" : "";
     config->is_aws = !given;
-    config->endpoint =
-        given ? floe_uri_folder(given)
-              : g_strdup_printf("https://s3.%s.amazonaws.com%s", config->region, suffix);
+    config->endpoint = given ? floe_uri_folder(given) : floe_aws_own_endpoint("s3", config->region);
     size_t scheme_length = floe_uri_scheme_length(config->endpoint);
     config->scheme = g_ascii_strdown(config->endpoint, (gssize)scheme_length);
     /* The value stays out of the message: it may hold a password. */
@@ -132,15 +124,12 @@ static bool load_endpoint(struct floe_s3_config *config, const char *given, GErr
         strpbrk(config->endpoint, "@?# \t\r\n"))
         return floe_fail(error, EINVAL,
                          "AWS_ENDPOINT_URL (or s3.endpoint) must look like https://HOST[:PORT]");
-    const char *host = config->endpoint + scheme_length + strlen("://");
-    config->host = g_strndup(host, strcspn(host, "/"));
-    config->base_path = g_strdup(host + strlen(config->host));
     return true;
 }
 
 static bool load_flag(GHashTable *settings, enum setting setting, bool *flag, GError **error)
 {
-    const char *value = value_of(settings, setting);
+    const char *value = from_keys(settings, setting);
     if (!value)
         return true;
     *flag = g_ascii_strcasecmp(value, "true") == 0;
@@ -148,27 +137,43 @@ static bool load_flag(GHashTable *settings, enum setting setting, bool *flag, GE
            floe_fail(error, EINVAL, "%s must be true or false", sources[setting].keys[0]);
 }
 
-bool floe_s3_config_load(struct floe_s3_config *config, GHashTable *settings, GError **error)
+static bool load_style(struct floe_s3_config *config, GHashTable *settings,
+                       const floe_aws_config *aws, GError **error)
 {
-    const char *region = value_of(settings, REGION);
-    *config = (struct floe_s3_config){.region = region ? region : "us-east-1",
-                                      .ca_file = value_of(settings, CA_FILE)};
-    if (!check_word(region, REGION, "/:@?#", error) ||
-        !load_endpoint(config, floe_s3_endpoint(settings), error) ||
-        !load_credentials(&config->credentials, settings, error))
-        return false;
-
-    bool virtual_style = config->is_aws;
+    const char *style = floe_aws_option(aws, NULL, "s3.addressing_style");
+    bool virtual_style =
+        config->is_aws ? g_strcmp0(style, "path") != 0 : g_strcmp0(style, "virtual") == 0;
     if (!load_flag(settings, VIRTUAL_STYLE, &virtual_style, error))
         return false;
     config->path_style = !virtual_style;
     return load_flag(settings, PATH_STYLE, &config->path_style, error);
 }
 
+bool floe_s3_config_load(struct floe_s3_config *config, GHashTable *settings,
+                         const floe_aws_config *aws, GError **error)
+{
+    const char *region = from_keys(settings, REGION);
+    region = region ? region : aws->region;
+    *config = (struct floe_s3_config){.region = region ? region : FLOE_AWS_USUAL_REGION,
+                                      .ca_file = aws->ca_file};
+    if (!check_word(region, REGION, "/:@?#", error) ||
+        !load_endpoint(config, floe_s3_endpoint(settings, aws), error) ||
+        !load_style(config, settings, aws, error) ||
+        !load_flag(settings, ANONYMOUS, &config->is_anonymous, error))
+        return false;
+    /* With an endpoint of their own, requests need the profile for keys at most. */
+    if (aws->error && config->is_aws)
+        return floe_fail_with(error, aws->error);
+    return config->is_anonymous || load_credentials(&config->credentials, settings, error);
+}
+
+char *floe_s3_config_endpoint(const struct floe_s3_config *config, const char *region)
+{
+    return config->is_aws ? floe_aws_own_endpoint("s3", region) : g_strdup(config->endpoint);
+}
+
 void floe_s3_config_clear(struct floe_s3_config *config)
 {
     g_free(config->scheme);
-    g_free(config->host);
-    g_free(config->base_path);
     g_free(config->endpoint);
 }

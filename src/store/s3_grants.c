@@ -8,6 +8,7 @@ struct owner {
 };
 
 struct floe_grants {
+    floe_aws_config *aws;
     floe_grant *own;
 
     pthread_mutex_t lock;  /* guards the rest */
@@ -17,12 +18,12 @@ struct floe_grants {
 };
 
 /* Takes `settings`. */
-static floe_grant *grant_new(GHashTable *settings, const char *owner)
+static floe_grant *grant_new(const floe_grants *grants, GHashTable *settings, const char *owner)
 {
     floe_grant *grant = g_atomic_rc_box_new0(floe_grant);
     grant->settings = settings;
     grant->owner = g_strdup(owner);
-    floe_s3_config_load(&grant->config, settings, &grant->error);
+    floe_s3_config_load(&grant->config, settings, grants->aws, &grant->error);
     return grant;
 }
 
@@ -33,6 +34,11 @@ static void grant_clear(void *data)
     g_clear_error(&grant->error);
     g_free(grant->owner);
     g_hash_table_unref(grant->settings);
+}
+
+floe_grant *floe_grant_ref(floe_grant *grant)
+{
+    return g_atomic_rc_box_acquire(grant);
 }
 
 void floe_grant_unref(floe_grant *grant)
@@ -50,7 +56,8 @@ static void owner_free(void *data)
 floe_grants *floe_grants_new(GHashTable *settings)
 {
     floe_grants *grants = g_new0(floe_grants, 1);
-    grants->own = grant_new(g_hash_table_ref(settings), NULL);
+    grants->aws = floe_aws_config_load(NULL);
+    grants->own = grant_new(grants, g_hash_table_ref(settings), NULL);
     pthread_mutex_init(&grants->lock, NULL);
     grants->by_prefix =
         g_hash_table_new_full(g_str_hash, g_str_equal, g_free, (GDestroyNotify)floe_grant_unref);
@@ -63,6 +70,7 @@ void floe_grants_free(floe_grants *grants)
     floe_grant_unref(grants->own);
     g_hash_table_unref(grants->by_prefix);
     g_hash_table_unref(grants->owners);
+    floe_aws_config_free(grants->aws);
     pthread_mutex_destroy(&grants->lock);
     g_free(grants);
 }
@@ -86,8 +94,9 @@ static void withdraw(floe_grants *grants, const char *name)
 static floe_grant *accept_offer(const floe_grants *grants, const char *owner, GHashTable *offer)
 {
     GHashTable *own = grants->own->settings;
-    floe_grant *grant = grant_new(floe_s3_settings_merge(own, offer), owner);
-    grant->has_vended_keys = !floe_s3_settings_have_keys(own) && floe_s3_settings_have_keys(offer);
+    floe_grant *grant = grant_new(grants, floe_s3_settings_merge(own, offer, grants->aws), owner);
+    grant->has_vended_keys = !floe_s3_settings_have_keys(own) &&
+                             floe_s3_settings_have_keys(offer) && !grant->config.is_anonymous;
     g_prefix_error(&grant->error, "with the S3 settings that the catalog gives, ");
     return grant;
 }
@@ -160,7 +169,7 @@ floe_grant *floe_grants_find(floe_grants *grants, const char *uri, const floe_gr
         return NULL;
     if (grant && grant == rejected && !is_late && is_rejected(grants, grant->owner))
         return NULL;
-    return g_atomic_rc_box_acquire(grant ? grant : grants->own);
+    return floe_grant_ref(grant ? grant : grants->own);
 }
 
 bool floe_grants_reject(floe_grants *grants, const char *uri, const floe_grant *grant)

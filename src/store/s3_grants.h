@@ -15,10 +15,11 @@ typedef struct floe_grant {
     GHashTable *settings;
 } floe_grant;
 
+floe_grant *floe_grant_ref(floe_grant *grant);
 void floe_grant_unref(floe_grant *grant);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(floe_grant, floe_grant_unref)
 
-/* Borrows `settings`, the user's own. */
+/* Borrows `settings`, the user's own, and reads AWS's profile files. Outlives its grants. */
 floe_grants *floe_grants_new(GHashTable *settings);
 void floe_grants_free(floe_grants *grants);
 

@@ -1,62 +1,8 @@
 #include "src/store/s3_reply.h"
 
-#define MAX_XML_DEPTH 16
-
-/* Is given each element's path, such as "/Error/Code", and its text. */
-typedef void element_fn(void *data, const char *path, const char *text);
-
-struct xml_reader {
-    GString *path;
-    GString *text;
-    unsigned depth;
-    element_fn *element;
-    void *data;
-};
-
-static void on_start(GMarkupParseContext *context, const char *name, const char **attributes,
-                     const char **values, void *data, GError **error)
-{
-    struct xml_reader *reader = data;
-    if (++reader->depth > MAX_XML_DEPTH)
-        floe_fail(error, EBADMSG, "nested too deeply");
-    g_string_append_printf(reader->path, "/%s", name);
-    g_string_truncate(reader->text, 0);
-}
-
-static void on_text(GMarkupParseContext *context, const char *text, gsize size, void *data,
-                    GError **error)
-{
-    struct xml_reader *reader = data;
-    g_string_append_len(reader->text, text, (gssize)size);
-}
-
-static void on_end(GMarkupParseContext *context, const char *name, void *data, GError **error)
-{
-    struct xml_reader *reader = data;
-    reader->element(reader->data, reader->path->str, reader->text->str);
-    g_string_truncate(reader->path, reader->path->len - strlen(name) - 1);
-    g_string_truncate(reader->text, 0);
-    reader->depth--;
-}
-
-static bool read_xml(struct floe_span xml, element_fn *element, void *data)
-{
-    static const GMarkupParser parser = {on_start, on_end, on_text, NULL, NULL};
-    g_autoptr(GString) path = g_string_new(NULL);
-    g_autoptr(GString) text = g_string_new(NULL);
-    struct xml_reader reader = {.path = path, .text = text, .element = element, .data = data};
-    g_autoptr(GMarkupParseContext) context =
-        g_markup_parse_context_new(&parser, G_MARKUP_TREAT_CDATA_AS_TEXT, &reader, NULL);
-    return xml.size > 0 &&
-           g_markup_parse_context_parse(context, (const char *)xml.data, (gssize)xml.size, NULL) &&
-           g_markup_parse_context_end_parse(context, NULL);
-}
-
-static void replace(char **field, const char *text)
-{
-    g_free(*field);
-    *field = g_strdup(text);
-}
+#include "base/text.h"
+#include "src/store/aws_reply.h"
+#include "src/store/xml.h"
 
 struct page_reader {
     struct floe_s3_page *page;
@@ -77,9 +23,9 @@ static void on_page_element(void *data, const char *path, const char *text)
     if (*path == '\0') {
         reader->is_listing = true;
     } else if (g_str_equal(path, "/Contents/Key") || g_str_equal(path, "/CommonPrefixes/Prefix")) {
-        replace(&reader->key, text);
+        floe_text_set(&reader->key, text);
     } else if (g_str_equal(path, "/Contents/ETag")) {
-        replace(&reader->tag, text);
+        floe_text_set(&reader->tag, text);
     } else if (g_str_equal(path, "/Contents/LastModified")) {
         g_autoptr(GDateTime) time = g_date_time_new_from_iso8601(text, NULL);
         reader->modified_ms =
@@ -92,7 +38,7 @@ static void on_page_element(void *data, const char *path, const char *text)
         g_array_append_val(reader->page->times_ms, reader->modified_ms);
         reader->modified_ms = 0;
     } else if (g_str_equal(path, "/NextContinuationToken") && *text) {
-        replace(&reader->page->next_token, text);
+        floe_text_set(&reader->page->next_token, text);
     } else if (g_str_equal(path, "/IsTruncated")) {
         reader->truncated = g_str_equal(text, "true");
     } else if (g_str_equal(path, "/EncodingType")) {
@@ -118,7 +64,7 @@ bool floe_s3_page_parse(struct floe_s3_page *page, struct floe_span xml, GError 
                                   .tags = g_ptr_array_new_with_free_func(g_free),
                                   .times_ms = g_array_new(FALSE, FALSE, sizeof(int64_t))};
     struct page_reader reader = {.page = page};
-    bool parsed = read_xml(xml, on_page_element, &reader);
+    bool parsed = floe_xml_read(xml, on_page_element, &reader);
     g_free(reader.key);
     g_free(reader.tag);
     if (!parsed || !reader.is_listing || (reader.url_encoded && !decode_keys(page->keys)))
@@ -136,21 +82,6 @@ void floe_s3_page_clear(struct floe_s3_page *page)
     g_ptr_array_unref(page->tags);
     g_array_unref(page->times_ms);
     g_free(page->next_token);
-}
-
-/* Only the code is kept. A message may quote the request, token and all. */
-struct error_document {
-    char code[64];
-    char region[64];
-};
-
-static void on_error_element(void *data, const char *path, const char *text)
-{
-    struct error_document *document = data;
-    if (g_str_equal(path, "/Error/Code"))
-        g_strlcpy(document->code, text, sizeof document->code);
-    else if (g_str_equal(path, "/Error/Region"))
-        g_strlcpy(document->region, text, sizeof document->region);
 }
 
 static const struct {
@@ -176,8 +107,9 @@ static bool explain_status(const struct floe_s3_refusal *refusal, const char *co
     if (status == 403 && refusal->anonymous)
         return floe_fail(error, EACCES,
                          "bucket %s is not public and no keys were given; set AWS_ACCESS_KEY_ID "
-                         "and AWS_SECRET_ACCESS_KEY",
-                         refusal->bucket);
+                         "and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE%s%s",
+                         refusal->bucket, refusal->origin ? "; " : "",
+                         refusal->origin ? refusal->origin : "");
     if (status == 403)
         return floe_fail(error, EACCES,
                          "access to bucket %s is denied; the key in AWS_ACCESS_KEY_ID needs "
@@ -186,44 +118,82 @@ static bool explain_status(const struct floe_s3_refusal *refusal, const char *co
     if (status == 408 || status == 429 || (status >= 500 && status != 501))
         return floe_fail(error, EAGAIN, "%s keeps answering HTTP %ld%s%s", refusal->endpoint,
                          status, *code ? " " : "", code);
+    if (status / 100 == 3)
+        return floe_fail(error, EPROTO,
+                         "%s redirects with HTTP %ld, which floefs does not follow; set "
+                         "AWS_ENDPOINT_URL to the bucket's own server",
+                         refusal->endpoint, status);
     return floe_fail(error, EPROTO, "%s answers HTTP %ld%s%s; check AWS_ENDPOINT_URL",
                      refusal->endpoint, status, *code ? " " : "", code);
 }
 
-/* The usual advice, to check the AWS_* variables, would mislead. */
-static bool blames_vended_keys(const struct floe_s3_refusal *refusal, const char *code)
+static char *code_of(const struct floe_s3_refusal *refusal)
+{
+    return floe_aws_error_code(refusal->body, refusal->session_token);
+}
+
+static bool is_denial(const struct floe_s3_refusal *refusal, const char *code)
 {
     if (g_str_equal(code, "RequestTimeTooSkewed") || g_str_equal(code, "InvalidObjectState"))
         return false;
-    return refusal->has_vended_keys &&
-           (refusal->status == 401 || refusal->status == 403 || strstr(code, "Token"));
+    return refusal->status == 401 || refusal->status == 403 || strstr(code, "Token");
+}
+
+bool floe_s3_blames_keys(const struct floe_s3_refusal *refusal)
+{
+    g_autofree char *code = code_of(refusal);
+    /* Fresh keys of the same role would have no more rights. */
+    return is_denial(refusal, code) && (refusal->anonymous || !g_str_equal(code, "AccessDenied"));
+}
+
+char *floe_s3_other_region(const struct floe_s3_refusal *refusal)
+{
+    g_autofree char *region = refusal->bucket_region
+                                  ? g_strdup(refusal->bucket_region)
+                                  : floe_xml_find(refusal->body, "/Error/Region");
+    bool is_other = refusal->status <= 400 &&
+                    floe_aws_is_fit_to_show(region, refusal->session_token) &&
+                    !g_str_equal(region, refusal->region);
+    return is_other ? g_steal_pointer(&region) : NULL;
+}
+
+/* The usual advice, to check the AWS_* variables, would mislead. */
+static bool explain_fetched_keys(const struct floe_s3_refusal *refusal, const char *code,
+                                 GError **error)
+{
+    g_autofree char *answer =
+        g_strdup_printf("HTTP %ld%s%s", refusal->status, *code ? " " : "", code);
+    if (refusal->has_vended_keys)
+        return floe_fail(error, EACCES,
+                         "%s rejects the keys that the catalog vends (%s); check the catalog's "
+                         "rights, or --set s3.access-key-id and s3.secret-access-key",
+                         refusal->endpoint, answer);
+    return floe_fail(error, EACCES,
+                     "%s rejects the keys from %s (%s); they must be valid, and have "
+                     "s3:GetObject and s3:ListBucket on bucket %s",
+                     refusal->endpoint, refusal->origin, answer, refusal->bucket);
 }
 
 bool floe_s3_explain(const struct floe_s3_refusal *refusal, GError **error)
 {
-    struct error_document document = {0};
-    read_xml(refusal->body, on_error_element, &document);
-    if (blames_vended_keys(refusal, document.code))
-        return floe_fail(error, EACCES,
-                         "%s rejects the keys that the catalog vends (HTTP %ld%s%s); check the "
-                         "catalog's rights, or --set s3.access-key-id and s3.secret-access-key",
-                         refusal->endpoint, refusal->status, *document.code ? " " : "",
-                         document.code);
+    g_autofree char *code = code_of(refusal);
+    bool has_fetched_keys = refusal->has_vended_keys || (refusal->origin && !refusal->anonymous);
+    if (has_fetched_keys && is_denial(refusal, code))
+        return explain_fetched_keys(refusal, code, error);
     for (size_t i = 0; i < G_N_ELEMENTS(known_codes); i++) {
-        if (g_str_equal(document.code, known_codes[i].code))
+        if (g_str_equal(code, known_codes[i].code))
             return floe_fail(error, known_codes[i].number, "%s %s", refusal->endpoint,
                              known_codes[i].message);
     }
-    if (g_str_equal(document.code, "NoSuchBucket") ||
-        g_str_equal(document.code, "InvalidBucketName"))
+    if (g_str_equal(code, "NoSuchBucket") || g_str_equal(code, "InvalidBucketName"))
         return floe_fail(error, ENXIO, "%s has no bucket %s; check its name and AWS_ENDPOINT_URL",
                          refusal->endpoint, refusal->bucket);
 
-    const char *region = refusal->bucket_region ? refusal->bucket_region : document.region;
-    if (refusal->status <= 400 && *region && !g_str_equal(region, refusal->region))
+    g_autofree char *region = floe_s3_other_region(refusal);
+    if (region)
         return floe_fail(error, ENXIO, "bucket %s is not in region %s; set AWS_REGION=%s",
                          refusal->bucket, refusal->region, region);
-    return explain_status(refusal, document.code, error);
+    return explain_status(refusal, code, error);
 }
 
 static bool take_number(const char **text, char end, uint64_t *number)

@@ -25,7 +25,15 @@ struct floe_s3_refusal {
     const char *region;
     bool anonymous;
     bool has_vended_keys;
+    const char *origin;        /* of fetched keys, as in floe_keys; else NULL */
+    const char *session_token; /* which the server may echo; or NULL */
 };
+
+/* Whether other keys might be let in. */
+bool floe_s3_blames_keys(const struct floe_s3_refusal *refusal);
+
+/* The region that the request should have gone to; NULL if that was not its fault. */
+char *floe_s3_other_region(const struct floe_s3_refusal *refusal);
 
 /* Sets an error that names cause and cure; EAGAIN if a retry may help. Returns false. */
 bool floe_s3_explain(const struct floe_s3_refusal *refusal, GError **error);

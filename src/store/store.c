@@ -1,3 +1,4 @@
+#include "src/store/aws_chain.h"
 #include "src/store/file.h"
 #include "src/store/s3.h"
 #include "src/store/uri.h"
@@ -5,6 +6,7 @@
 struct floe_stores {
     floe_http *http;
     floe_grants *grants;
+    floe_lease *aws_keys;
     atomic_bool cancelled;
     struct floe_backend *file;
     struct floe_backend *s3;
@@ -28,7 +30,8 @@ floe_stores *floe_stores_new(GHashTable *settings, int64_t timeout_ms)
     stores->http = floe_http_new(timeout_ms);
     stores->file = floe_file_store_new(timeout_ms, &stores->cancelled);
     stores->grants = floe_grants_new(settings);
-    stores->s3 = floe_s3_store_new(stores->http, stores->grants);
+    stores->aws_keys = floe_lease_new(floe_aws_chain_new(settings, timeout_ms));
+    stores->s3 = floe_s3_store_new(stores->http, stores->grants, stores->aws_keys);
     return stores;
 }
 
@@ -44,6 +47,7 @@ void floe_stores_free(floe_stores *stores)
     floe_http_free(stores->http);
     stores->file->free(stores->file);
     stores->s3->free(stores->s3);
+    floe_lease_free(stores->aws_keys);
     floe_grants_free(stores->grants);
     g_free(stores);
 }
@@ -56,6 +60,11 @@ struct floe_http *floe_stores_http(floe_stores *stores)
 struct floe_grants *floe_stores_grants(floe_stores *stores)
 {
     return stores->grants;
+}
+
+struct floe_lease *floe_stores_aws_keys(floe_stores *stores)
+{
+    return stores->aws_keys;
 }
 
 bool floe_stores_are_cancelled(floe_stores *stores)
@@ -92,8 +101,9 @@ void floe_stores_raise(floe_stores *stores, struct floe_read *read, enum floe_pr
 
 const char *floe_store_endpoint(GHashTable *settings, const char *uri)
 {
-    const char *endpoint = is_s3(uri) ? floe_s3_endpoint(settings) : NULL;
-    return endpoint ? endpoint : "";
+    g_autoptr(floe_aws_config) aws = is_s3(uri) ? floe_aws_config_load(NULL) : NULL;
+    const char *endpoint = aws ? floe_s3_endpoint(settings, aws) : NULL;
+    return g_intern_string(endpoint ? endpoint : "");
 }
 
 bool floe_store_knows_setting(const char *key)

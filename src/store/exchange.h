@@ -1,9 +1,13 @@
-/* One request to a catalog and its whole answer, carried by the transfer engine.
- * Any HTTP status counts as an answer, so none makes the server count as down. */
+/* One request to a catalog or a source of keys, and its whole answer, carried by the
+ * transfer engine. Any HTTP status counts as an answer, so none makes the server
+ * count as down. */
 #pragma once
 
 #include "base/thread.h"
 #include "src/store/http.h"
+#include "src/store/sigv4.h"
+
+#include <stdatomic.h>
 
 /* Where finished exchanges wait for the thread that started them. */
 struct floe_inbox {
@@ -20,6 +24,9 @@ typedef struct floe_exchange {
     const char *server; /* its name in messages */
     const char *cure;   /* advice for when it cannot be reached */
     const char *ca_file;
+    const char *ca_cure; /* advice for a certificate that does not verify */
+    bool is_direct;      /* ignores the proxy variables */
+    const char *method;  /* optional: in place of GET, or of POST for a body */
     char *url;
     GPtrArray *headers;
     const char *body;
@@ -46,6 +53,18 @@ floe_exchange *floe_inbox_take(struct floe_inbox *inbox, int64_t deadline_ms);
 
 /* Starts the exchange and waits for its outcome. */
 void floe_exchange_run(floe_exchange *exchange, floe_http *http);
+
+/* The same on an engine of its own, where it has its own timeout and never queues
+ * behind the transfers that wait for it. It is cancelled soon after `*stopping`. */
+void floe_exchange_run_apart(floe_exchange *exchange, int64_t timeout_ms,
+                             const atomic_bool *stopping);
+
+/* Signs the URL, whose query is sorted, the body and the headers, for any service but S3. */
+void floe_exchange_sign(floe_exchange *exchange, const struct floe_credentials *credentials,
+                        const char *service, const char *region);
+
+/* Appends "&NAME=VALUE", encoded, to the body of a form, unless `value` is NULL. */
+void floe_form_add(GString *form, const char *name, const char *value);
 
 /* Whether `url` is http[s]://HOST[/PATH], with no login, query or stray character. */
 bool floe_is_plain_url(const char *url);

@@ -1,12 +1,18 @@
-#include "src/catalog/api_exchange.h"
+#include "src/store/exchange.h"
+
+#include "src/store/uri.h"
+
+#define STOP_CHECK_MS 50
 
 floe_exchange *floe_exchange_new(const char *server, const char *cure, const char *ca_file)
 {
     floe_exchange *exchange = g_new(floe_exchange, 1);
-    *exchange = (floe_exchange){.server = server,
-                                .cure = cure,
-                                .ca_file = ca_file,
-                                .headers = g_ptr_array_new_with_free_func(g_free)};
+    *exchange =
+        (floe_exchange){.server = server,
+                        .cure = cure,
+                        .ca_file = ca_file,
+                        .ca_cure = "give its authority's certificate with --set ssl.cabundle=FILE",
+                        .headers = g_ptr_array_new_with_free_func(g_free)};
     return exchange;
 }
 
@@ -27,8 +33,10 @@ static void prepare(void *data, struct floe_http_request *request)
     for (guint i = 0; i < exchange->headers->len; i++)
         g_ptr_array_add(request->headers, g_strdup(exchange->headers->pdata[i]));
     request->body = exchange->body;
+    request->method = exchange->method;
+    request->is_direct = exchange->is_direct;
     request->ca_file = exchange->ca_file;
-    request->ca_cure = "give its authority's certificate with --set ssl.cabundle=FILE";
+    request->ca_cure = exchange->ca_cure;
     request->url_cure = exchange->cure;
 }
 
@@ -36,8 +44,10 @@ static bool keep_answer(void *data, const struct floe_http_response *response, G
 {
     floe_exchange *exchange = data;
     exchange->status = response->status;
+    g_bytes_unref(exchange->answer);
     exchange->answer = g_bytes_new(response->body.data, response->body.size);
     const char *etag = floe_http_header(response, "ETag");
+    g_free(exchange->etag);
     exchange->etag = etag && *etag && floe_is_header_value(etag) ? g_strdup(etag) : NULL;
     return true;
 }
@@ -76,6 +86,50 @@ void floe_exchange_run(floe_exchange *exchange, floe_http *http)
     /* The engine ends every call within its timeout. */
     floe_inbox_take(&inbox, INT64_MAX);
     exchange->inbox = NULL;
+}
+
+void floe_exchange_run_apart(floe_exchange *exchange, int64_t timeout_ms,
+                             const atomic_bool *stopping)
+{
+    floe_http *http = floe_http_new(timeout_ms);
+    struct floe_inbox inbox = FLOE_INBOX_INIT;
+    floe_exchange_start(exchange, http, &inbox);
+    while (!floe_inbox_take(&inbox, floe_now_ms() + STOP_CHECK_MS)) {
+        if (*stopping)
+            floe_http_cancel(http);
+    }
+    floe_http_free(http);
+    exchange->inbox = NULL;
+}
+
+void floe_exchange_sign(floe_exchange *exchange, const struct floe_credentials *credentials,
+                        const char *service, const char *region)
+{
+    const char *host = exchange->url + floe_uri_scheme_length(exchange->url) + strlen("://");
+    int host_size = (int)strcspn(host, "/?");
+    const char *rest = host + host_size, *mark = strchr(rest, '?');
+    g_autofree char *sent = g_strndup(rest, strcspn(rest, "?"));
+    /* Every service but S3 signs the path encoded a second time. */
+    g_autofree char *path = floe_uri_encode(*sent ? sent : "/", "/");
+    g_ptr_array_add(exchange->headers, g_strdup_printf("host: %.*s", host_size, host));
+    struct floe_signed_request request = {
+        .method = exchange->body ? "POST" : "GET",
+        .path = path,
+        .query = mark ? mark + 1 : "",
+        .body = exchange->body ? exchange->body : "",
+        .service = service,
+        .region = region,
+        .time = time(NULL),
+    };
+    floe_sigv4_sign(&request, credentials, exchange->headers);
+}
+
+void floe_form_add(GString *form, const char *name, const char *value)
+{
+    if (!value)
+        return;
+    g_autofree char *encoded = floe_uri_encode(value, NULL);
+    g_string_append_printf(form, "&%s=%s", name, encoded);
 }
 
 bool floe_is_plain_url(const char *url)
