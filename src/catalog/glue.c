@@ -2,7 +2,6 @@
  * each page of databases and of tables, and none for each table. */
 #include "src/catalog/glue.h"
 
-#include "src/catalog/api.h"
 #include "src/catalog/api_walk.h"
 #include "src/catalog/auth_aws.h"
 #include "src/store/setting.h"
@@ -20,22 +19,18 @@ struct glue {
 };
 
 struct poll {
-    const struct glue *glue;
-    floe_listing *listing;
-    GHashTable *seen; /* the set of paths, of databases and of tables */
+    struct floe_walk walk;
+    const char *id;
     unsigned databases;
-    GError *error;
 };
 
-/* One paged listing: of a database's tables, or of the databases. */
+/* Lists a database's tables, or the databases. */
 struct survey {
-    struct poll *poll;
+    struct floe_pager pager;
     char *database;
-    char *path;
-    struct floe_pages pages;
 };
 
-static void on_page(void *data, const struct floe_api_reply *reply);
+static void start_survey(struct floe_walk *walk, const char *database, const char *path);
 
 static void put_text(json_t *object, const char *key, const char *text)
 {
@@ -43,61 +38,46 @@ static void put_text(json_t *object, const char *key, const char *text)
         json_object_set_new(object, key, floe_json_text(text));
 }
 
-static void request_page(struct survey *survey)
+static void request_page(struct floe_pager *pager)
 {
-    const struct glue *glue = survey->poll->glue;
+    const struct survey *survey = (struct survey *)pager;
     g_autoptr(json_t) input = json_pack("{si}", "MaxResults", PAGE_SIZE);
-    put_text(input, "CatalogId", glue->id);
+    put_text(input, "CatalogId", ((struct poll *)pager->walk)->id);
     put_text(input, "DatabaseName", survey->database);
-    put_text(input, "NextToken", survey->pages.token);
+    put_text(input, "NextToken", pager->pages.token);
     g_autofree char *body = floe_json_format(input);
     const char *headers[] = {"content-type: application/x-amz-json-1.1",
                              survey->database ? "x-amz-target: AWSGlue.GetTables"
                                               : "x-amz-target: AWSGlue.GetDatabases",
                              NULL};
     struct floe_api_request request = {.path = "/", .headers = headers, .body = body};
-    floe_api_submit(glue->api, &request, on_page, survey);
+    floe_pager_submit(pager, &request);
 }
 
-static void start_survey(struct poll *poll, const char *database, const char *path)
+static bool take_database(struct floe_walk *walk, const char *name, const char *path,
+                          GError **error)
 {
-    struct survey *survey = g_new(struct survey, 1);
-    *survey = (struct survey){.poll = poll, .database = g_strdup(database), .path = g_strdup(path)};
-    request_page(survey);
-}
-
-static void survey_free(struct survey *survey)
-{
-    g_free(survey->database);
-    g_free(survey->path);
-    floe_pages_clear(&survey->pages);
-    g_free(survey);
-}
-
-static bool take_database(struct poll *poll, const char *name, const char *path, GError **error)
-{
-    if (!floe_walk_enters(&poll->glue->filter, path) ||
-        !g_hash_table_add(poll->seen, g_strdup(path)))
+    if (!floe_walk_enters(walk->filter, path) || !g_hash_table_add(walk->seen, g_strdup(path)))
         return true;
-    if (++poll->databases > MAX_DATABASES)
+    if (++((struct poll *)walk)->databases > MAX_DATABASES)
         return floe_fail(error, E2BIG, "the catalog has over %d databases; choose with --include",
                          MAX_DATABASES);
-    start_survey(poll, name, path);
+    start_survey(walk, name, path);
     return true;
 }
 
-static bool take_table(struct poll *poll, const json_t *table, const char *path, GError **error)
+static bool take_table(struct floe_walk *walk, const json_t *table, const char *path,
+                       GError **error)
 {
     const json_t *parameters = json_object_get(table, "Parameters");
     const char *type = floe_json_string(parameters, "table_type");
     if (!type || g_ascii_strcasecmp(type, "iceberg") != 0 ||
-        !floe_filter_wants(&poll->glue->filter, path) ||
-        !g_hash_table_add(poll->seen, g_strdup(path)))
+        !floe_filter_wants(walk->filter, path) || !g_hash_table_add(walk->seen, g_strdup(path)))
         return true;
-    if (poll->listing->entries->len >= MAX_TABLES)
+    if (walk->listing->entries->len >= MAX_TABLES)
         return floe_fail(error, E2BIG, "the catalog has over %d tables; choose with --include",
                          MAX_TABLES);
-    struct floe_catalog_entry *entry = floe_listing_add(poll->listing, path);
+    struct floe_catalog_entry *entry = floe_listing_add(walk->listing, path);
     const char *location = floe_json_string(parameters, "metadata_location");
     if (location && *location)
         entry->metadata_uri = floe_uri_canonical(location);
@@ -117,13 +97,14 @@ static bool take_item(const struct survey *survey, const json_t *item, GError **
     const char *name = floe_json_string(item, "Name");
     if (!name)
         return fail_malformed(error);
-    g_autofree char *path = floe_catalog_path(survey->path, name);
-    return survey->database ? take_table(survey->poll, item, path, error)
-                            : take_database(survey->poll, name, path, error);
+    g_autofree char *path = floe_catalog_path(survey->pager.path, name);
+    return survey->database ? take_table(survey->pager.walk, item, path, error)
+                            : take_database(survey->pager.walk, name, path, error);
 }
 
-static bool take_page(struct survey *survey, const json_t *page, GError **error)
+static bool take_page(struct floe_pager *pager, const json_t *page, GError **error)
 {
+    const struct survey *survey = (struct survey *)pager;
     const json_t *items = json_object_get(page, survey->database ? "TableList" : "DatabaseList");
     if (!json_is_array(items))
         return fail_malformed(error);
@@ -131,36 +112,31 @@ static bool take_page(struct survey *survey, const json_t *page, GError **error)
         if (!take_item(survey, json_array_get(items, i), error))
             return false;
     }
-    return floe_pages_turn(&survey->pages, floe_json_string(page, "NextToken"), error);
+    return floe_pages_turn(&pager->pages, floe_json_string(page, "NextToken"), error);
 }
 
-static void on_page(void *data, const struct floe_api_reply *reply)
+static void survey_free(struct floe_pager *pager)
 {
-    struct survey *survey = data;
-    g_autoptr(GError) error = NULL;
-    if (!reply->error && take_page(survey, reply->json, &error) && survey->pages.token) {
-        request_page(survey);
-        return;
-    }
-    const GError *cause = reply->error ? reply->error : error;
-    if (cause && survey->database)
-        floe_walk_note_gap(survey->poll->listing, survey->path, cause);
-    else if (cause)
-        floe_fail_with(&survey->poll->error, cause);
-    survey_free(survey);
+    g_free(((struct survey *)pager)->database);
+    g_free(pager);
+}
+
+static void start_survey(struct floe_walk *walk, const char *database, const char *path)
+{
+    static const struct floe_pager_ops ops = {request_page, take_page, NULL, survey_free};
+    struct survey *survey = g_new(struct survey, 1);
+    survey->database = g_strdup(database);
+    floe_pager_start(&survey->pager, &ops, walk, path);
 }
 
 static floe_listing *list(struct floe_catalog *catalog, GError **error)
 {
+    const struct glue *glue = (struct glue *)catalog;
     g_autoptr(floe_listing) listing = floe_listing_new();
-    g_autoptr(GHashTable) seen = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-    struct poll poll = {.glue = (struct glue *)catalog, .listing = listing, .seen = seen};
-    start_survey(&poll, NULL, "");
-    floe_api_run(poll.glue->api);
-    if (!poll.error)
-        return g_steal_pointer(&listing);
-    g_propagate_error(error, poll.error);
-    return NULL;
+    struct poll poll = {.walk = {.api = glue->api, .filter = &glue->filter, .listing = listing},
+                        .id = glue->id};
+    start_survey(&poll.walk, NULL, "");
+    return floe_walk_run(&poll.walk, error) ? g_steal_pointer(&listing) : NULL;
 }
 
 static void catalog_free(struct floe_catalog *catalog)

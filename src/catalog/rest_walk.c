@@ -2,21 +2,17 @@
  * All of them run in parallel. */
 #include "src/catalog/rest_walk.h"
 
-#include "src/iceberg/pathmap.h"
-
 #include "src/catalog/api_walk.h"
+#include "src/iceberg/pathmap.h"
 
 #define MAX_DEPTH 16
 #define MAX_NAMESPACES 100000
 
-struct walk {
+struct poll {
+    struct floe_walk walk;
     const struct floe_rest_server *server;
-    const struct floe_filter *filter;
-    floe_listing *listing;
     floe_rest_found_fn *found;
     void *data;
-    GHashTable *seen; /* the set of namespaces' paths */
-    GError *error;
 };
 
 enum subject {
@@ -24,54 +20,32 @@ enum subject {
     TABLES
 };
 
-/* One paged listing. */
 struct survey {
-    struct walk *walk;
+    struct floe_pager pager;
     enum subject subject;
-    char *path;
     char *name;  /* the namespace's levels, joined; NULL at the top */
     char *route; /* of the listing */
-    struct floe_pages pages;
 };
 
-static void on_page(void *data, const struct floe_api_reply *reply);
+static void start_survey(struct poll *poll, enum subject subject, const char *path,
+                         const char *name);
 
-static void request_page(struct survey *survey)
+static struct poll *poll_of(const struct survey *survey)
 {
-    const struct floe_rest_server *server = survey->walk->server;
+    return (struct poll *)survey->pager.walk;
+}
+
+static void request_page(struct floe_pager *pager)
+{
+    const struct survey *survey = (struct survey *)pager;
+    const struct floe_rest_server *server = poll_of(survey)->server;
     g_autofree char *path = g_strconcat(server->root, survey->route, NULL);
     /* An empty token tells the server that we can page. */
-    const char *token = survey->pages.token ? survey->pages.token : "";
+    const char *token = pager->pages.token ? pager->pages.token : "";
     const char *parent = survey->subject == NAMESPACES ? survey->name : NULL;
     const char *query[] = {"pageToken", token,  "pageSize", server->page_size,
                            "parent",    parent, NULL};
-    floe_api_submit(server->api, &(struct floe_api_request){.path = path, .query = query}, on_page,
-                    survey);
-}
-
-static void start_survey(struct walk *walk, enum subject subject, const char *path,
-                         const char *name)
-{
-    g_autofree char *segment = subject == TABLES ? floe_rest_segment(name) : NULL;
-    struct survey *survey = g_new(struct survey, 1);
-    *survey = (struct survey){
-        .walk = walk,
-        .subject = subject,
-        .path = g_strdup(path),
-        .name = g_strdup(name),
-        .route = segment ? g_strconcat("/namespaces/", segment, "/tables", NULL)
-                         : g_strdup("/namespaces"),
-    };
-    request_page(survey);
-}
-
-static void survey_free(struct survey *survey)
-{
-    g_free(survey->path);
-    g_free(survey->name);
-    g_free(survey->route);
-    floe_pages_clear(&survey->pages);
-    g_free(survey);
+    floe_pager_submit(pager, &(struct floe_api_request){.path = path, .query = query});
 }
 
 static bool fail_malformed(GError **error)
@@ -102,24 +76,25 @@ static bool is_below(const char *path, const char *folder)
 
 static bool take_namespace(const struct survey *survey, const json_t *levels, GError **error)
 {
-    struct walk *walk = survey->walk;
+    struct poll *poll = poll_of(survey);
+    const struct floe_walk *walk = &poll->walk;
     if (json_array_size(levels) > MAX_DEPTH)
         return floe_fail(error, ELOOP,
                          "namespaces nest over %d deep; leave some out with --exclude", MAX_DEPTH);
     g_autoptr(GString) path = g_string_new(NULL);
     g_autoptr(GString) name = g_string_new(NULL);
-    if (!spell(levels, walk->server->separator, path, name))
+    if (!spell(levels, poll->server->separator, path, name))
         return fail_malformed(error);
     /* A server that ignores `parent` repeats the top level. */
-    if (!is_below(path->str, survey->path) || !floe_walk_enters(walk->filter, path->str) ||
+    if (!is_below(path->str, survey->pager.path) || !floe_walk_enters(walk->filter, path->str) ||
         g_hash_table_contains(walk->seen, path->str))
         return true;
     if (g_hash_table_size(walk->seen) >= MAX_NAMESPACES)
         return floe_fail(error, E2BIG, "the catalog has over %d namespaces; choose with --include",
                          MAX_NAMESPACES);
     g_hash_table_add(walk->seen, g_strdup(path->str));
-    start_survey(walk, TABLES, path->str, name->str);
-    start_survey(walk, NAMESPACES, path->str, name->str);
+    start_survey(poll, TABLES, path->str, name->str);
+    start_survey(poll, NAMESPACES, path->str, name->str);
     return true;
 }
 
@@ -128,22 +103,22 @@ static bool take_table(const struct survey *survey, const json_t *identifier, GE
     const char *name = floe_json_string(identifier, "name");
     if (!name)
         return fail_malformed(error);
-    const struct walk *walk = survey->walk;
-    g_autofree char *path = floe_catalog_path(survey->path, name);
+    const struct poll *poll = poll_of(survey);
+    g_autofree char *path = floe_catalog_path(survey->pager.path, name);
     g_autofree char *segment = floe_rest_segment(name);
     g_autofree char *route = g_strjoin("/", survey->route, segment, NULL);
-    if (floe_filter_wants(walk->filter, path))
-        walk->found(walk->data, path, route);
+    if (floe_filter_wants(poll->walk.filter, path))
+        poll->found(poll->data, path, route);
     return true;
 }
 
-static bool take_page(struct survey *survey, const json_t *page, GError **error)
+static bool take_page(struct floe_pager *pager, const json_t *page, GError **error)
 {
+    const struct survey *survey = (struct survey *)pager;
     bool has_tables = survey->subject == TABLES;
     const json_t *items = json_object_get(page, has_tables ? "identifiers" : "namespaces");
     const char *token = floe_json_string(page, "next-page-token");
-    /* Some servers leave an empty list out. At the top, that would pass for a drop of everything.
-     */
+    /* Some servers leave an empty list out. At the top, that would pass for dropping all. */
     bool is_left_out = survey->name && !items && (token || json_object_size(page) == 0);
     if (!json_is_array(items) && !json_is_null(items) && !is_left_out)
         return fail_malformed(error);
@@ -151,42 +126,47 @@ static bool take_page(struct survey *survey, const json_t *page, GError **error)
         if (!(has_tables ? take_table : take_namespace)(survey, json_array_get(items, i), error))
             return false;
     }
-    return floe_pages_turn(&survey->pages, token, error);
+    return floe_pages_turn(&pager->pages, token, error);
 }
 
 /* How servers that have one level of namespaces refuse `parent`. */
-static bool says_no_nesting(const struct survey *survey, long status)
+static bool says_no_nesting(const struct floe_pager *pager, long status)
 {
-    return survey->subject == NAMESPACES && survey->name && !survey->pages.token &&
+    return ((const struct survey *)pager)->subject == NAMESPACES && !pager->pages.token &&
            (status == 400 || status == 404 || status == 406 || status == 501);
 }
 
-static void on_page(void *data, const struct floe_api_reply *reply)
+static void survey_free(struct floe_pager *pager)
 {
-    struct survey *survey = data;
-    g_autoptr(GError) error = NULL;
-    if (!reply->error && take_page(survey, reply->json, &error) && survey->pages.token) {
-        request_page(survey);
-        return;
-    }
-    const GError *cause = reply->error ? reply->error : error;
-    if (cause && !survey->name)
-        floe_fail_with(&survey->walk->error, cause);
-    else if (cause && !says_no_nesting(survey, reply->status))
-        floe_walk_note_gap(survey->walk->listing, survey->path, cause);
-    survey_free(survey);
+    struct survey *survey = (struct survey *)pager;
+    g_free(survey->name);
+    g_free(survey->route);
+    g_free(survey);
+}
+
+static void start_survey(struct poll *poll, enum subject subject, const char *path,
+                         const char *name)
+{
+    static const struct floe_pager_ops ops = {request_page, take_page, says_no_nesting,
+                                              survey_free};
+    g_autofree char *segment = subject == TABLES ? floe_rest_segment(name) : NULL;
+    struct survey *survey = g_new(struct survey, 1);
+    *survey = (struct survey){
+        .subject = subject,
+        .name = g_strdup(name),
+        .route = segment ? g_strconcat("/namespaces/", segment, "/tables", NULL)
+                         : g_strdup("/namespaces"),
+    };
+    floe_pager_start(&survey->pager, &ops, &poll->walk, path);
 }
 
 bool floe_rest_walk(const struct floe_rest_server *server, const struct floe_filter *filter,
                     floe_listing *listing, floe_rest_found_fn *found, void *data, GError **error)
 {
-    g_autoptr(GHashTable) seen = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-    struct walk walk = {server, filter, listing, found, data, seen, NULL};
-    start_survey(&walk, NAMESPACES, "", NULL);
-    floe_api_run(server->api);
-    if (walk.error)
-        g_propagate_error(error, walk.error);
-    return !walk.error;
+    struct poll poll = {
+        {.api = server->api, .filter = filter, .listing = listing}, server, found, data};
+    start_survey(&poll, NAMESPACES, "", NULL);
+    return floe_walk_run(&poll.walk, error);
 }
 
 char *floe_rest_route(const struct floe_rest_server *server, const char *path)
