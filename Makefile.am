@@ -53,17 +53,32 @@ libfloe_a_SOURCES = \
 	src/format/thrift.c src/format/thrift.h \
 	src/format/varint.h \
 	src/store/attempt.c src/store/attempt.h \
+	src/store/aws_chain.c src/store/aws_chain.h \
+	src/store/aws_config.c src/store/aws_config.h \
+	src/store/aws_files.c src/store/aws_files.h \
+	src/store/aws_metadata.c src/store/aws_metadata.h \
+	src/store/aws_process.c src/store/aws_process.h \
+	src/store/aws_reply.c src/store/aws_reply.h \
+	src/store/aws_search.c src/store/aws_search.h \
+	src/store/aws_sts.c src/store/aws_sts.h \
 	src/store/backend.h \
+	src/store/exchange.c src/store/exchange.h \
 	src/store/file.c src/store/file.h \
 	src/store/http.c src/store/http.h \
+	src/store/keys.c src/store/keys.h \
+	src/store/lease.c src/store/lease.h \
+	src/store/proxy.c src/store/proxy.h \
 	src/store/s3.c src/store/s3.h \
 	src/store/s3_config.c src/store/s3_config.h \
 	src/store/s3_grants.c src/store/s3_grants.h \
 	src/store/s3_reply.c src/store/s3_reply.h \
+	src/store/s3_target.c src/store/s3_target.h \
+	src/store/setting.h \
 	src/store/sigv4.c src/store/sigv4.h \
 	src/store/store.c src/store/store.h \
 	src/store/uri.c src/store/uri.h \
 	src/store/watchdog.c src/store/watchdog.h \
+	src/store/xml.c src/store/xml.h \
 	src/iceberg/deletes.c src/iceberg/deletes.h \
 	src/iceberg/file.c src/iceberg/file.h \
 	src/iceberg/locator.c src/iceberg/locator.h \
@@ -77,7 +92,6 @@ libfloe_a_SOURCES = \
 	src/iceberg/point.c src/iceberg/point.h \
 	src/iceberg/vectors.c src/iceberg/vectors.h \
 	src/catalog/api.c src/catalog/api.h \
-	src/catalog/api_exchange.c src/catalog/api_exchange.h \
 	src/catalog/api_refusal.c src/catalog/api_refusal.h \
 	src/catalog/api_walk.c src/catalog/api_walk.h \
 	src/catalog/auth.c src/catalog/auth.h \
@@ -139,6 +153,7 @@ libfloe_a_SOURCES = \
 	src/replica/visibility.c src/replica/visibility.h \
 	src/replica/wait.c \
 	src/cli/commands.h \
+	src/cli/conceal.c src/cli/conceal.h \
 	src/cli/gc.c \
 	src/cli/mount.c \
 	src/cli/mounts.c src/cli/mounts.h \

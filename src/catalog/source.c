@@ -33,13 +33,13 @@ static char *remove_matches(const char *pattern, const char *text, const char *k
     return g_regex_replace(regex, text, -1, 0, kept, 0, NULL);
 }
 
-/* libpq's addresses are typed with a bare '/' or '?' in the password often enough. */
-static char *without_password(const char *uri)
+/* A password is typed with a bare '/' or '?' often enough; AWS's secret keys have the first. */
+char *floe_source_without_password(const char *uri)
 {
     g_autofree char *no_key = remove_matches("(?<=[?&])(ssl)?password=[^&]*&?", uri, "");
     const char *login = g_str_has_prefix(uri, "postgres")
                             ? "^([^/]*//[^:/?@]*):(?!\\d+/[^?@]*\\?)([^?]*@|.*?@)"
-                            : "^([^/]*//[^:/?]*):[^/]*@";
+                            : "^([^/]*//[^:/?\\[]*):([^/]*@|(?!\\d+/).*?@)";
     return remove_matches(login, no_key, "\\1@");
 }
 
@@ -61,7 +61,7 @@ static char *normalise_catalog(const char *source)
 {
     if (g_str_has_prefix(source, "sqlite://"))
         return normalise_sqlite(source + strlen("sqlite://"));
-    g_autofree char *no_login = without_password(source);
+    g_autofree char *no_login = floe_source_without_password(source);
     return remove_matches("(?<![:/])[/?&]+$", no_login, "");
 }
 
@@ -71,7 +71,7 @@ char *floe_source_normalise(const char *source)
         return normalise_catalog(source);
     g_autofree char *uri = floe_uri_canonical(source);
     if (floe_uri_scheme_length(uri) > 0 || g_str_has_prefix(uri, "jdbc:")) {
-        g_autofree char *no_login = without_password(uri);
+        g_autofree char *no_login = floe_source_without_password(uri);
         return floe_uri_folder(no_login);
     }
     /* Not realpath: the primary may be gone. */

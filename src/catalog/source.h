@@ -17,6 +17,9 @@ enum floe_source_kind floe_source_kind(const char *source);
 /* One spelling of a source: canonical, absolute, with no trailing slash and no password. */
 char *floe_source_normalise(const char *source);
 
+/* The address as it is, but for any password. */
+char *floe_source_without_password(const char *uri);
+
 /* The folder outside which the source's tables may not name local files; NULL for
  * a catalog, whose tables each have their own. */
 char *floe_source_scope(const char *source);
