@@ -129,20 +129,24 @@ libfloe_a_SOURCES = \
 	src/plan/table.c src/plan/table.h \
 	src/plan/task.c src/plan/task.h \
 	src/plan/version.c src/plan/version.h \
+	src/replica/audit.c \
 	src/replica/bypass.c src/replica/bypass.h \
 	src/replica/collector.c src/replica/collector.h \
 	src/replica/control.c src/replica/control.h \
 	src/replica/copier.c src/replica/copier.h \
 	src/replica/copy_pass.c src/replica/copy_pass.h \
+	src/replica/estimate.c src/replica/estimate.h \
 	src/replica/follower.c src/replica/follower.h \
 	src/replica/forecast.c src/replica/forecast.h \
 	src/replica/gc.c \
 	src/replica/health.c src/replica/health.h \
+	src/replica/holding.h \
 	src/replica/pacer.c src/replica/pacer.h \
 	src/replica/prefetch.c \
 	src/replica/publisher.c src/replica/publisher.h \
 	src/replica/readahead.c src/replica/readahead.h \
 	src/replica/reader.c src/replica/reader.h \
+	src/replica/repair.c \
 	src/replica/replica.c src/replica/replica.h \
 	src/replica/service.c src/replica/service.h \
 	src/replica/settings.c src/replica/settings.h \
@@ -150,6 +154,7 @@ libfloe_a_SOURCES = \
 	src/replica/status.c \
 	src/replica/trail.c src/replica/trail.h \
 	src/replica/tree.c src/replica/tree.h \
+	src/replica/verify.c \
 	src/replica/visibility.c src/replica/visibility.h \
 	src/replica/wait.c \
 	src/cli/commands.h \
@@ -164,6 +169,7 @@ libfloe_a_SOURCES = \
 	src/cli/target.c src/cli/target.h \
 	src/cli/units.c src/cli/units.h \
 	src/cli/unmount.c \
+	src/cli/verify.c \
 	src/cli/wait.c
 
 UNIT_TESTS = \

@@ -223,6 +223,12 @@ GArray *floe_object_damage(floe_txn *txn, struct floe_object_id id)
     return damage.ranges;
 }
 
+GArray *floe_object_load_damage(floe_cache *cache, struct floe_object_id id)
+{
+    g_autoptr(floe_txn) txn = floe_index_read(cache->index);
+    return floe_object_damage(txn, id);
+}
+
 static bool add_footprint(void *total, struct floe_span key, struct floe_span value)
 {
     struct header header = {0};

@@ -28,6 +28,16 @@ gboolean floe_object_id_equal(const void *a, const void *b)
     return memcmp(a, b, sizeof(struct floe_object_id)) == 0;
 }
 
+GHashTable *floe_object_set_new(void)
+{
+    return g_hash_table_new_full(floe_object_id_hash, floe_object_id_equal, g_free, NULL);
+}
+
+bool floe_object_set_add(GHashTable *set, struct floe_object_id id)
+{
+    return g_hash_table_add(set, g_memdup2(&id, sizeof id));
+}
+
 struct floe_object_hex floe_object_id_hex(struct floe_object_id id)
 {
     struct floe_object_hex hex = {0};
@@ -174,13 +184,12 @@ void floe_object_unref(floe_object *object)
 
 static void add_copy_of_id(void *id, void *object, void *ids)
 {
-    g_hash_table_add(ids, g_memdup2(id, sizeof(struct floe_object_id)));
+    floe_object_set_add(ids, *(struct floe_object_id *)id);
 }
 
 GHashTable *floe_object_list_open(floe_cache *cache)
 {
-    GHashTable *ids =
-        g_hash_table_new_full(floe_object_id_hash, floe_object_id_equal, g_free, NULL);
+    GHashTable *ids = floe_object_set_new();
     FLOE_LOCK(&cache->lock);
     g_hash_table_foreach(cache->objects, add_copy_of_id, ids);
     return ids;

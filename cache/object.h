@@ -19,6 +19,10 @@ struct floe_object_id floe_object_id_of(const char *name);
 guint floe_object_id_hash(const void *id);
 gboolean floe_object_id_equal(const void *a, const void *b);
 
+/* A set of ids. Adding returns whether the id is new to it. */
+GHashTable *floe_object_set_new(void);
+bool floe_object_set_add(GHashTable *set, struct floe_object_id id);
+
 struct floe_object_hex {
     char text[33];
 };
@@ -40,6 +44,7 @@ struct floe_object_state floe_object_peek(floe_txn *txn, struct floe_object_id i
 
 /* A new array of the struct floe_range that have been lost to damage and not made good. */
 GArray *floe_object_damage(floe_txn *txn, struct floe_object_id id);
+GArray *floe_object_load_damage(floe_cache *cache, struct floe_object_id id);
 
 /* An object that the cache has never seen is empty and unbound. One whose file
  * is missing or short loses the blocks that it lacks. No object is opened or released inside

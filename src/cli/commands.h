@@ -8,6 +8,7 @@ enum floe_exit floe_command_unmount(const floe_options *options);
 enum floe_exit floe_command_prefetch(const floe_options *options);
 enum floe_exit floe_command_status(const floe_options *options);
 enum floe_exit floe_command_wait(const floe_options *options);
+enum floe_exit floe_command_verify(const floe_options *options);
 enum floe_exit floe_command_gc(const floe_options *options);
 
 /* Prints the error, and returns FLOE_EXIT_FAILED. */

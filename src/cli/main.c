@@ -28,6 +28,8 @@ static const struct command {
      "show how current and how local each table is"},
     {"wait", FLOE_WAIT, "PATH", 1, 1, floe_command_wait,
      "wait until the primary's commits so far are visible"},
+    {"verify", FLOE_VERIFY, "PATH", 1, 1, floe_command_verify,
+     "check every local byte against its checksum"},
     {"gc", FLOE_GC, "PATH", 1, 1, floe_command_gc, "free what no retained version reaches"},
 };
 

@@ -117,12 +117,14 @@ static bool serve(struct daemon *daemon, floe_replica *replica, GError **error)
         detach(daemon);
     floe_log("serving %s at %s", mount.label, mount.mountpoint);
     floe_collector_watch(replica->collector, floe_server_forget, server);
+    floe_replica_attach(replica, floe_server_drop_pages, server);
     floe_replica_start(replica);
 
     bool served = floe_server_run(server, error);
     block_stop_signals();
     floe_replica_interrupt(replica);
     floe_collector_watch(replica->collector, NULL, NULL);
+    floe_replica_attach(replica, NULL, NULL);
     floe_server_free(server);
     return served;
 }

@@ -6,7 +6,7 @@
 
 #include <stdio.h>
 
-#define WITH_SOURCE (FLOE_MOUNT | FLOE_PREFETCH | FLOE_STATUS | FLOE_GC)
+#define WITH_SOURCE (FLOE_MOUNT | FLOE_PREFETCH | FLOE_STATUS | FLOE_VERIFY | FLOE_GC)
 #define EVERY_COMMAND G_MAXUINT
 #define DIGEST_DIGITS 10
 #define MAX_CLOCK_SKEW_MS 60000
@@ -181,7 +181,10 @@ static const struct option {
     {"--snapshot", NULL, "ID", FLOE_WAIT, parse_snapshot, 0, "wait for this snapshot"},
     {"--complete", NULL, NULL, FLOE_WAIT, parse_flag, FIELD(complete),
      "wait until it is local too"},
-    {"--dry-run", NULL, NULL, FLOE_GC, parse_flag, FIELD(dry_run), "only say what would be freed"},
+    {"--repair", NULL, NULL, FLOE_VERIFY, parse_flag, FIELD(repair),
+     "fetch or rewrite again what is damaged"},
+    {"--dry-run", NULL, NULL, FLOE_PREFETCH | FLOE_GC, parse_flag, FIELD(dry_run),
+     "only say what would be copied or freed"},
     {"--help", "-h", NULL, EVERY_COMMAND, parse_flag, FIELD(help), "print this help"},
 };
 

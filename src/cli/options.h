@@ -17,6 +17,7 @@ enum floe_command_id {
     FLOE_STATUS = 1 << 3,
     FLOE_WAIT = 1 << 4,
     FLOE_GC = 1 << 5,
+    FLOE_VERIFY = 1 << 6,
 };
 
 /* Strings are borrowed from argv. */
@@ -46,6 +47,7 @@ typedef struct floe_options {
     bool publishes_complete;
     bool complete;
     bool dry_run;
+    bool repair;
     bool no_background;
     bool foreground;
     bool json;

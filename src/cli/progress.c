@@ -70,8 +70,10 @@ bool floe_progress_draw(void *data, const json_t *report)
     return true;
 }
 
-void floe_progress_end(struct floe_progress *progress)
+void floe_progress_end(struct floe_progress *progress, const json_t *report)
 {
+    if (report)
+        floe_progress_draw(progress, report);
     if (progress->is_shown)
         fputc('\n', stderr);
 }

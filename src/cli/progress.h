@@ -13,8 +13,8 @@ struct floe_progress {
 /* Draws a report that has a tally's fields. Fits struct floe_client. */
 bool floe_progress_draw(void *progress, const json_t *report);
 
-/* Leaves the bar's line, if one was drawn. */
-void floe_progress_end(struct floe_progress *progress);
+/* Draws the last report, if there is one, and leaves the bar's line. */
+void floe_progress_end(struct floe_progress *progress, const json_t *report);
 
 /* How much of such a report is local: 100 only when all of it is. */
 int floe_percent_local(const json_t *report);

@@ -1,12 +1,20 @@
 /* `prefetch`: catches up with the primary, then copies what is not yet local. */
+#include "cache/room.h"
 #include "src/replica/copier.h"
+#include "src/replica/estimate.h"
 #include "src/replica/follower.h"
 #include "src/replica/health.h"
 #include "src/replica/service.h"
 
-#define PROGRESS_EVERY_MS 200
+#include <inttypes.h>
+
 /* How often a table may move on under a copy that has failed. */
 #define MAX_ROUNDS 6
+
+/* With this much room, and several times what is known to be needed, copying starts
+ * without waiting for every manifest. */
+#define AMPLE_BYTES ((uint64_t)1 << 30)
+#define AMPLE_FACTOR 4
 
 /* A replica that is already whole stays so with its primary gone. */
 static bool catch_up(floe_replica *replica, json_t *answer)
@@ -36,7 +44,7 @@ struct run {
 static bool copy(const struct run *run, const GPtrArray *due, const GPtrArray *tables)
 {
     floe_copier_offer(run->copier, due);
-    while (!floe_copier_wait(run->copier, PROGRESS_EVERY_MS)) {
+    while (!floe_copier_wait(run->copier, FLOE_PROGRESS_EVERY_MS)) {
         floe_follower_refresh(run->replica->follower);
         g_autoptr(json_t) report = floe_tables_sum_up(run->replica, tables, run->history);
         if (!run->client->progress(run->client->data, report))
@@ -45,12 +53,18 @@ static bool copy(const struct run *run, const GPtrArray *due, const GPtrArray *t
     return true;
 }
 
-static bool has_lost_files(const struct run *run, const GPtrArray *tables)
+static bool is_lost_file(const GError *error)
+{
+    return error->code == ENOENT;
+}
+
+static bool any_failed(const struct run *run, const GPtrArray *tables,
+                       bool (*matches)(const GError *))
 {
     for (guint i = 0; i < tables->len; i++) {
         g_autoptr(GError) error = NULL;
         floe_copier_outcome(run->copier, ((const floe_table *)tables->pdata[i])->inode, &error);
-        if (error && error->code == ENOENT)
+        if (error && matches(error))
             return true;
     }
     return false;
@@ -78,7 +92,7 @@ static bool copy_all(const struct run *run, const GPtrArray *tables)
     bool is_heard = copy(run, tables, tables);
     for (int round = 1; is_heard && round < MAX_ROUNDS; round++) {
         /* A file that the newest version no longer reaches has merely expired. */
-        if (has_lost_files(run, tables))
+        if (any_failed(run, tables, is_lost_file))
             floe_follower_poll(run->replica->follower, NULL);
         g_autoptr(GPtrArray) due = find_due(run, tables);
         if (due->len == 0)
@@ -97,13 +111,80 @@ static void report_failures(const struct run *run, const GPtrArray *tables, json
             floe_health_error(run->replica->health, table->inode, FLOE_CONCERN_LOAD);
         g_autoptr(GError) error = NULL;
         uint64_t tried = floe_copier_outcome(run->copier, table->inode, &error);
-        if (load)
-            floe_answer_add(answer, "errors", "%s: %s", name, load);
         if (error)
             floe_answer_add(answer, "errors", "%s: %s", name, error->message);
         else if (!load && tried == 0)
             floe_answer_add(answer, "errors", "%s: it has no version to copy yet", name);
     }
+}
+
+/* Returns whether the rest of the copy fits; if not, the answer has the shortfall. */
+static bool check_fit(const struct run *run, const GPtrArray *tables, json_t *answer)
+{
+    /* What is being written takes up room before it counts as local. */
+    struct floe_vacancy vacancy = floe_cache_vacancy(run->replica->cache);
+    floe_task_join(floe_plan_flush(run->replica->plan), NULL);
+    uint64_t needed = floe_estimate_take(run->replica, tables, run->history).footprint;
+    if (needed <= vacancy.bytes)
+        return true;
+    bool current_fits =
+        floe_estimate_take(run->replica, tables, FLOE_HISTORY_CURRENT).footprint <= vacancy.bytes;
+    json_object_set_new(answer, "shortfall",
+                        json_pack("{sIsIsbsb}", "needed", (json_int_t)needed, "vacant",
+                                  (json_int_t)vacancy.bytes, "is_limited", vacancy.is_limited,
+                                  "current_fits", current_fits));
+    return false;
+}
+
+static bool has_ample_room(const struct run *run, const GPtrArray *tables)
+{
+    g_autoptr(json_t) sum = floe_tables_sum_up(run->replica, tables, run->history);
+    int64_t missing =
+        floe_json_integer(sum, "bytes_total", 0) - floe_json_integer(sum, "bytes_local", 0);
+    uint64_t vacant = floe_cache_vacancy(run->replica->cache).bytes;
+    return run->replica->config.cache_size == 0 && vacant >= AMPLE_BYTES &&
+           vacant / AMPLE_FACTOR >= (uint64_t)missing;
+}
+
+static bool read_manifests(const struct run *run, const GPtrArray *tables, json_t *answer)
+{
+    if (floe_estimate_prepare(run->replica, tables, run->history, run->client))
+        return true;
+    floe_answer_add(answer, "errors", "interrupted; what was copied is kept");
+    return false;
+}
+
+static void report_load_errors(const struct run *run, const GPtrArray *tables, json_t *answer)
+{
+    for (guint i = 0; i < tables->len; i++) {
+        const floe_table *table = tables->pdata[i];
+        g_autofree char *name = floe_replica_table_name(run->replica, table);
+        g_autofree char *load =
+            floe_health_error(run->replica->health, table->inode, FLOE_CONCERN_LOAD);
+        if (load)
+            floe_answer_add(answer, "errors", "%s: %s", name, load);
+    }
+}
+
+void floe_serve_estimate(floe_replica *replica, const json_t *request,
+                         const struct floe_client *client, json_t *answer)
+{
+    g_autoptr(GPtrArray) tables =
+        catch_up(replica, answer) ? floe_request_tables(replica, request, answer) : NULL;
+    struct run run = {replica, client, floe_request_history(request), NULL};
+    if (!tables || !read_manifests(&run, tables, answer))
+        return;
+    report_load_errors(&run, tables, answer);
+    struct floe_estimate estimate = floe_estimate_take(replica, tables, run.history);
+    if (estimate.unread > 0)
+        floe_answer_add(answer, "warnings",
+                        "%" PRIu64 " metadata files cannot be read, so their files are not counted",
+                        estimate.unread);
+    json_object_set_new(answer, "estimate",
+                        json_pack("{sIsIsI}", "files", (json_int_t)estimate.files, "bytes",
+                                  (json_int_t)estimate.bytes, "unread",
+                                  (json_int_t)estimate.unread));
+    check_fit(&run, tables, answer);
 }
 
 void floe_serve_prefetch(floe_replica *replica, const json_t *request,
@@ -120,9 +201,14 @@ void floe_serve_prefetch(floe_replica *replica, const json_t *request,
     if (bwlimit > 0)
         floe_copier_limit(copier, (uint64_t)bwlimit);
     struct run run = {replica, client, history, copier};
-    if (!copy_all(&run, tables))
+    bool may_fit = has_ample_room(&run, tables) ||
+                   (read_manifests(&run, tables, answer) && check_fit(&run, tables, answer));
+    if (!may_fit || !copy_all(&run, tables))
         return;
+    report_load_errors(&run, tables, answer);
     report_failures(&run, tables, answer);
+    if (any_failed(&run, tables, floe_error_is_lack_of_room))
+        check_fit(&run, tables, answer);
     json_object_set_new(answer, "copied", floe_tables_sum_up(replica, tables, history));
     floe_health_save(replica->health);
 }

@@ -37,6 +37,7 @@ floe_replica *floe_replica_open(const struct floe_replica_config *config, GError
 {
     g_autoptr(floe_replica) replica = g_new0(floe_replica, 1);
     replica->config = *config;
+    pthread_mutex_init(&replica->kernel_lock, NULL);
     if (!open_cache(replica, error))
         return NULL;
     replica->scope = scope_of(&config->catalog);
@@ -96,8 +97,23 @@ void floe_replica_close(floe_replica *replica)
         !floe_replica_has_published(replica))
         floe_cache_abandon(replica->cache);
     g_clear_pointer(&replica->cache, floe_cache_close);
+    pthread_mutex_destroy(&replica->kernel_lock);
     g_free(replica->scope);
     g_free(replica);
+}
+
+void floe_replica_attach(floe_replica *replica, floe_drop_pages_fn *drop_pages, void *data)
+{
+    FLOE_LOCK(&replica->kernel_lock);
+    replica->drop_pages = drop_pages;
+    replica->drop_pages_data = data;
+}
+
+void floe_replica_drop_pages(floe_replica *replica, uint64_t inode, struct floe_latch *pending)
+{
+    FLOE_LOCK(&replica->kernel_lock);
+    if (replica->drop_pages)
+        replica->drop_pages(replica->drop_pages_data, inode, pending);
 }
 
 bool floe_replica_wants(const floe_replica *replica, const floe_table *table)

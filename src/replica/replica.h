@@ -3,6 +3,7 @@
 #pragma once
 
 #include "base/json.h"
+#include "base/latch.h"
 #include "src/catalog/catalog.h"
 #include "src/catalog/source.h"
 #include "src/plan/plan.h"
@@ -28,6 +29,9 @@ struct floe_replica_config {
     uint64_t bwlimit;    /* bytes a second for copying; 0 for no limit */
 };
 
+/* Has the kernel drop a file's bytes. Never waits, but counts in `pending` until it has. */
+typedef void floe_drop_pages_fn(void *data, uint64_t inode, struct floe_latch *pending);
+
 typedef struct floe_replica {
     struct floe_replica_config config;
     char *scope;
@@ -44,6 +48,10 @@ typedef struct floe_replica {
     struct floe_copier *copier; /* the background one, or NULL */
     atomic_bool is_serving;     /* as a daemon, which logs the errors that no command reports */
     atomic_bool stopping;
+
+    pthread_mutex_t kernel_lock; /* guards this paragraph */
+    floe_drop_pages_fn *drop_pages;
+    void *drop_pages_data;
 } floe_replica;
 
 /* Takes the cache, and makes no request. What `config` points to must outlive the
@@ -60,6 +68,10 @@ void floe_replica_interrupt(floe_replica *replica);
  * ever published or served, is removed again. */
 void floe_replica_close(floe_replica *replica);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(floe_replica, floe_replica_close)
+
+/* Sets how the kernel is reached, or with NULL that there is no mount. */
+void floe_replica_attach(floe_replica *replica, floe_drop_pages_fn *drop_pages, void *data);
+void floe_replica_drop_pages(floe_replica *replica, uint64_t inode, struct floe_latch *pending);
 
 /* Whether --include, --exclude and --ref leave the table in. */
 bool floe_replica_wants(const floe_replica *replica, const floe_table *table);

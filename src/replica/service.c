@@ -2,6 +2,18 @@
 
 #include "src/replica/health.h"
 
+bool floe_reporter_is_due(const struct floe_reporter *reporter)
+{
+    return !reporter->is_unheard && floe_now_ms() >= reporter->due_ms;
+}
+
+void floe_reporter_send(struct floe_reporter *reporter, json_t *report)
+{
+    reporter->is_unheard = !reporter->client->progress(reporter->client->data, report);
+    reporter->due_ms = floe_now_ms() + FLOE_PROGRESS_EVERY_MS;
+    json_decref(report);
+}
+
 void floe_answer_add(json_t *answer, const char *list, const char *format, ...)
 {
     va_list args;
@@ -106,10 +118,9 @@ json_t *floe_service_run(floe_replica *replica, const json_t *request,
         const char *name;
         void (*serve)(floe_replica *, const json_t *, const struct floe_client *, json_t *);
     } commands[] = {
-        {"status", floe_serve_status},
-        {"prefetch", floe_serve_prefetch},
-        {"wait", floe_serve_wait},
-        {"gc", floe_serve_gc},
+        {"status", floe_serve_status},     {"prefetch", floe_serve_prefetch},
+        {"estimate", floe_serve_estimate}, {"wait", floe_serve_wait},
+        {"verify", floe_serve_verify},     {"gc", floe_serve_gc},
     };
     json_t *answer = json_pack("{s[]s[]}", "errors", "warnings");
     const char *source = floe_json_string(request, "source");

@@ -8,11 +8,24 @@
 #include "base/json.h"
 #include "src/replica/replica.h"
 
+#define FLOE_PROGRESS_EVERY_MS 200
+
 struct floe_client {
     /* Takes a progress report, several times a second. False if nobody is listening. */
     bool (*progress)(void *data, const json_t *report);
     void *data;
 };
+
+/* Spaces out the reports of a command that could make one at every step. */
+struct floe_reporter {
+    const struct floe_client *client;
+    int64_t due_ms;
+    bool is_unheard;
+};
+
+bool floe_reporter_is_due(const struct floe_reporter *reporter);
+/* Takes `report`. */
+void floe_reporter_send(struct floe_reporter *reporter, json_t *report);
 
 /* Blocks until the command is done. */
 json_t *floe_service_run(floe_replica *replica, const json_t *request,
@@ -21,13 +34,17 @@ json_t *floe_service_run(floe_replica *replica, const json_t *request,
 /* For commands: adds a line to the answer's "errors" or "warnings". */
 void floe_answer_add(json_t *answer, const char *list, const char *format, ...) G_GNUC_PRINTF(3, 4);
 
-/* The commands, a file each. */
+/* The commands. An estimate is the dry run of a prefetch. */
 void floe_serve_status(floe_replica *replica, const json_t *request,
                        const struct floe_client *client, json_t *answer);
 void floe_serve_prefetch(floe_replica *replica, const json_t *request,
                          const struct floe_client *client, json_t *answer);
+void floe_serve_estimate(floe_replica *replica, const json_t *request,
+                         const struct floe_client *client, json_t *answer);
 void floe_serve_wait(floe_replica *replica, const json_t *request, const struct floe_client *client,
                      json_t *answer);
+void floe_serve_verify(floe_replica *replica, const json_t *request,
+                       const struct floe_client *client, json_t *answer);
 void floe_serve_gc(floe_replica *replica, const json_t *request, const struct floe_client *client,
                    json_t *answer);
 

@@ -1,0 +1,119 @@
+#include "src/replica/estimate.h"
+
+#include "base/latch.h"
+#include "cache/room.h"
+#include "src/replica/follower.h"
+#include "src/replica/health.h"
+#include "src/replica/publisher.h"
+
+#define MAX_SCANS 64
+
+static void walk_tables(floe_replica *replica, const GPtrArray *tables, enum floe_history asked,
+                        floe_reached_fn *visit, void *data)
+{
+    g_autoptr(floe_marks) seen = floe_marks_new();
+    for (guint i = 0; i < tables->len; i++) {
+        g_autoptr(floe_version) aim = NULL;
+        {
+            g_autoptr(floe_txn) txn = floe_index_read(replica->index);
+            aim = floe_publisher_aim(replica, txn, tables->pdata[i]);
+        }
+        if (aim)
+            floe_survey_walk(replica->index, aim->inode, floe_replica_history(replica, asked, aim),
+                             seen, visit, data);
+    }
+}
+
+static bool hides_files(const struct floe_reached *file)
+{
+    return file->needs_scan && file->link.kind <= FLOE_FILE_MANIFEST;
+}
+
+struct count {
+    struct floe_estimate estimate;
+    GHashTable *objects;
+};
+
+static bool count_file(void *data, const struct floe_reached *file)
+{
+    struct count *count = data;
+    const struct floe_object_state *held = &file->original;
+    if (hides_files(file))
+        count->estimate.unread++;
+    else if (!held->complete && floe_object_set_add(count->objects, file->link.object)) {
+        uint64_t size = held->size_known ? held->size : MIN(file->link.size, FLOE_OBJECT_MAX_BYTES);
+        count->estimate.files++;
+        count->estimate.bytes += size - held->local_bytes;
+        count->estimate.footprint += floe_footprint(size) - floe_footprint(held->local_bytes);
+    }
+    return true;
+}
+
+struct floe_estimate floe_estimate_take(floe_replica *replica, const GPtrArray *tables,
+                                        enum floe_history history)
+{
+    g_autoptr(GHashTable) objects = floe_object_set_new();
+    struct count count = {.objects = objects};
+    walk_tables(replica, tables, history, count_file, &count);
+    return count.estimate;
+}
+
+struct reading {
+    floe_replica *replica;
+    const GPtrArray *tables;
+    enum floe_history history;
+    struct floe_reporter reporter;
+    floe_marks *tried;
+    struct floe_latch scans;
+    bool found_more;
+    atomic_bool is_futile; /* a scan has failed, and not by its own file's fault */
+};
+
+static void on_scanned(void *data, const GError *error)
+{
+    struct reading *reading = data;
+    if (error && error->code != ENOENT && !floe_error_is_refusal(error))
+        reading->is_futile = true;
+    floe_latch_leave(&reading->scans, 1);
+}
+
+static void report(struct reading *reading)
+{
+    if (!floe_reporter_is_due(&reading->reporter))
+        return;
+    floe_follower_refresh(reading->replica->follower);
+    floe_reporter_send(&reading->reporter,
+                       floe_tables_sum_up(reading->replica, reading->tables, reading->history));
+}
+
+static bool start_scan(void *data, const struct floe_reached *file)
+{
+    struct reading *reading = data;
+    report(reading);
+    if (reading->is_futile || reading->reporter.is_unheard)
+        return false;
+    if (!hides_files(file) || !floe_marks_add(reading->tried, file->link.inode))
+        return true;
+    reading->found_more = true;
+    floe_cache_throttle(reading->replica->cache);
+    floe_latch_enter(&reading->scans, 1, MAX_SCANS);
+    floe_task_then(floe_plan_scan(reading->replica->plan, file->link.inode, FLOE_PRIORITY_PREFETCH),
+                   on_scanned, reading);
+    return true;
+}
+
+bool floe_estimate_prepare(floe_replica *replica, const GPtrArray *tables,
+                           enum floe_history history, const struct floe_client *client)
+{
+    g_autoptr(floe_marks) tried = floe_marks_new();
+    struct reading reading = {
+        replica, tables, history, {.client = client}, tried, .scans = FLOE_LATCH_INIT};
+    /* Each round reaches one level further down. */
+    do {
+        reading.found_more = false;
+        walk_tables(replica, tables, history, start_scan, &reading);
+        floe_latch_drain(&reading.scans);
+    } while (reading.found_more);
+    floe_task_join(floe_plan_flush(replica->plan), NULL);
+    return !reading.reporter.is_unheard && !replica->stopping;
+}
