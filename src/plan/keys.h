@@ -8,6 +8,7 @@ enum {
     FLOE_KEY_NAME = 'd',          /* folder, name */
     FLOE_KEY_GARBAGE = 'g',       /* object id */
     FLOE_KEY_HEALTH = 'h',        /* table */
+    FLOE_KEY_COUNTED = 'k',       /* table */
     FLOE_KEY_LINKS = 'l',         /* inode */
     FLOE_KEY_NODE = 'n',          /* inode */
     FLOE_KEY_SNAPSHOTS = 'p',     /* version */

@@ -20,7 +20,8 @@ struct floe_reached {
     bool needs_scan; /* so what it names is not yet known */
 };
 
-/* No transaction is open during the call. Returns false to end the walk. */
+/* No transaction is open during the call, and `file` may have been looked up some
+ * visits before it. Returns false to end the walk. */
 typedef bool floe_reached_fn(void *data, const struct floe_reached *file);
 
 /* Visits a version and every file that it is known to reach, leaving out those in
@@ -40,6 +41,10 @@ struct floe_tally {
 };
 
 struct floe_tally floe_survey_tally(floe_index *index, uint64_t version, enum floe_history history);
+
+/* The same, but gives up at `max_files`, and then returns false with a lower bound. */
+bool floe_survey_tally_within(floe_index *index, uint64_t version, enum floe_history history,
+                              uint64_t max_files, struct floe_tally *tally);
 
 static inline bool floe_tally_is_complete(const struct floe_tally *tally)
 {

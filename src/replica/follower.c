@@ -74,7 +74,8 @@ static void save_poll_time(floe_follower *follower, int64_t polled_ms)
 
 void floe_follower_free(floe_follower *follower)
 {
-    save_poll_time(follower, follower->polled_ms);
+    if (follower->polled_ms != follower->saved_ms)
+        save_poll_time(follower, follower->polled_ms);
     g_free(follower->error);
     pthread_cond_destroy(&follower->wake);
     pthread_mutex_destroy(&follower->lock);
@@ -265,10 +266,10 @@ static bool prepare_warm(floe_follower *follower, GError **error)
     if (replica->config.publishes_complete && !floe_stage_fallback(replica, &staged, error))
         return false;
     if (staged)
-        return load_and_settle(replica, false, error) &&
+        return load_and_settle(replica, REACH_CANDIDATES, error) &&
                floe_publisher_show_fallbacks(replica->publisher, error);
     /* Other options may show other tables. If that cannot be stored, the old ones serve. */
-    load_and_settle(replica, false, NULL);
+    load_and_settle(replica, REACH_CANDIDATES, NULL);
     return true;
 }
 

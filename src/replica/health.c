@@ -6,8 +6,12 @@
 #define HEALTH_TYPE "(ayaytyttttbb)"
 #define HEALTH_FORMAT "(^ay^aytyttttbb)"
 
-/* Tables with more files than this are counted in the background. */
-#define QUICK_COUNT_FILES 20000
+/* Tables with more files than this are large, and are counted in the background. */
+#define LARGE_TABLE_FILES 20000
+/* One that is not known to be is counted on the spot, but no further than this. */
+#define MAX_QUICK_FILES 120000
+/* Closing begins no new count after this long. */
+#define CLOSING_PATIENCE_MS 2000
 /* Background counting takes at most this share of one core. */
 #define COUNT_DUTY 10
 
@@ -62,6 +66,8 @@ static void load_record(floe_health *health, struct record *record)
                   &tally->files_total, &tally->files_local, &tally->bytes_total,
                   &tally->bytes_local, &is_planned, &current_is_local);
     record->count.history = history;
+    record->count.generation =
+        floe_txn_get_number(txn, floe_key_of_number(FLOE_KEY_COUNTED, record->table));
     tally->is_planned = is_planned;
     tally->current_is_local = current_is_local;
     for (int concern = 0; concern < FLOE_CONCERNS; concern++) {
@@ -102,14 +108,6 @@ floe_health *floe_health_new(floe_replica *replica)
     return health;
 }
 
-void floe_health_free(floe_health *health)
-{
-    floe_health_save(health);
-    g_hash_table_unref(health->records);
-    pthread_mutex_destroy(&health->lock);
-    g_free(health);
-}
-
 static bool set_error(floe_health *health, uint64_t table, enum floe_concern concern,
                       const char *message)
 {
@@ -148,23 +146,38 @@ char *floe_health_error(floe_health *health, uint64_t table, enum floe_concern l
     return NULL;
 }
 
-struct floe_tally floe_health_count(floe_health *health, uint64_t table, uint64_t version,
-                                    enum floe_history history)
+static bool is_large(const struct count *count)
+{
+    return count->tally.files_total > LARGE_TABLE_FILES;
+}
+
+/* Counts what `count` asks, and keeps the result. False if it gave up at `max_files`. */
+static bool count_within(floe_health *health, uint64_t table, struct count *count,
+                         uint64_t max_files)
 {
     floe_index *index = health->replica->index;
     int64_t start_ms = floe_now_ms();
-    struct count count = {version, history, .generation = floe_index_generation(index)};
-    count.tally = floe_survey_tally(index, version, history);
-    count.next_ms = start_ms + (floe_now_ms() - start_ms) * COUNT_DUTY;
+    count->generation = floe_index_generation(index);
+    if (!floe_survey_tally_within(index, count->version, count->history, max_files, &count->tally))
+        return false;
+    count->next_ms = start_ms + (floe_now_ms() - start_ms) * COUNT_DUTY;
 
     FLOE_LOCK(&health->lock);
     struct record *record = record_of(health, table);
-    if (count.generation >= record->count.generation) {
-        record->unsaved |= count.tally.files_total > QUICK_COUNT_FILES &&
-                           (count.version != record->count.version ||
-                            count.tally.files_local != record->count.tally.files_local);
-        record->count = count;
+    if (count->generation >= record->count.generation) {
+        record->unsaved |=
+            is_large(count) && (count->version != record->count.version ||
+                                count->tally.files_local != record->count.tally.files_local);
+        record->count = *count;
     }
+    return true;
+}
+
+struct floe_tally floe_health_count(floe_health *health, uint64_t table, uint64_t version,
+                                    enum floe_history history)
+{
+    struct count count = {.version = version, .history = history};
+    count_within(health, table, &count, UINT64_MAX);
     return count.tally;
 }
 
@@ -180,26 +193,45 @@ static enum floe_step count_step(floe_task *task, void *owner, uint64_t table, G
     return FLOE_STEP_DONE;
 }
 
+/* Notes what is wanted of the table, and returns its last count. */
+static struct count ask(floe_health *health, uint64_t table, struct count wanted)
+{
+    FLOE_LOCK(&health->lock);
+    struct record *record = record_of(health, table);
+    record->wanted = wanted;
+    return record->count;
+}
+
+static bool answers(const struct count *count, const struct count *wanted)
+{
+    return count->version == wanted->version && count->history == wanted->history;
+}
+
+static bool is_fresh(const floe_health *health, const struct count *count)
+{
+    return count->generation == floe_index_generation(health->replica->index);
+}
+
 struct floe_tally floe_health_tally(floe_health *health, uint64_t table, uint64_t version,
                                     enum floe_history history)
 {
-    struct count last;
-    {
-        FLOE_LOCK(&health->lock);
-        struct record *record = record_of(health, table);
-        record->wanted = (struct count){.version = version, .history = history};
-        last = record->count;
-    }
-    bool same_question = last.version == version && last.history == history;
-    if (same_question && last.generation == floe_index_generation(health->replica->index))
+    struct count wanted = {.version = version, .history = history};
+    struct count last = ask(health, table, wanted);
+    if (answers(&last, &wanted) && is_fresh(health, &last))
         return last.tally;
-    if (last.tally.files_total <= QUICK_COUNT_FILES)
+    /* A run that only looks will not be asked again. */
+    if (health->replica->config.only_looks)
         return floe_health_count(health, table, version, history);
+    if (!is_large(&last)) {
+        last = wanted;
+        if (count_within(health, table, &last, MAX_QUICK_FILES))
+            return last.tally;
+    }
 
     if (floe_now_ms() >= last.next_ms)
         floe_task_unref(floe_task_start(health->replica->plan->scheduler, count_step, health, table,
                                         FLOE_PRIORITY_PREFETCH));
-    last.tally.is_planned &= same_question;
+    last.tally.is_planned &= answers(&last, &wanted);
     last.tally.current_is_local &= last.version == version;
     return last.tally;
 }
@@ -222,4 +254,55 @@ void floe_health_save(floe_health *health)
         g_hash_table_foreach(health->records, save_record, txn);
     }
     floe_txn_commit(txn, NULL);
+}
+
+static void count_if_large(floe_health *health, const floe_table *table)
+{
+    floe_replica *replica = health->replica;
+    g_autoptr(floe_version) version = floe_version_load(replica->index, table->published, NULL);
+    if (!version)
+        return;
+    struct count wanted = {.version = version->inode,
+                           .history = floe_replica_history(replica, FLOE_HISTORY_UNSET, version)};
+    struct count last = ask(health, table->inode, wanted);
+    if ((is_large(&last) || version->total_files > LARGE_TABLE_FILES) &&
+        !(answers(&last, &wanted) && is_fresh(health, &last)))
+        count_within(health, table->inode, &wanted, UINT64_MAX);
+}
+
+static void count_large_tables(floe_health *health)
+{
+    int64_t deadline_ms = floe_now_ms() + CLOSING_PATIENCE_MS;
+    g_autoptr(GPtrArray) tables = floe_replica_tables(health->replica, "");
+    for (guint i = 0; i < tables->len && floe_now_ms() < deadline_ms; i++)
+        count_if_large(health, tables->pdata[i]);
+}
+
+/* A fresh count is stamped with the generation that this very commit makes, so the next
+ * run trusts it only if no other commit has come since. */
+static void save_with_stamps(floe_health *health)
+{
+    g_autoptr(floe_txn) txn = floe_index_write(health->replica->index);
+    GHashTableIter records;
+    g_hash_table_iter_init(&records, health->records);
+    for (void *value; g_hash_table_iter_next(&records, NULL, &value);) {
+        struct record *record = value;
+        if (is_large(&record->count) && is_fresh(health, &record->count)) {
+            floe_txn_put_number(txn, floe_key_of_number(FLOE_KEY_COUNTED, record->table),
+                                record->count.generation + 1);
+            record->unsaved = true;
+        }
+        save_record(NULL, record, txn);
+    }
+    floe_txn_commit(txn, NULL);
+}
+
+void floe_health_free(floe_health *health)
+{
+    if (!health->replica->config.only_looks)
+        count_large_tables(health);
+    save_with_stamps(health);
+    g_hash_table_unref(health->records);
+    pthread_mutex_destroy(&health->lock);
+    g_free(health);
 }

@@ -16,7 +16,7 @@ enum floe_concern {
 
 floe_health *floe_health_new(floe_replica *replica);
 
-/* Saves first. */
+/* First counts the large tables and saves, so that `status` on the cache need not count. */
 void floe_health_free(floe_health *health);
 
 /* Sets the concern's error, or clears it with NULL, and logs a new one. Never waits. */
@@ -27,7 +27,8 @@ void floe_health_report(floe_health *health, uint64_t table, enum floe_concern c
 char *floe_health_error(floe_health *health, uint64_t table, enum floe_concern last);
 
 /* The tally of a version. For a table so large that counting takes a while, this is
- * the previous count while a new one is made; it then never overstates what is local. */
+ * the previous count or a lower bound while a new one is made; it then never overstates
+ * what is local. A replica that only looks always gets the true one. */
 struct floe_tally floe_health_tally(floe_health *health, uint64_t table, uint64_t version,
                                     enum floe_history history);
 
