@@ -6,7 +6,19 @@ import sys
 import time
 from functools import partial
 
-from bench import cached, engines, follow, link, manifest, prefetch, report, rig, scan
+from bench import (
+    cached,
+    engines,
+    follow,
+    link,
+    manifest,
+    prefetch,
+    relocate,
+    report,
+    rig,
+    scale,
+    scan,
+)
 from harness.environment import isolate_this_process
 
 # Each takes a Rig and a number of runs, and yields Rows.
@@ -20,6 +32,8 @@ BENCHMARKS = {
     "cached-reads": cached.large_files,
     "cached-opens": cached.small_files,
     "open-files": cached.open_files,
+    "prefetch-deletes": relocate.deletes,
+    "scale": scale.phantoms,
     "manifest": manifest.rewrite,
     "follow-lag": follow.lag,
     "follow-append": follow.append,
