@@ -3,8 +3,6 @@
 #include "src/format/avro_deletes.h"
 #include "src/iceberg/path_field.h"
 
-/* Rows are sorted in memory, at eight bytes each. */
-#define MAX_ROWS ((size_t)1 << 28)
 #define MAX_PATH_TOTAL_BYTES ((size_t)256 << 20)
 
 struct collector {
@@ -38,8 +36,7 @@ static bool start_run(struct collector *collector, struct floe_span path, GError
 static bool collect_row(void *data, struct floe_span path, int64_t pos, GError **error)
 {
     struct collector *collector = data;
-    if (++collector->rows > MAX_ROWS)
-        return floe_fail(error, EFBIG, "it has over %zu rows", MAX_ROWS);
+    collector->rows++;
     if (!(collector->run && floe_span_equal(path, floe_span_of_array(collector->run_path))) &&
         !start_run(collector, path, error))
         return false;

@@ -83,7 +83,9 @@ static bool read_delete_fields(const struct manifest *manifest, entry *self, GEr
     self->lower_bounds = floe_avro_get_pairs(manifest->lower_bounds);
     self->upper_bounds = floe_avro_get_pairs(manifest->upper_bounds);
     if (!self->lower_bounds || !self->upper_bounds)
-        return floe_fail(error, EBADMSG, "damaged: the bounds of %s are not a map", self->path);
+        return floe_fail(error, EBADMSG,
+                         "damaged: the bounds of %s are not a map of up to %d columns", self->path,
+                         FLOE_AVRO_MAX_PAIRS);
     return !self->is_live || find_delete_kind(manifest, self, error);
 }
 
