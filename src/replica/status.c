@@ -45,6 +45,9 @@ static json_t *describe(floe_replica *replica, const floe_table *table, enum flo
     json_object_set_new(object, "offline_ready",
                         json_boolean(visible && floe_tally_is_complete(&tally)));
     uint64_t complete = visible && tally.current_is_local ? visible : table->complete;
+    /* It was complete once, and has been damaged since. */
+    if (complete == visible && tally.is_planned && !tally.current_is_local)
+        complete = 0;
     json_object_set_new(object, "complete_metadata", metadata_path_to_json(replica, txn, complete));
     json_object_set_new(object, "lag_seconds", lag_s >= 0 ? json_real(lag_s) : json_null());
     json_object_set_new(object, "error", floe_json_text(error ? error : poll_error));
