@@ -286,6 +286,15 @@ bool floe_follower_prepare(floe_follower *follower, GError **error)
     return load_and_settle(replica, REACH_NEWEST, error) && check_any_loaded(replica, error);
 }
 
+void floe_follower_get_credentials(floe_follower *follower)
+{
+    struct floe_catalog *catalog = follower->replica->catalog;
+    FLOE_LOCK(&follower->catalog_lock);
+    g_autoptr(GError) error = NULL;
+    floe_listing *listing = catalog->refresh ? catalog->list(catalog, &error) : NULL;
+    g_clear_pointer(&listing, floe_listing_free);
+}
+
 void floe_follower_refresh(floe_follower *follower)
 {
     struct floe_catalog *catalog = follower->replica->catalog;

@@ -30,6 +30,9 @@ uint64_t floe_follower_poke(floe_follower *follower);
 /* Whether a listing that began after the poke has been staged. */
 bool floe_follower_has_listed(floe_follower *follower, uint64_t ticket);
 
+/* Has a catalog that vends credentials do so, and takes nothing else from it. Blocks. */
+void floe_follower_get_credentials(floe_follower *follower);
+
 /* Renews the catalog's credentials if it is time, and it is not being listed. */
 void floe_follower_refresh(floe_follower *follower);
 
