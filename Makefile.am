@@ -176,6 +176,7 @@ UNIT_TESTS = \
 	tests/unit/test_avro \
 	tests/unit/test_cli_units \
 	tests/unit/test_codec \
+	tests/unit/test_committer \
 	tests/unit/test_fetcher \
 	tests/unit/test_filter \
 	tests/unit/test_index \
