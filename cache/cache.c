@@ -21,20 +21,28 @@ bool floe_cache_exists(const char *folder)
 static bool sync_folder(int at, const char *name, GError **error)
 {
     g_auto(floe_fd) fd = openat(at, name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    return (fd >= 0 && fsync(fd) == 0) || floe_fail_errno(error, "cannot sync %s", name);
+    /* EINVAL: its file system has no such thing. */
+    return (fd >= 0 && (fsync(fd) == 0 || errno == EINVAL)) ||
+           floe_fail_errno(error, "cannot sync %s", name);
 }
 
-/* Like mkdir -p, with each new entry made durable. */
-static bool make_folder(const char *folder, GError **error)
+bool floe_cache_sync_shards(const floe_cache *cache, const bool *is_due, GError **error)
 {
-    if (g_file_test(folder, G_FILE_TEST_EXISTS))
-        return true;
+    for (unsigned shard = 0; shard < FLOE_SHARDS; shard++) {
+        if (is_due[shard] && fsync(cache->shard_fds[shard]) != 0)
+            return floe_fail_errno(error, "cannot sync a cache folder");
+    }
+    return true;
+}
+
+/* Any of them may have been made by a run that died before it could sync. One that
+ * cannot be written to was not. */
+static bool sync_parents(const char *folder, GError **error)
+{
     g_autofree char *parent = g_path_get_dirname(folder);
-    if (strcmp(parent, folder) != 0 && !make_folder(parent, error))
-        return false;
-    if (mkdir(folder, 0700) != 0 && errno != EEXIST)
-        return floe_fail_errno(error, "cannot make %s", folder);
-    return sync_folder(AT_FDCWD, parent, error);
+    if (g_str_equal(parent, folder) || access(parent, R_OK | W_OK) != 0)
+        return true;
+    return sync_folder(AT_FDCWD, parent, error) && sync_parents(parent, error);
 }
 
 static bool take_ownership(floe_cache *cache, const char *folder, GError **error)
@@ -71,6 +79,8 @@ static bool write_format(const char *folder, const char *path, GError **error)
         return floe_fail(error, ENOTEMPTY, "holds files that are not a floefs cache");
     if (chmod(folder, 0700) != 0)
         return floe_fail_errno(error, "cannot make it private");
+    if (!sync_parents(folder, error))
+        return false;
     g_autoptr(GError) cause = NULL;
     if (!g_file_set_contents_full(path, FORMAT_PREFIX G_STRINGIFY(FORMAT_VERSION) "\n", -1,
                                   G_FILE_SET_CONTENTS_CONSISTENT | G_FILE_SET_CONTENTS_DURABLE,
@@ -99,22 +109,24 @@ static bool check_format(const char *folder, GError **error)
 static bool open_shards(floe_cache *cache, GError **error)
 {
     mkdirat(cache->folder_fd, "objects", 0700);
-    bool made = false;
     for (unsigned shard = 0; shard < FLOE_SHARDS; shard++) {
         g_autofree char *name = g_strdup_printf("objects/%x", shard);
-        made |= mkdirat(cache->folder_fd, name, 0700) == 0;
+        if (mkdirat(cache->folder_fd, name, 0700) != 0 && errno != EEXIST)
+            return floe_fail_errno(error, "cannot make %s", name);
         cache->shard_fds[shard] =
             openat(cache->folder_fd, name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
         if (cache->shard_fds[shard] < 0)
             return floe_fail_errno(error, "cannot open %s", name);
     }
-    return !made || sync_folder(cache->folder_fd, "objects", error);
+    return sync_folder(cache->folder_fd, "objects", error);
 }
 
 static bool open_parts(floe_cache *cache, const char *folder, GError **error)
 {
     cache->made_folder = !g_file_test(folder, G_FILE_TEST_EXISTS);
-    if (!make_folder(folder, error) || !take_ownership(cache, folder, error))
+    if (cache->made_folder && g_mkdir_with_parents(folder, 0700) != 0)
+        return floe_fail_errno(error, "cannot make %s", folder);
+    if (!take_ownership(cache, folder, error))
         return false;
     cache->made_cache = !floe_cache_exists(folder);
     if (!check_format(folder, error) || !open_shards(cache, error))

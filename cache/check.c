@@ -8,7 +8,6 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <sys/stat.h>
-#include <xxhash.h>
 
 #define GROUP_BYTES (FLOE_GROUP_BLOCKS * FLOE_BLOCK_BYTES)
 
@@ -17,14 +16,16 @@ typedef struct inspection {
     floe_object *object;
     int fd;
     bool is_direct;
+    bool is_to_serve;  /* then a block that is not yet recorded must be right too */
     GArray *damaged;   /* struct floe_block_sum */
     GArray *recovered; /* the same: lost, yet right after all; NULL if none is looked for */
 } inspection;
 
 static inspection inspection_of(floe_object *object)
 {
-    return (inspection){object, object->fd, false,
-                        g_array_new(FALSE, FALSE, sizeof(struct floe_block_sum)), NULL};
+    return (inspection){.object = object,
+                        .fd = object->fd,
+                        .damaged = g_array_new(FALSE, FALSE, sizeof(struct floe_block_sum))};
 }
 
 static void inspection_clear(inspection *self)
@@ -55,10 +56,14 @@ static void mark_checked(floe_object *object, uint64_t block)
     floe_bit_set(object->checked, block);
 }
 
+/* A block leaves the fresh ones only once it is in the index, so they are looked at first. */
 static bool load_sums(floe_object *object, uint64_t block, struct floe_sums *sums, GError **error)
 {
+    uint64_t fresh[FLOE_GROUP_BLOCKS] = {0};
+    floe_object_fresh_sums(object, block / FLOE_GROUP_BLOCKS, fresh);
     g_autoptr(floe_txn) txn = floe_index_read(object->cache->index);
     floe_ledger_sums(txn, object->id, block / FLOE_GROUP_BLOCKS, sums);
+    memcpy(sums->fresh, fresh, sizeof fresh);
     return floe_txn_check(txn, error);
 }
 
@@ -106,13 +111,22 @@ static void judge(inspection *self, uint64_t block, struct floe_span bytes,
     struct floe_block_sum expected = {block, sum_of(sums, block)};
     if (bytes.data && expected.sum == 0)
         return;
-    uint64_t sum = bytes.data ? XXH3_64bits(bytes.data, bytes.size) : 0;
-    if (!bytes.data || MAX(sum, 1) != expected.sum)
+    if (!bytes.data || floe_sum_of(bytes) != expected.sum)
         g_array_append_val(self->damaged, expected);
     else if (sums->held[block % FLOE_GROUP_BLOCKS] != 0)
         mark_checked(self->object, block);
     else if (self->recovered)
         g_array_append_val(self->recovered, expected);
+}
+
+/* Write-back can fail, and lose a block, some time before its sync says so and drops it. */
+static bool check_fresh(uint64_t block, struct floe_span bytes, const struct floe_sums *sums,
+                        GError **error)
+{
+    return !bytes.data || sum_of(sums, block) != 0 ||
+           floe_sum_of(bytes) == sums->fresh[block % FLOE_GROUP_BLOCKS] ||
+           floe_fail(error, ENODATA, "the cache's disk has lost byte %" PRIu64 " on",
+                     block * FLOE_BLOCK_BYTES);
 }
 
 /* The checksums are taken from the index first: a block that is recorded after that
@@ -128,8 +142,10 @@ static bool inspect_in_group(inspection *self, struct floe_range range, uint8_t 
         bool is_read = is_all_read;
         if (!is_read && !read_range(self, block, buffer + done, &is_read, error))
             return false;
-        judge(self, block.offset / FLOE_BLOCK_BYTES,
-              (struct floe_span){is_read ? buffer + done : NULL, block.size}, sums);
+        struct floe_span bytes = {is_read ? buffer + done : NULL, block.size};
+        if (self->is_to_serve && !check_fresh(block.offset / FLOE_BLOCK_BYTES, bytes, sums, error))
+            return false;
+        judge(self, block.offset / FLOE_BLOCK_BYTES, bytes, sums);
     }
     return true;
 }
@@ -167,7 +183,8 @@ static bool inspect(inspection *self, struct floe_range range, GError **error)
         part = first_group_of(range);
         struct floe_sums sums;
         is_done = load_sums(self->object, part.offset / FLOE_BLOCK_BYTES, &sums, error) &&
-                  (!sums.has_any || inspect_in_group(self, part, buffer, &sums, error));
+                  (!(sums.has_any || self->is_to_serve) ||
+                   inspect_in_group(self, part, buffer, &sums, error));
     }
     g_aligned_free(buffer);
     return is_done;
@@ -198,7 +215,7 @@ bool floe_object_check_length(floe_object *object, GError **error)
         return true;
     /* Lengthening it adds zeros, so whatever they would stand for goes before. */
     g_auto(inspection) self = inspection_of(object);
-    floe_object_drop_blocks(object, self.damaged);
+    floe_object_drop_unsynced(object);
     return inspect(&self, (struct floe_range){0, object->size}, error) &&
            lose(object, self.damaged, error) && floe_object_size_file(object, error);
 }
@@ -233,6 +250,7 @@ static bool read_and_check(floe_object *object, struct floe_range range, void *b
     struct floe_range blocks = whole_blocks(object, range);
     g_autofree uint8_t *wider = blocks.size > range.size ? g_malloc(blocks.size) : NULL;
     g_auto(inspection) self = inspection_of(object);
+    self.is_to_serve = true;
     if (!inspect_into(&self, blocks, wider ? wider : buf, error) || !conclude(&self, error))
         return false;
     if (wider)
@@ -258,6 +276,7 @@ static bool check_whole(floe_object *object, GError **error)
 {
     struct floe_range whole = {0, object->size};
     g_auto(inspection) self = inspection_of(object);
+    self.is_to_serve = true;
     return is_checked(object, whole) || (inspect(&self, whole, error) && conclude(&self, error));
 }
 
@@ -315,7 +334,7 @@ bool floe_object_verify(floe_object *object, struct floe_range range, GError **e
         return errno == ENOENT || floe_fail_errno(error, "cannot open its cache file");
 
     g_autoptr(GArray) recovered = g_array_new(FALSE, FALSE, sizeof(struct floe_block_sum));
-    g_auto(inspection) self = {object, fd, is_direct, g_array_copy(recovered), recovered};
+    g_auto(inspection) self = {object, fd, is_direct, false, g_array_copy(recovered), recovered};
     if (!inspect(&self, whole_blocks(object, floe_range_clamp(range, size)), error) ||
         !lose(object, self.damaged, error) ||
         (recovered->len > 0 && !floe_object_open_file(object, error)))

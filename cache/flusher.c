@@ -32,14 +32,6 @@ struct member {
     GArray *blocks;
 };
 
-static struct member take_unsynced(floe_object *object)
-{
-    FLOE_LOCK(&object->lock);
-    struct member member = {object, object->unsynced};
-    object->unsynced = g_array_new(FALSE, FALSE, sizeof(struct floe_block_sum));
-    return member;
-}
-
 static bool sync_files(floe_cache *cache, const struct member *batch, size_t count, GError **error)
 {
     /* With all the writes under way first, the syncs share their waiting. */
@@ -55,11 +47,7 @@ static bool sync_files(floe_cache *cache, const struct member *batch, size_t cou
             return floe_fail_errno(error, "cannot sync a cache file");
         has_new_file[floe_shard_of(batch[i].object->id)] |= !batch[i].object->linked;
     }
-    for (unsigned shard = 0; shard < FLOE_SHARDS; shard++) {
-        if (has_new_file[shard] && fsync(cache->shard_fds[shard]) != 0)
-            return floe_fail_errno(error, "cannot sync a cache folder");
-    }
-    return true;
+    return floe_cache_sync_shards(cache, has_new_file, error);
 }
 
 static bool record(floe_cache *cache, const struct member *batch, size_t count, GError **error)
@@ -75,14 +63,12 @@ static bool flush_batch(floe_cache *cache, const GPtrArray *objects, GError **er
     size_t count = objects->len;
     g_autofree struct member *batch = g_new(struct member, count);
     for (size_t i = 0; i < count; i++)
-        batch[i] = take_unsynced(objects->pdata[i]);
+        batch[i] = (struct member){objects->pdata[i], floe_object_begin_sync(objects->pdata[i])};
 
     bool durable = sync_files(cache, batch, count, error) && record(cache, batch, count, error);
     for (size_t i = 0; i < count; i++) {
-        if (durable)
-            batch[i].object->linked |= batch[i].blocks->len > 0;
-        else
-            floe_object_drop_blocks(batch[i].object, batch[i].blocks);
+        batch[i].object->linked |= durable && batch[i].blocks->len > 0;
+        floe_object_end_sync(batch[i].object, durable);
         g_array_unref(batch[i].blocks);
         floe_object_unref(batch[i].object);
     }

@@ -5,20 +5,34 @@
 
 #include <fcntl.h>
 #include <lmdb.h>
+#include <stdio.h>
+#include <unistd.h>
 
 /* Address space only: the file grows as it fills. */
 #define MAP_BYTES ((size_t)1 << (sizeof(size_t) > 4 ? 36 : 30))
 #define MAX_READERS 1024
 /* A cache line for each reader, and a header. */
 #define LOCK_FILE_BYTES (MAX_READERS * 64 + 4096)
+/* How long a transaction waits for older ones to end, so that the index can be reopened. */
+#define REOPEN_PATIENCE_MS 1000
 
+/* Once it has failed to write a meta page, LMDB refuses every transaction, even to read.
+ * The index is then broken, and is opened again as soon as nobody is in it. */
 struct floe_index {
+    char *path;
+    pthread_mutex_t lock; /* guards the rest; `env` and `db` are fixed while there are users */
+    pthread_cond_t idle;
+    GQueue users; /* floe_txn */
+    bool is_broken;
     MDB_env *env;
     MDB_dbi db;
     floe_ballast *ballast; /* or NULL */
 };
 
 struct floe_txn {
+    floe_index *index; /* while it is among the users */
+    GList link;
+    pthread_t thread;
     MDB_txn *lmdb;
     MDB_dbi db;
     floe_ballast *ballast;
@@ -84,20 +98,54 @@ static void allocate_lock_file(const char *index_path)
     fallocate(fd, FALLOC_FL_KEEP_SIZE, 0, LOCK_FILE_BYTES);
 }
 
+/* LMDB does not sync the first pages of a new file, and cannot open one that has lost them. */
+static int create_file(const char *path)
+{
+    g_autofree char *draft = g_strconcat(path, ".new", NULL);
+    unlink(draft);
+    MDB_env *env = NULL;
+    int result = mdb_env_create(&env);
+    if (result == 0)
+        result = mdb_env_open(env, draft, MDB_NOSUBDIR | MDB_NOLOCK, 0600);
+    if (result == 0)
+        result = mdb_env_sync(env, true);
+    mdb_env_close(env);
+    if (result == 0 && rename(draft, path) != 0)
+        result = errno;
+    if (result != 0)
+        unlink(draft);
+    return result;
+}
+
+static int open_environment(floe_index *index)
+{
+    g_clear_pointer(&index->env, mdb_env_close);
+    int result, fd = -1;
+    if ((result = mdb_env_create(&index->env)) ||
+        (result = mdb_env_set_mapsize(index->env, MAP_BYTES)) ||
+        (result = mdb_env_set_maxreaders(index->env, MAX_READERS)) ||
+        (result = mdb_env_open(index->env, index->path, MDB_NOSUBDIR | MDB_NOTLS, 0600)) ||
+        (result = mdb_reader_check(index->env, NULL)) || (result = open_database(index)) ||
+        (result = mdb_env_get_fd(index->env, &fd)))
+        return result;
+    fcntl(fd, F_SETFD, FD_CLOEXEC);
+    /* LMDB takes a failed meta page back without a sync. A disk that still fails can be read. */
+    if (index->is_broken)
+        mdb_env_sync(index->env, true);
+    index->is_broken = false;
+    return 0;
+}
+
 floe_index *floe_index_open(const char *path, GError **error)
 {
     allocate_lock_file(path);
     floe_index *index = g_new0(floe_index, 1);
-    int fd = -1;
-    if (check(mdb_env_create(&index->env), error) &&
-        check(mdb_env_set_mapsize(index->env, MAP_BYTES), error) &&
-        check(mdb_env_set_maxreaders(index->env, MAX_READERS), error) &&
-        check(mdb_env_open(index->env, path, MDB_NOSUBDIR | MDB_NOTLS, 0600), error) &&
-        check(mdb_reader_check(index->env, NULL), error) && check(open_database(index), error) &&
-        check(mdb_env_get_fd(index->env, &fd), error)) {
-        fcntl(fd, F_SETFD, FD_CLOEXEC);
+    index->path = g_strdup(path);
+    pthread_mutex_init(&index->lock, NULL);
+    pthread_cond_init(&index->idle, NULL);
+    bool is_new = access(path, F_OK) != 0 && errno == ENOENT;
+    if ((!is_new || check(create_file(path), error)) && check(open_environment(index), error))
         return index;
-    }
     floe_index_close(index);
     return NULL;
 }
@@ -105,6 +153,9 @@ floe_index *floe_index_open(const char *path, GError **error)
 void floe_index_close(floe_index *index)
 {
     mdb_env_close(index->env);
+    pthread_cond_destroy(&index->idle);
+    pthread_mutex_destroy(&index->lock);
+    g_free(index->path);
     g_free(index);
 }
 
@@ -113,12 +164,62 @@ void floe_index_use_ballast(floe_index *index, floe_ballast *ballast)
     index->ballast = ballast;
 }
 
-static floe_txn *begin(floe_index *index, unsigned flags)
+static bool is_used_by_this_thread(const floe_index *index)
 {
-    floe_txn *txn = g_new0(floe_txn, 1);
+    for (const GList *link = index->users.head; link; link = link->next) {
+        if (pthread_equal(((const floe_txn *)link->data)->thread, pthread_self()))
+            return true;
+    }
+    return false;
+}
+
+/* With the lock held. */
+static int mend(floe_index *index)
+{
+    int64_t deadline_ms = floe_now_ms() + REOPEN_PATIENCE_MS;
+    while (index->is_broken && index->users.length > 0) {
+        if (is_used_by_this_thread(index) || floe_now_ms() >= deadline_ms)
+            return MDB_PANIC;
+        floe_cond_wait_until(&index->idle, &index->lock, deadline_ms);
+    }
+    return index->is_broken ? open_environment(index) : 0;
+}
+
+static bool enter(floe_index *index, floe_txn *txn)
+{
+    FLOE_LOCK(&index->lock);
+    *txn = (floe_txn){.link.data = txn, .thread = pthread_self(), .failure = mend(index)};
+    if (txn->failure)
+        return false;
+    txn->index = index;
     txn->db = index->db;
     txn->ballast = index->ballast;
-    txn->failure = mdb_txn_begin(index->env, NULL, flags, &txn->lmdb);
+    g_queue_push_tail_link(&index->users, &txn->link);
+    return true;
+}
+
+static void leave(floe_txn *txn)
+{
+    floe_index *index = g_steal_pointer(&txn->index);
+    if (!index)
+        return;
+    FLOE_LOCK(&index->lock);
+    g_queue_unlink(&index->users, &txn->link);
+    index->is_broken |= txn->failure == MDB_PANIC;
+    if (index->is_broken && index->users.length == 0)
+        pthread_cond_broadcast(&index->idle);
+}
+
+/* The first try may be the one that finds the index broken. */
+static floe_txn *begin(floe_index *index, unsigned flags)
+{
+    floe_txn *txn = g_new(floe_txn, 1);
+    for (int tries = 0; tries < 2 && enter(index, txn); tries++) {
+        txn->failure = mdb_txn_begin(index->env, NULL, flags, &txn->lmdb);
+        if (txn->failure != MDB_PANIC)
+            break;
+        leave(txn);
+    }
     return txn;
 }
 
@@ -134,15 +235,15 @@ floe_txn *floe_index_write(floe_index *index)
 
 uint64_t floe_index_generation(floe_index *index)
 {
-    MDB_envinfo info = {0};
-    mdb_env_info(index->env, &info);
-    return info.me_last_txnid;
+    g_autoptr(floe_txn) txn = floe_index_read(index);
+    return txn->lmdb ? mdb_txn_id(txn->lmdb) : 0;
 }
 
 void floe_txn_free(floe_txn *txn)
 {
     if (txn->lmdb)
         mdb_txn_abort(txn->lmdb);
+    leave(txn);
     g_free(txn);
 }
 
@@ -161,6 +262,7 @@ bool floe_txn_commit(floe_txn *txn, GError **error)
     int result = mdb_txn_commit(g_steal_pointer(&txn->lmdb));
     if (ballast)
         floe_ballast_reclaim(ballast, result != 0);
+    leave(txn);
     return check(result, error);
 }
 

@@ -7,6 +7,7 @@
 #include "cache/room.h"
 
 #include <stdatomic.h>
+#include <xxhash.h>
 
 typedef struct floe_flusher floe_flusher;
 typedef struct floe_room floe_room;
@@ -50,6 +51,8 @@ struct floe_object {
     uint8_t *checked; /* a bit per block that has been read and found right */
     uint64_t absent_blocks;
     GArray *unsynced; /* struct floe_block_sum, not yet in a batch */
+    GArray *syncing;  /* the same, in the batch that is under way */
+    bool has_failed_sync;
 
     atomic_bool was_damaged; /* so the index may hold the checksums of lost blocks */
     _Atomic enum floe_claim claim;
@@ -61,6 +64,12 @@ struct floe_object {
 static inline uint64_t floe_block_count(uint64_t size)
 {
     return (size + FLOE_BLOCK_BYTES - 1) / FLOE_BLOCK_BYTES;
+}
+
+static inline uint64_t floe_sum_of(struct floe_span bytes)
+{
+    uint64_t sum = XXH3_64bits(bytes.data, bytes.size);
+    return MAX(sum, 1);
 }
 
 static inline unsigned floe_shard_of(struct floe_object_id id)
@@ -78,6 +87,9 @@ static inline void floe_bit_set(uint8_t *bits, uint64_t number)
     bits[number / 8] |= (uint8_t)(1 << number % 8);
 }
 
+/* cache.c: syncs the shards whose flag is set. */
+bool floe_cache_sync_shards(const floe_cache *cache, const bool *is_due, GError **error);
+
 /* object.c */
 int floe_object_open_by_name(const floe_object *object, int flags);
 bool floe_object_has_file(floe_object *object);
@@ -89,7 +101,12 @@ bool floe_object_write(floe_object *object, uint64_t offset, struct floe_span by
 void floe_object_distrust(floe_object *object, const GArray *blocks);
 bool floe_object_open_file(floe_object *object, GError **error);
 void floe_object_add_block(floe_object *object, struct floe_block_sum block);
-void floe_object_drop_blocks(floe_object *object, const GArray *blocks);
+void floe_object_drop_unsynced(floe_object *object);
+/* Returns a copy of the blocks for a new batch. */
+GArray *floe_object_begin_sync(floe_object *object);
+void floe_object_end_sync(floe_object *object, bool is_durable);
+/* Fills in the checksums of a group's blocks that are present but not yet recorded. */
+void floe_object_fresh_sums(floe_object *object, uint64_t group, uint64_t *sums);
 
 /* check.c */
 /* Adds a block that has been written, unless it differs from the one recorded before. */
@@ -116,6 +133,7 @@ void floe_index_use_ballast(floe_index *index, floe_ballast *ballast);
 struct floe_sums {
     uint64_t held[FLOE_GROUP_BLOCKS];
     uint64_t lost[FLOE_GROUP_BLOCKS];
+    uint64_t fresh[FLOE_GROUP_BLOCKS]; /* not from the index: written, and yet to be synced */
     bool has_any;
 };
 void floe_ledger_sums(floe_txn *txn, struct floe_object_id id, uint64_t group,

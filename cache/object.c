@@ -115,6 +115,7 @@ static void object_free(floe_object *object)
 {
     floe_fd_close(&object->fd);
     g_array_unref(object->unsynced);
+    g_array_unref(object->syncing);
     g_free(object->present);
     g_free(object->checked);
     g_free(object->tag);
@@ -131,6 +132,7 @@ floe_object *floe_object_open(floe_cache *cache, struct floe_object_id id, GErro
         *object = (floe_object){.cache = cache, .id = id, .fd = -1};
         pthread_mutex_init(&object->lock, NULL);
         object->unsynced = g_array_new(FALSE, FALSE, sizeof(struct floe_block_sum));
+        object->syncing = g_array_copy(object->unsynced);
         if (!load(object, error)) {
             object_free(object);
             return NULL;
@@ -196,7 +198,7 @@ GHashTable *floe_object_list_open(floe_cache *cache)
 }
 
 /* The lock keeps an object from being opened between its record's end and its file's. */
-bool floe_object_remove(floe_cache *cache, GArray *ids, char mark, GError **error)
+static bool remove_unused(floe_cache *cache, GArray *ids, char mark, GError **error)
 {
     FLOE_LOCK(&cache->lock);
     g_autoptr(floe_txn) txn = floe_index_write(cache->index);
@@ -220,6 +222,17 @@ bool floe_object_remove(floe_cache *cache, GArray *ids, char mark, GError **erro
             return false;
     }
     return true;
+}
+
+bool floe_object_remove(floe_cache *cache, GArray *ids, char mark, GError **error)
+{
+    if (!remove_unused(cache, ids, mark, error))
+        return false;
+    /* Or a power cut might bring back files that nothing knows of. */
+    bool has_lost_file[FLOE_SHARDS] = {false};
+    for (guint i = 0; i < ids->len; i++)
+        has_lost_file[floe_shard_of(g_array_index(ids, struct floe_object_id, i))] = true;
+    return floe_cache_sync_shards(cache, has_lost_file, error);
 }
 
 static void queue_for_sync(floe_object *object)
@@ -287,11 +300,24 @@ bool floe_object_bind(floe_object *object, uint64_t size, const char *tag, GErro
     return true;
 }
 
+/* A sync that failed while the block was being written may have lost its first part, or
+ * left that in clean pages, which no later sync would write. */
+static bool write_again(const floe_object *object, struct floe_block_sum block)
+{
+    uint64_t offset = block.block * FLOE_BLOCK_BYTES;
+    size_t size = MIN(FLOE_BLOCK_BYTES, object->size - offset);
+    g_autofree uint8_t *bytes = g_malloc(size);
+    return pread(object->fd, bytes, size, (off_t)offset) == (ssize_t)size &&
+           floe_sum_of((struct floe_span){bytes, size}) == block.sum &&
+           pwrite(object->fd, bytes, size, (off_t)offset) == (ssize_t)size;
+}
+
 void floe_object_add_block(floe_object *object, struct floe_block_sum block)
 {
     {
         FLOE_LOCK(&object->lock);
-        if (has_block(object, block.block))
+        if (has_block(object, block.block) ||
+            (object->has_failed_sync && !write_again(object, block)))
             return;
         mark_present(object, block.block);
         g_array_append_val(object->unsynced, block);
@@ -308,14 +334,55 @@ static void mark_absent(floe_object *object, const GArray *blocks)
     }
 }
 
-/* The kernel reports a write-back error once, so it also taints the blocks that
- * were written since the failed batch began. */
-void floe_object_drop_blocks(floe_object *object, const GArray *blocks)
+/* With the lock held. */
+static void drop(floe_object *object, GArray *blocks)
+{
+    mark_absent(object, blocks);
+    g_array_set_size(blocks, 0);
+}
+
+void floe_object_drop_unsynced(floe_object *object)
 {
     FLOE_LOCK(&object->lock);
-    mark_absent(object, blocks);
-    mark_absent(object, object->unsynced);
+    drop(object, object->unsynced);
+}
+
+GArray *floe_object_begin_sync(floe_object *object)
+{
+    FLOE_LOCK(&object->lock);
+    g_array_append_vals(object->syncing, object->unsynced->data, object->unsynced->len);
     g_array_set_size(object->unsynced, 0);
+    return g_array_copy(object->syncing);
+}
+
+/* The kernel reports a write-back error once, so it also taints the blocks that
+ * were written since the failed batch began. */
+void floe_object_end_sync(floe_object *object, bool is_durable)
+{
+    FLOE_LOCK(&object->lock);
+    if (is_durable) {
+        g_array_set_size(object->syncing, 0);
+        return;
+    }
+    object->has_failed_sync = true;
+    drop(object, object->syncing);
+    drop(object, object->unsynced);
+}
+
+static void pick_sums(const GArray *blocks, uint64_t group, uint64_t *sums)
+{
+    for (guint i = 0; i < blocks->len; i++) {
+        struct floe_block_sum block = g_array_index(blocks, struct floe_block_sum, i);
+        if (block.block / FLOE_GROUP_BLOCKS == group)
+            sums[block.block % FLOE_GROUP_BLOCKS] = block.sum;
+    }
+}
+
+void floe_object_fresh_sums(floe_object *object, uint64_t group, uint64_t *sums)
+{
+    FLOE_LOCK(&object->lock);
+    pick_sums(object->syncing, group, sums);
+    pick_sums(object->unsynced, group, sums);
 }
 
 void floe_object_distrust(floe_object *object, const GArray *blocks)

@@ -142,10 +142,15 @@ GPtrArray *floe_replica_wanted_tables(const floe_replica *replica, floe_txn *txn
     return list_tables(replica, txn, path, FLOE_TABLE_GONE);
 }
 
+GPtrArray *floe_replica_live_tables(const floe_replica *replica, floe_txn *txn, const char *path)
+{
+    return list_tables(replica, txn, path, FLOE_TABLE_SHOWN);
+}
+
 GPtrArray *floe_replica_tables(floe_replica *replica, const char *path)
 {
     g_autoptr(floe_txn) txn = floe_index_read(replica->index);
-    return list_tables(replica, txn, path, FLOE_TABLE_SHOWN);
+    return floe_replica_live_tables(replica, txn, path);
 }
 
 bool floe_replica_has_published(floe_replica *replica)

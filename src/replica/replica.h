@@ -80,6 +80,7 @@ bool floe_replica_wants(const floe_replica *replica, const floe_table *table);
 GPtrArray *floe_replica_wanted_tables(const floe_replica *replica, floe_txn *txn, const char *path);
 
 /* The same without those that are dropped or gone. */
+GPtrArray *floe_replica_live_tables(const floe_replica *replica, floe_txn *txn, const char *path);
 GPtrArray *floe_replica_tables(floe_replica *replica, const char *path);
 
 bool floe_replica_has_published(floe_replica *replica);

@@ -37,10 +37,15 @@ enum floe_history floe_request_history(const json_t *request)
 GPtrArray *floe_request_tables(floe_replica *replica, const json_t *request, json_t *answer)
 {
     const char *path = floe_request_path(request);
-    g_autoptr(GPtrArray) tables = floe_replica_tables(replica, path);
-    if (tables->len > 0 || !*path)
+    g_autoptr(floe_txn) txn = floe_index_read(replica->index);
+    g_autoptr(GPtrArray) tables = floe_replica_live_tables(replica, txn, path);
+    g_autoptr(GError) error = NULL;
+    if (floe_txn_check(txn, &error) && (tables->len > 0 || !*path))
         return g_steal_pointer(&tables);
-    floe_answer_add(answer, "errors", "the replica has no table at %s", path);
+    if (error)
+        floe_answer_add(answer, "errors", "%s", error->message);
+    else
+        floe_answer_add(answer, "errors", "the replica has no table at %s", path);
     return NULL;
 }
 
