@@ -196,6 +196,7 @@ static void on_init(void *data, struct fuse_conn_info *connection)
     const floe_server *server = data;
     connection->max_background = MAX_BACKGROUND;
     connection->congestion_threshold = MAX_BACKGROUND;
+    connection->max_write = connection->max_readahead = FLOE_REQUEST_BYTES;
     floe_decline_features(connection, FUSE_CAP_READDIRPLUS | FUSE_CAP_READDIRPLUS_AUTO |
                                           FUSE_CAP_AUTO_INVAL_DATA);
     floe_passthrough_negotiate(server->passthrough, connection);

@@ -10,6 +10,10 @@
 
 #define FLOE_ROOT_INODE 1
 
+/* The most that one read asks for, which is also the kernel's read-ahead window. Left to
+ * itself, the kernel would read 2 MiB past the end of every large read. */
+#define FLOE_REQUEST_BYTES ((uint64_t)128 << 10)
+
 typedef struct floe_request floe_request;
 
 /* How long the kernel may trust a name without asking again. */

@@ -12,6 +12,8 @@
 
 /* A file up to this size is fetched whole to learn its size; a larger one's tail is. */
 #define SMALL_FILE_BYTES ((uint64_t)512 << 10)
+/* Most footers, and what the kernel reads around a page fault in one. */
+#define TAIL_BYTES ((uint64_t)128 << 10)
 
 /* A store caps each connection's rate, and charges for each request. So what is wanted is
  * spread over this many transfers, as long as they are not too small. */
@@ -150,7 +152,7 @@ static struct floe_range probe_range(const struct download *download, struct flo
         return (struct floe_range){0, SMALL_FILE_BYTES};
     if (wanted.size == 0) {
         uint64_t end = MIN(download->claimed_size, FLOE_OBJECT_MAX_BYTES);
-        return (struct floe_range){block_start(end - FLOE_BLOCK_BYTES), 2 * FLOE_BLOCK_BYTES};
+        return (struct floe_range){block_start(end - TAIL_BYTES), TAIL_BYTES + FLOE_BLOCK_BYTES};
     }
     uint64_t start = block_start(wanted.offset);
     uint64_t end = block_start(floe_range_end(wanted) + FLOE_BLOCK_BYTES - 1);

@@ -1,17 +1,17 @@
-/* The kernel's requests say little about intent: they are cut to about 128 KiB,
+/* The kernel's requests say little about intent: they are cut to one size,
  * and its own read-ahead carries them on past what the reader asked for, into
  * the next column. So they are gathered into runs, and a run vouches only for the
  * chunk at whose start it began, and for what lies well short of its end. */
 #include "src/replica/forecast.h"
 
+#include "fuse/tree.h"
+
 #define KIB ((uint64_t)1 << 10)
 #define MIB ((uint64_t)1 << 20)
 
 #define PAGE_BYTES (4 * KIB)
-/* The kernel's read-ahead window. It keeps up to two in front of a reader, and
- * centres one on a page fault. */
-#define REQUEST_BYTES (128 * KIB)
-#define OVERSHOOT_BYTES (2 * REQUEST_BYTES + PAGE_BYTES)
+/* The kernel keeps up to two requests in front of a reader, and centres one on a page fault. */
+#define OVERSHOOT_BYTES (2 * FLOE_REQUEST_BYTES + PAGE_BYTES)
 
 #define MAX_RUNS 32
 #define MAX_WINDOW_BYTES (64 * MIB)
@@ -114,7 +114,7 @@ static struct run *extend_run(floe_forecast *forecast, struct floe_range read)
     struct run *run = NULL, *stalest = forecast->runs;
     for (struct run *other = forecast->runs; other < forecast->runs + MAX_RUNS; other++) {
         if (other->used && read.offset >= other->start &&
-            read.offset <= other->end + REQUEST_BYTES && (!run || other->start > run->start))
+            read.offset <= other->end + FLOE_REQUEST_BYTES && (!run || other->start > run->start))
             run = other;
         if (other->used < stalest->used)
             stalest = other;
@@ -188,26 +188,31 @@ static struct chunk *aim_of(floe_forecast *forecast, const struct run *run)
 {
     const struct chunk *last = chunks_end(forecast) - 1;
     bool is_at_magic =
-        run->start == 0 && run->first_end < MIN(REQUEST_BYTES, forecast->chunks->size);
+        run->start == 0 && run->first_end < MIN(FLOE_REQUEST_BYTES, forecast->chunks->size);
     if (is_at_magic || run->first_end > last->offset + last->size + PAGE_BYTES)
         return NULL;
     struct chunk *chunk = chunk_in_page(forecast, run->start);
-    if (chunk || run->first_end - run->start != REQUEST_BYTES)
+    if (chunk || run->first_end - run->start != FLOE_REQUEST_BYTES)
         return chunk;
-    chunk = chunk_in_page(forecast, run->start + REQUEST_BYTES / 2);
+    chunk = chunk_in_page(forecast, run->start + FLOE_REQUEST_BYTES / 2);
     if (chunk)
-        forecast->lead_bytes = REQUEST_BYTES / 2;
+        forecast->lead_bytes = FLOE_REQUEST_BYTES / 2;
     return chunk;
 }
 
-/* With the margins that the kernel will ask for while the reader waits. A huge chunk is
- * left to its run's window after the first part. */
+/* With what the kernel will ask for around it: after a read of several requests, the
+ * rest of the last and one more. A huge chunk is left to its run's window after a while. */
 static void foretell_chunk(const floe_forecast *forecast, struct chunk *chunk, GArray *ranges)
 {
-    uint64_t start = chunk->offset - MIN(chunk->offset, forecast->lead_bytes);
-    uint64_t tail = chunk->size > REQUEST_BYTES ? REQUEST_BYTES : forecast->lead_bytes;
+    uint64_t start = chunk->offset - chunk->offset % PAGE_BYTES;
+    start -= MIN(start, forecast->lead_bytes);
+    uint64_t size = chunk->offset + chunk->size - start;
+    if (size > FLOE_REQUEST_BYTES)
+        size = (size - 1) / FLOE_REQUEST_BYTES * FLOE_REQUEST_BYTES + 2 * FLOE_REQUEST_BYTES;
+    else if (forecast->lead_bytes > 0)
+        size = FLOE_REQUEST_BYTES;
     chunk->is_foretold = true;
-    foretell(forecast, start, chunk->offset + MIN(chunk->size + tail, MAX_WINDOW_BYTES), ranges);
+    foretell(forecast, start, start + MIN(size, MAX_WINDOW_BYTES), ranges);
 }
 
 static uint64_t reach_of(const floe_forecast *forecast)
@@ -222,7 +227,7 @@ static void foretell_columns(const floe_forecast *forecast, struct chunk *chunk,
     for (unsigned parts = 0; chunk < chunks_end(forecast); chunk++) {
         if (!forecast->columns[chunk->column].is_wanted || chunk->is_read)
             continue;
-        parts += chunk->offset > previous_end + REQUEST_BYTES;
+        parts += chunk->offset > previous_end + FLOE_REQUEST_BYTES;
         if (bytes >= reach || parts > MAX_REACH_RANGES)
             return;
         if (!chunk->is_foretold)
