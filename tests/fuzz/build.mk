@@ -9,6 +9,8 @@ SOURCES = base/error.c base/json.c base/log.c base/output.c \
 
 CC = clang
 SANITIZE = -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all
+# How deep the stack went depends on its address, and would make runs differ.
+SANITIZE += -fno-sanitize-coverage=stack-depth
 CFLAGS := -std=c11 -O1 -gline-tables-only -fno-omit-frame-pointer -Wall -Werror -D_GNU_SOURCE -I. \
 	$(shell pkg-config --cflags $(PACKAGES))
 LDLIBS := $(shell pkg-config --libs $(PACKAGES))
