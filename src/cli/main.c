@@ -1,5 +1,6 @@
 #include "base/log.h"
 #include "src/cli/commands.h"
+#include "src/cli/conceal.h"
 
 #include <fcntl.h>
 #include <signal.h>
@@ -123,7 +124,8 @@ int main(int argc, char **argv)
         floe_log("a command is needed; see floefs --help");
         return FLOE_EXIT_USAGE;
     }
-    enum floe_exit code = run(argv[1], argv + 2);
+    g_auto(GStrv) arguments = floe_arguments_conceal(argv + 1);
+    enum floe_exit code = run(arguments[0], arguments + 1);
     if (fflush(stdout) == 0 || errno == EPIPE)
         return (int)code;
     floe_log("cannot write the result: %s", g_strerror(errno));

@@ -68,14 +68,9 @@ static int open_log(const char *cache_folder)
     return open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
 }
 
-/* A daemon must not hold its caller's pipes or locks open, nor depend on its
- * working folder. Returns the new number of `ready_fd`. */
+/* A daemon must not hold its caller's pipes or locks open. Returns the new number of `ready_fd`. */
 static int leave_caller(int ready_fd)
 {
-    const char *ca_file = g_getenv("AWS_CA_BUNDLE");
-    g_autofree char *absolute = ca_file && *ca_file ? g_canonicalize_filename(ca_file, NULL) : NULL;
-    if (absolute)
-        g_setenv("AWS_CA_BUNDLE", absolute, TRUE);
     int kept = dup2(ready_fd, STDERR_FILENO + 1);
     fcntl(kept, F_SETFD, FD_CLOEXEC);
     closefrom(kept + 1);

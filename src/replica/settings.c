@@ -1,22 +1,13 @@
 #include "src/replica/settings.h"
 
+#include "src/catalog/glue.h"
 #include "src/plan/keys.h"
+#include "src/store/setting.h"
 
 /* Settings that choose which tables a catalog shows. Were one to change under a
  * cache, its tables would look dropped. */
 static const char *const selectors[] = {"warehouse", "prefix", "catalog-name", "glue.id",
                                         "glue.region"};
-
-static const char *first_set(const struct floe_catalog_config *config, const char *const *keys)
-{
-    for (; *keys; keys++) {
-        const char *value = g_ascii_isupper(**keys) ? g_getenv(*keys)
-                                                    : g_hash_table_lookup(config->settings, *keys);
-        if (value && *value)
-            return value;
-    }
-    return NULL;
-}
 
 static bool is_glue(const struct floe_catalog_config *config)
 {
@@ -24,12 +15,11 @@ static bool is_glue(const struct floe_catalog_config *config)
 }
 
 /* glue:// is another catalog in every region. */
-static const char *selector_value(const struct floe_catalog_config *config, const char *key)
+static char *selector_value(const struct floe_catalog_config *config, const char *key)
 {
     if (is_glue(config) && g_str_equal(key, "glue.region"))
-        return first_set(config, (const char *[]){key, "client.region", "AWS_REGION",
-                                                  "AWS_DEFAULT_REGION", NULL});
-    return first_set(config, (const char *[]){key, NULL});
+        return floe_glue_region(config->settings);
+    return g_strdup(floe_setting(config->settings, key, NULL));
 }
 
 static struct floe_key setting_key(const char *name)
@@ -63,15 +53,13 @@ char *floe_settings_selection(const struct floe_catalog_config *config)
 {
     GString *selection = g_string_new(ref_layout(config));
     for (size_t i = 0; i < G_N_ELEMENTS(selectors); i++) {
-        const char *value = selector_value(config, selectors[i]);
+        g_autofree char *value = selector_value(config, selectors[i]);
         if (value)
             g_string_append_printf(selection, "\n%s=%s", selectors[i], value);
     }
-    const char *endpoint =
-        first_set(config, (const char *[]){"glue.endpoint", "AWS_ENDPOINT_URL_GLUE",
-                                           "AWS_ENDPOINT_URL", NULL});
-    if (is_glue(config) && endpoint)
-        g_string_append_printf(selection, "\n%s", endpoint);
+    g_autofree char *place = is_glue(config) ? floe_glue_place(config->settings) : NULL;
+    if (place)
+        g_string_append(selection, place);
     return g_string_free(selection, FALSE);
 }
 
@@ -91,8 +79,8 @@ static bool claim_selection(floe_txn *txn, const struct floe_replica_config *con
 {
     const struct floe_catalog_config *catalog = &config->catalog;
     for (size_t i = 0; i < G_N_ELEMENTS(selectors); i++) {
-        if (!claim(txn, selectors[i], selector_value(catalog, selectors[i]), config->cache_folder,
-                   error))
+        g_autofree char *value = selector_value(catalog, selectors[i]);
+        if (!claim(txn, selectors[i], value, config->cache_folder, error))
             return false;
     }
     g_autofree char *held = floe_setting_get(txn, "ref");
