@@ -422,6 +422,20 @@ static void test_wrong_count_sync_or_checksum_is_damage(void)
     }
 }
 
+static void test_stored_block_past_the_limit_is_refused(void)
+{
+    const size_t size = ((size_t)1 << 30) + 1;
+    g_autoptr(GByteArray) start = file_new(PATHS, PLAIN);
+    floe_zigzag_append(start, 1);
+    floe_zigzag_append(start, (int64_t)size);
+    size_t total = start->len + size + FLOE_AVRO_SYNC_BYTES;
+    g_autofree uint8_t *file = g_malloc0(total);
+    memcpy(file, start->data, start->len);
+    memcpy(file + start->len + size, SYNC, FLOE_AVRO_SYNC_BYTES);
+    ASSERT_FAILS(splice((struct floe_span){file, total}, replace_with_same, &error), EFBIG,
+                 "1 GiB");
+}
+
 static void test_huge_count_of_empty_items_ends(void)
 {
     struct floe_span record = BYTES("\xfe\xff\xff\xff\xff\xff\xff\xff\x7f\x00");
@@ -479,6 +493,7 @@ int main(int argc, char **argv)
     ADD_TEST("avro", unknown_codec_is_refused_by_name);
     ADD_TEST("avro", unusable_schemas_are_damage);
     ADD_TEST("avro", wrong_count_sync_or_checksum_is_damage);
+    ADD_TEST("avro", stored_block_past_the_limit_is_refused);
     ADD_TEST("avro", huge_count_of_empty_items_ends);
     ADD_TEST("avro", truncation_passes_only_between_blocks);
     ADD_TEST("avro", flipped_bytes_give_an_error_or_a_sound_file);
