@@ -1,5 +1,8 @@
-/* What a store says. An input is tried as each kind of reply. */
+/* What a store or a source of keys says. An input is tried as each kind of reply, and as one
+ * of AWS's profile files. */
 #include "src/catalog/version_names.h"
+#include "src/store/aws_files.h"
+#include "src/store/aws_reply.h"
 #include "src/store/s3_reply.h"
 #include "tests/fuzz/fuzz.h"
 
@@ -67,11 +70,48 @@ static void check_content_range(const char *header)
             g_ascii_string_to_unsigned(parts[i + 1], 10, numbers[i], numbers[i], NULL, &error));
 }
 
+/* Keys that are accepted are whole, and cannot break out of a header. */
+static void check_keys(floe_keys *(*parse)(struct floe_span, GError **), struct floe_span reply)
+{
+    GError *error = NULL;
+    g_autoptr(floe_keys) keys = parse(reply, &error);
+    if (!accepted(keys, &error))
+        return;
+    const struct floe_credentials *got = &keys->credentials;
+    g_assert_true(*got->key_id && *got->secret);
+    g_assert_null(strpbrk(got->key_id, " \r\n"));
+    g_assert_null(got->session_token ? strpbrk(got->session_token, " \r\n") : NULL);
+}
+
+static void check_error_code(struct floe_span reply)
+{
+    g_autofree char *code = floe_aws_error_code(reply, "ExpiredToken");
+    g_assert_null(strstr(code, "ExpiredToken"));
+    g_assert_null(strpbrk(code, " \r\n"));
+}
+
+/* A file that parses does so again, over its own settings, and adds no section. */
+static void check_profiles(const char *text, bool is_credentials_file)
+{
+    g_autoptr(GHashTable) sections = floe_aws_sections_new();
+    GError *error = NULL;
+    if (!accepted(floe_aws_sections_parse(sections, text, is_credentials_file, &error), &error))
+        return;
+    guint count = g_hash_table_size(sections);
+    g_assert_true(floe_aws_sections_parse(sections, text, is_credentials_file, NULL));
+    g_assert_cmpuint(g_hash_table_size(sections), ==, count);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     g_autofree char *text = g_strndup((const char *)data, size);
-    check_listing((struct floe_span){data, size});
-    check_refusal((struct floe_span){data, size});
+    struct floe_span reply = {data, size};
+    check_listing(reply);
+    check_refusal(reply);
     check_content_range(text);
+    check_keys(floe_aws_keys_from_json, reply);
+    check_keys(floe_aws_keys_from_xml, reply);
+    check_error_code(reply);
+    check_profiles(text, size % 2);
     return 0;
 }

@@ -154,6 +154,13 @@ def reply_seeds():
         yield f"<Error><Code>{code}</Code><Region>eu-west-1</Region></Error>".encode()
     yield b"bytes 0-65535/9223372036854775807"
 
+    keys = {"AccessKeyId": "id", "SecretAccessKey": "secret", "SessionToken": "token"}
+    keys["Expiration"] = "2030-01-01T00:00:00Z"
+    elements = "".join(f"<{name}>{text}</{name}>" for name, text in keys.items())
+    yield f"<Result><Credentials>{elements}</Credentials></Result>".encode()
+    yield json.dumps(keys | {"Version": 1}).encode()
+    yield b"# a\n[default]\nregion = a\n b\n[profile 'p q']\ns3 =\n  endpoint_url: c\n"
+
 
 def main(folder):
     for seeds in (avro_seeds, parquet_seeds, json_seeds, uri_seeds, reply_seeds):
