@@ -6,7 +6,7 @@
 #include "src/replica/publisher.h"
 
 /* Each works on one table. Together they keep the window full across small tables. */
-#define THREADS 8
+#define THREADS 32
 
 #define FIRST_RETRY_MS 500
 #define MAX_RETRY_MS 30000
