@@ -25,11 +25,21 @@ def test_copy_converges_after_failed_calls(floefs, machine, witness, rng, tallie
         tallies["faults by call"][kind] += 1
         tallies["faults by phase"][phase] += 1
         witness.check_recovery(remounts=phase == "make" and not floefs.mounts())
+        witness.verify()
         if phase == "gc":
             witness.check_no_garbage()
         if phase == "make" or rng.random() < 0.3:
             machine.cut_power()
             witness.check_recovery(remounts=True)
+
+
+def test_index_is_used_again_after_a_commit_fails_at_its_last_write(machine, witness):
+    witness.mount()
+    machine.on_call = lambda call: errno.EIO if call.kind == "sync on write" else None
+    with pytest.raises(CommandError):
+        witness.fetch()
+    machine.on_call = None
+    witness.check_recovery(remounts=False)
 
 
 def largest_file(primary):

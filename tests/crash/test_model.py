@@ -22,7 +22,7 @@ LONGEST_READS = (1, 5_000, 70_000, 1_000_000)
 
 
 class Model:
-    """Each public method is one action of a user's."""
+    """The actions of a user. Reads go on beside later actions, and are checked when they must end."""
 
     def __init__(self, floefs, witness, pool, rng):
         self._floefs, self._witness, self._pool, self._rng = floefs, witness, pool, rng
@@ -57,6 +57,9 @@ class Model:
 
     def status(self):
         self._witness.status()
+
+    def verify(self):
+        self._witness.verify()
 
     def gc(self):
         # A file that is not yet open may go, once its version is superseded.
@@ -122,6 +125,7 @@ WEIGHTS = {
     Model.commit: 3,
     Model.prefetch: 1,
     Model.status: 1,
+    Model.verify: 1,
     Model.gc: 2,
     Model.remount: 1,
     Model.crash: 1,

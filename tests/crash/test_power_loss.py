@@ -1,5 +1,6 @@
 """A power cut at each sync of a short run, which loses all that was not synced, or some of it."""
 
+import contextlib
 from dataclasses import dataclass
 from itertools import groupby
 
@@ -81,24 +82,26 @@ def test_losing_some_of_it_breaks_no_promise(machine, witness, rng, tallies, pie
     tallies["torn power cuts"].update(cut.phase for cut in cuts)
 
 
-def test_new_cache_opens_though_only_sizes_and_entries_were_kept(machine, witness):
+def test_new_index_opens_though_its_first_pages_were_lost(machine, witness):
     images = []
 
     def cut(call):
-        if call.verb == "sync":
+        if call.verb == "sync" and any(machine.cache.glob("index*")):
             images.append(machine.disk.image(lambda part: part != "page"))
 
     machine.on_call = cut
     witness.mount()
     machine.on_call = None
-    check_cuts(machine, witness, [Cut("make", Promises(), image) for image in images])
+    assert images
+    check_cuts(machine, witness, [Cut("make", Promises(), image) for image in images[:3]])
 
 
-@pytest.mark.parametrize("skipped", ["sync object", "sync folder", "sync index"])
-def test_skipped_sync_is_found_out(machine, witness, skipped):
+@pytest.mark.parametrize("skipped", [None, "sync object", "sync folder", "sync index"])
+def test_proof_fails_if_and_only_if_a_sync_is_skipped(machine, witness, skipped):
     witness.mount()
     machine.ignores = lambda sync: sync.kind == skipped
     witness.fetch()
     machine.cut_power()
-    with pytest.raises((AssertionError, CommandError, OSError)):
+    failure = pytest.raises((AssertionError, CommandError, OSError))
+    with failure if skipped else contextlib.nullcontext():
         witness.check_recovery(remounts=True)

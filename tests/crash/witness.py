@@ -49,17 +49,17 @@ class Witness:
         self._fetched_bytes = 0
 
     def mount(self, options=QUIET):
-        self.run("mount", self.primary.uri, self.path, "--cache", self._cache, *options)
+        self._run("mount", self.primary.uri, self.path, "--cache", self._cache, *options)
 
     def unmount(self):
-        self.run("unmount", self.path)
+        self._run("unmount", self.path)
 
     def publish(self):
-        self.run("wait", self.path)
+        self._run("wait", self.path)
         assert self.shown() is self.primary.current
 
     def fetch(self):
-        self.run("prefetch", self.path)
+        self._run("prefetch", self.path)
         assert self.shown() is self.primary.current
         self._note_local(self.primary.current)
 
@@ -77,7 +77,10 @@ class Witness:
     def collect(self):
         snapshot = self.shown()
         self.promises.retained &= {*snapshot.rewritten, metadata_name(self.promises.version)}
-        self.run("gc", self.path, "--retain", "0s")
+        self._run("gc", self.path, "--retain", "0s")
+
+    def verify(self):
+        self._run("verify", self.path)
 
     def shown(self):
         """The snapshot of the visible version."""
@@ -88,7 +91,7 @@ class Witness:
         return self.primary.snapshots[document["current-snapshot-id"]]
 
     def status(self):
-        (table,) = json.loads(self.run("status", self.path, "--json"))["tables"]
+        (table,) = json.loads(self._run("status", self.path, "--json"))["tables"]
         said = self.promises.local_bytes
         assert table["bytes_local"] >= said.get(table["version"], 0), "local bytes were lost"
         if table["version"]:
@@ -128,7 +131,7 @@ class Witness:
         garbage = versions.cached_contents(self._cache) & every - set(self.shown().data.values())
         assert len(garbage) == 0, "gc leaves files behind"
 
-    def run(self, *arguments):
+    def _run(self, *arguments):
         result = self._floefs.run(*arguments)
         if result.returncode != 0:
             assert result.returncode == 1, result

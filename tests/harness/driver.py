@@ -9,14 +9,14 @@ import threading
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness import kernel, sanitizers
+from harness import kernel, sanitizers, soak
 from harness.environment import clean_environment
 from harness.prerequisites import need_fuse
 from harness.waiting import wait_until
 
 COMMAND_TIMEOUT_S = 60
 # A read of a wedged mount ignores the signal that times a test out; ending the daemon frees it.
-WATCHDOG_S = 150
+WATCHDOG_S = 630 if soak.IS_SOAK else 150
 
 
 def binary_under_test():

@@ -89,3 +89,15 @@ def test_mount_left_by_a_killed_daemon_is_replaced(floefs, events):
     assert "has died" in error_line(floefs.run("status", mount.path))
     assert floefs.mount(events.uri).status()["snapshot_id"] == str(events.snapshot_id)
     assert floefs.mounts() == [mount.path]
+
+
+def test_dead_mount_is_replaced_though_a_file_in_it_is_open(floefs, events):
+    hint = floefs.mount(events.uri).path / "metadata/version-hint.text"
+    held = os.open(hint, os.O_PATH)
+    try:
+        os.kill(*floefs.processes(), signal.SIGKILL)
+        floefs.wait_for_exit()
+        floefs.mount(events.uri)
+        assert hint.read_text() == "1"
+    finally:
+        os.close(held)
