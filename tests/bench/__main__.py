@@ -25,8 +25,8 @@ from harness.environment import isolate_this_process
 BENCHMARKS = {
     **{f"column-{engine.lower()}": partial(scan.column, engine) for engine in engines.ENGINES},
     **{f"shape-{shape}": partial(scan.shape, shape) for shape in scan.SHAPES},
-    "scan-wide": partial(scan.full, "wide"),
-    "scan-many": partial(scan.full, "many"),
+    "scan-wide": scan.all_of_wide,
+    "scan-many": scan.all_of_many,
     "prefetch-wide": partial(prefetch.copy, "wide"),
     "prefetch-many": partial(prefetch.copy, "many"),
     "cached-reads": cached.large_files,

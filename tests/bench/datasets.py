@@ -22,6 +22,7 @@ COLUMN = "c3"  # The one that a scan of one column reads.
 ROWS_PER_FILE = 1_310_720
 SHAPE_FILES = 4
 SHAPE_COLUMNS = 8
+ORC_FILES = 2  # pyarrow takes seconds over each on S3, one small read after another.
 
 
 @dataclass
@@ -78,7 +79,7 @@ def write_orc(rig, name):
     ]
     table.metadata["schemas"] = [handmade.SCHEMA | {"fields": fields}]
     files = []
-    for number in range(SHAPE_FILES):
+    for number in range(ORC_FILES):
         rows, stream = numbers(number), io.BytesIO()
         pyarrow.orc.write_table(rows, stream, compression="zstd", stripe_size=rows.nbytes // 4)
         contents = stream.getvalue()
@@ -87,9 +88,9 @@ def write_orc(rig, name):
     table.commit(*files)
 
 
-def write_many(rig, name):
-    """2,000 files of about 20 kB: 20 commits, each into 100 partitions."""
-    parts = pa.array(list(range(100)) * 500)
+def write_small_files(rig, name, partitions):
+    """20 commits, each with a file of about 20 kB for every partition."""
+    parts = pa.array(list(range(partitions)) * 500)
     commits = [noise(len(parts), 4, seed).append_column("part", parts) for seed in range(20)]
     warehouse(rig).write(f"db/{name}", *commits, partition_by="part")
     yield from commits
@@ -115,7 +116,8 @@ def strings(seed):
 
 WRITERS = {
     "wide": partial(write_parquet, rows=wide_rows, files=8),
-    "many": write_many,
+    "many": partial(write_small_files, partitions=100),
+    "tenth-of-many": partial(write_small_files, partitions=10),
     "1-group": partial(write_parquet, rows=numbers, row_groups=1),
     "40-groups": partial(write_parquet, rows=numbers, row_groups=40),
     "200-columns": partial(write_parquet, rows=partial(noise, 65_536, 200), row_groups=2),

@@ -22,6 +22,7 @@ from bench.measure import TIMEOUT_S
 from harness.s3 import CREDENTIALS, REGION
 
 MODULUS = 2**64  # Some engines' sums wrap round.
+MAX_FEW_FILES = 100
 
 
 @dataclass
@@ -53,10 +54,13 @@ def listed_s3(query):
 def prepare_pyarrow(query):
     store = listed_s3(query) if query.endpoint else pyarrow.fs.LocalFileSystem()
     file_format = PurePath(query.files[0]).suffix.removeprefix(".")
+    # Reading a file on each I/O thread nearly halves the peers' time over small files.
+    is_many = len(query.files) > MAX_FEW_FILES
+    options = {"fragment_readahead": pa.io_thread_count()} if is_many else {}
 
     def scan():
         files = pyarrow.dataset.dataset(query.files, filesystem=store, format=file_format)
-        batches = files.to_batches(columns=query.columns)
+        batches = files.to_batches(columns=query.columns, **options)
         return [column_sum(column) for batch in batches for column in batch.columns]
 
     return scan

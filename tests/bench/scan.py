@@ -97,13 +97,31 @@ def column(engine, rig, runs):
     )
 
 
-def full(name, rig, runs):
+def full_scan(rig, name):
     dataset = datasets.ensure(rig, name)
-    rivals = rig.peers(*peers.MOUNTS)
-    samples = Scan(rig, dataset, "pyarrow", list(dataset.sums)).race(["floefs"], rivals, runs)
-    best, limit = measure.fastest(samples, rivals), limits.link(rig, dataset.file_ranges)
+    return Scan(rig, dataset, "pyarrow", list(dataset.sums))
+
+
+def full_row(scan, rivals, runs):
+    samples, name = scan.race(["floefs"], rivals, runs), scan.dataset.name
+    best, limit = measure.fastest(samples, rivals), limits.link(scan.rig, scan.dataset.file_ranges)
     work = f"Cold full scan of {name}, pyarrow"
-    yield measure.time_row(work, samples["floefs"], best, MAX_FULL_RATIOS[name], limit)
+    return measure.time_row(work, samples["floefs"], best, MAX_FULL_RATIOS[name], limit)
+
+
+def all_of_wide(rig, runs):
+    yield full_row(full_scan(rig, "wide"), rig.peers(*peers.MOUNTS), runs)
+
+
+def all_of_many(rig, runs):
+    """A peer needs up to minutes for it, so a tenth of the table decides which one runs."""
+    rivals = rig.peers(*peers.MOUNTS)
+    if rivals:
+        print(" trial")
+        trial = full_scan(rig, "tenth-of-many").race([], rivals, 1)
+        rivals = [measure.fastest(trial, rivals).name]
+        print(" race")
+    yield full_row(full_scan(rig, "many"), rivals, runs)
 
 
 def shape(name, rig, runs):
