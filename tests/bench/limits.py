@@ -10,16 +10,16 @@ from bench.row import Figure
 from harness.loopback import HOST
 from harness.s3 import BUCKET, key_of
 
-TRIES = 3
-PIECES = 64
+DISK_TRIES = 3
+PIECE_COUNTS = (16, 32, 64)
 MIN_PIECE_BYTES = 256 * 1024
 MAX_CONNECTIONS = 256
 WRITE_BYTES = 16 * 2**20
 
 
-def pieces(ranges):
+def pieces(ranges, count):
     """The link caps each connection, so a range arrives soonest in pieces."""
-    step = max(MIN_PIECE_BYTES, sum(length for _, _, length in ranges) // PIECES)
+    step = max(MIN_PIECE_BYTES, sum(length for _, _, length in ranges) // count)
     for uri, offset, length in ranges:
         for start in range(offset, offset + length, step):
             yield uri, start, min(start + step, offset + length) - 1
@@ -34,15 +34,19 @@ def curl_transfer(rig, uri, first, last):
     )
 
 
+def seconds_to_fetch(rig, transfers):
+    config = rig.scratch / "curl.conf"
+    config.write_text("next\n".join(curl_transfer(rig, *each) for each in transfers))
+    parallel = ["--parallel", "--parallel-immediate", "--parallel-max", str(MAX_CONNECTIONS)]
+    command = ["curl", "--no-progress-meter", "--fail-early", *parallel, "--config", config]
+    return measure.time_command(command, rig.environment()).seconds
+
+
 def link(rig, ranges, round_trips=0):
     """curl asks for every (URI, offset, length) at once, after `round_trips`, and keeps nothing."""
     if rig.alone:
         return None
-    config = rig.scratch / "curl.conf"
-    config.write_text("next\n".join(curl_transfer(rig, *piece) for piece in pieces(ranges)))
-    parallel = ["--parallel", "--parallel-immediate", "--parallel-max", str(MAX_CONNECTIONS)]
-    command = ["curl", "--no-progress-meter", "--fail-early", *parallel, "--config", config]
-    best = min(measure.time_command(command, rig.environment()).seconds for _ in range(TRIES))
+    best = min(seconds_to_fetch(rig, pieces(ranges, count)) for count in PIECE_COUNTS)
     return Figure("link", best + round_trips * ROUND_TRIP_MS / 1000)
 
 
@@ -60,12 +64,12 @@ def seconds_to_store(path, size):
         path.unlink()
 
 
-def durable_copy(rig, ranges, round_trips=0):
+def durable_copy(rig, ranges):
     """The slower of the link and the disk, to which one file is written past the page cache."""
     if rig.alone:
         return None
     size = sum(length for _, _, length in ranges)
-    disk = Figure("disk", min(seconds_to_store(rig.scratch / "disk", size) for _ in range(TRIES)))
-    wire = link(rig, ranges, round_trips)
+    tries = [seconds_to_store(rig.scratch / "disk", size) for _ in range(DISK_TRIES)]
+    disk, wire = Figure("disk", min(tries)), link(rig, ranges)
     print(f"  limits: link {wire.value:.2f} s, disk {disk.value:.2f} s")
     return max(disk, wire, key=lambda figure: figure.value)

@@ -14,7 +14,7 @@ TIMES = "\N{MULTIPLICATION SIGN}"
 
 def amount(value, unit):
     if unit == "s":
-        return f"{value * 1000:.3g} ms" if value < 0.1 else f"{value:.2f} s"
+        return f"{value * 1000:.3g} ms" if value < 0.999 else f"{value:.2f} s"
     return f"{value:,.1f} MB" if unit == "MB" else f"{value:,.0f} {unit}"
 
 
