@@ -92,14 +92,19 @@ bool floe_cache_sync_shards(const floe_cache *cache, const bool *is_due, GError 
 
 /* object.c */
 int floe_object_open_by_name(const floe_object *object, int flags);
+bool floe_object_open_file(floe_object *object, GError **error);
 bool floe_object_has_file(floe_object *object);
 bool floe_object_size_file(const floe_object *object, GError **error);
 /* Takes room for the bytes and writes them, but never over a block that is present. */
 bool floe_object_write(floe_object *object, uint64_t offset, struct floe_span bytes,
                        GError **error);
+void floe_object_queue_for_sync(floe_object *object);
+
+/* blocks.c */
+/* A floe_block_fn, for an object that is locked or not yet shared. */
+void floe_object_mark_present(void *data, uint64_t block);
 /* Makes the blocks absent, and has all others checked again. */
 void floe_object_distrust(floe_object *object, const GArray *blocks);
-bool floe_object_open_file(floe_object *object, GError **error);
 void floe_object_add_block(floe_object *object, struct floe_block_sum block);
 void floe_object_drop_unsynced(floe_object *object);
 /* Returns a copy of the blocks for a new batch. */

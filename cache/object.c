@@ -1,66 +1,9 @@
+/* An object's life and its file: opening, binding, writing and removing. */
 #include "base/fd.h"
 #include "cache/internal.h"
 
 #include <fcntl.h>
 #include <inttypes.h>
-
-struct floe_object_id floe_object_id_of(const char *name)
-{
-    g_autoptr(GChecksum) checksum = g_checksum_new(G_CHECKSUM_SHA256);
-    g_checksum_update(checksum, (const guchar *)name, -1);
-    uint8_t digest[32];
-    gsize size = sizeof digest;
-    g_checksum_get_digest(checksum, digest, &size);
-    struct floe_object_id id;
-    memcpy(id.bytes, digest, sizeof id.bytes);
-    return id;
-}
-
-guint floe_object_id_hash(const void *id)
-{
-    guint hash;
-    memcpy(&hash, id, sizeof hash);
-    return hash;
-}
-
-gboolean floe_object_id_equal(const void *a, const void *b)
-{
-    return memcmp(a, b, sizeof(struct floe_object_id)) == 0;
-}
-
-GHashTable *floe_object_set_new(void)
-{
-    return g_hash_table_new_full(floe_object_id_hash, floe_object_id_equal, g_free, NULL);
-}
-
-bool floe_object_set_add(GHashTable *set, struct floe_object_id id)
-{
-    return g_hash_table_add(set, g_memdup2(&id, sizeof id));
-}
-
-struct floe_object_hex floe_object_id_hex(struct floe_object_id id)
-{
-    struct floe_object_hex hex = {0};
-    for (size_t i = 0; i < sizeof id.bytes; i++) {
-        hex.text[2 * i] = "0123456789abcdef"[id.bytes[i] >> 4];
-        hex.text[2 * i + 1] = "0123456789abcdef"[id.bytes[i] & 15];
-    }
-    return hex;
-}
-
-static bool has_block(const floe_object *object, uint64_t block)
-{
-    return floe_bit_is_set(object->present, block);
-}
-
-static void mark_present(void *data, uint64_t block)
-{
-    floe_object *object = data;
-    if (block >= floe_block_count(object->size) || has_block(object, block))
-        return;
-    floe_bit_set(object->present, block);
-    object->absent_blocks--;
-}
 
 static void set_identity(floe_object *object, uint64_t size, const char *tag)
 {
@@ -90,7 +33,7 @@ static bool load_record(floe_object *object, GError **error)
         memset(object->present, 0xff, object->absent_blocks / 8 + 1);
         object->absent_blocks = 0;
     } else {
-        floe_ledger_each_block(txn, object->id, mark_present, object);
+        floe_ledger_each_block(txn, object->id, floe_object_mark_present, object);
         g_autoptr(GArray) damage = floe_object_damage(txn, object->id);
         object->was_damaged = damage->len > 0;
     }
@@ -235,7 +178,7 @@ bool floe_object_remove(floe_cache *cache, GArray *ids, char mark, GError **erro
     return floe_cache_sync_shards(cache, has_lost_file, error);
 }
 
-static void queue_for_sync(floe_object *object)
+void floe_object_queue_for_sync(floe_object *object)
 {
     if (!floe_flusher_add(object->cache->flusher, floe_object_ref(object)))
         floe_object_unref(object);
@@ -296,100 +239,8 @@ bool floe_object_bind(floe_object *object, uint64_t size, const char *tag, GErro
             return false;
         set_identity(object, size, tag);
     }
-    queue_for_sync(object);
+    floe_object_queue_for_sync(object);
     return true;
-}
-
-/* A sync that failed while the block was being written may have lost its first part, or
- * left that in clean pages, which no later sync would write. */
-static bool write_again(const floe_object *object, struct floe_block_sum block)
-{
-    uint64_t offset = block.block * FLOE_BLOCK_BYTES;
-    size_t size = MIN(FLOE_BLOCK_BYTES, object->size - offset);
-    g_autofree uint8_t *bytes = g_malloc(size);
-    return pread(object->fd, bytes, size, (off_t)offset) == (ssize_t)size &&
-           floe_sum_of((struct floe_span){bytes, size}) == block.sum &&
-           pwrite(object->fd, bytes, size, (off_t)offset) == (ssize_t)size;
-}
-
-void floe_object_add_block(floe_object *object, struct floe_block_sum block)
-{
-    {
-        FLOE_LOCK(&object->lock);
-        if (has_block(object, block.block) ||
-            (object->has_failed_sync && !write_again(object, block)))
-            return;
-        mark_present(object, block.block);
-        g_array_append_val(object->unsynced, block);
-    }
-    queue_for_sync(object);
-}
-
-static void mark_absent(floe_object *object, const GArray *blocks)
-{
-    for (guint i = 0; i < blocks->len; i++) {
-        uint64_t block = g_array_index(blocks, struct floe_block_sum, i).block;
-        object->absent_blocks += has_block(object, block);
-        object->present[block / 8] &= (uint8_t) ~(1 << block % 8);
-    }
-}
-
-/* With the lock held. */
-static void drop(floe_object *object, GArray *blocks)
-{
-    mark_absent(object, blocks);
-    g_array_set_size(blocks, 0);
-}
-
-void floe_object_drop_unsynced(floe_object *object)
-{
-    FLOE_LOCK(&object->lock);
-    drop(object, object->unsynced);
-}
-
-GArray *floe_object_begin_sync(floe_object *object)
-{
-    FLOE_LOCK(&object->lock);
-    g_array_append_vals(object->syncing, object->unsynced->data, object->unsynced->len);
-    g_array_set_size(object->unsynced, 0);
-    return g_array_copy(object->syncing);
-}
-
-/* The kernel reports a write-back error once, so it also taints the blocks that
- * were written since the failed batch began. */
-void floe_object_end_sync(floe_object *object, bool is_durable)
-{
-    FLOE_LOCK(&object->lock);
-    if (is_durable) {
-        g_array_set_size(object->syncing, 0);
-        return;
-    }
-    object->has_failed_sync = true;
-    drop(object, object->syncing);
-    drop(object, object->unsynced);
-}
-
-static void pick_sums(const GArray *blocks, uint64_t group, uint64_t *sums)
-{
-    for (guint i = 0; i < blocks->len; i++) {
-        struct floe_block_sum block = g_array_index(blocks, struct floe_block_sum, i);
-        if (block.block / FLOE_GROUP_BLOCKS == group)
-            sums[block.block % FLOE_GROUP_BLOCKS] = block.sum;
-    }
-}
-
-void floe_object_fresh_sums(floe_object *object, uint64_t group, uint64_t *sums)
-{
-    FLOE_LOCK(&object->lock);
-    pick_sums(object->syncing, group, sums);
-    pick_sums(object->unsynced, group, sums);
-}
-
-void floe_object_distrust(floe_object *object, const GArray *blocks)
-{
-    FLOE_LOCK(&object->lock);
-    mark_absent(object, blocks);
-    memset(object->checked, 0, floe_block_count(object->size) / 8 + 1);
 }
 
 bool floe_object_size(floe_object *object, uint64_t *size)
@@ -397,42 +248,6 @@ bool floe_object_size(floe_object *object, uint64_t *size)
     FLOE_LOCK(&object->lock);
     *size = object->size;
     return object->tag != NULL;
-}
-
-bool floe_object_is_complete(floe_object *object)
-{
-    FLOE_LOCK(&object->lock);
-    return object->tag && object->absent_blocks == 0;
-}
-
-bool floe_object_is_durable(floe_object *object)
-{
-    g_autoptr(floe_txn) txn = floe_index_read(object->cache->index);
-    return floe_object_is_complete(object) && floe_object_peek(txn, object->id).complete;
-}
-
-int floe_object_fd(floe_object *object)
-{
-    FLOE_LOCK(&object->lock);
-    return object->tag && object->absent_blocks == 0 ? object->fd : -1;
-}
-
-bool floe_object_find_gap(floe_object *object, struct floe_range range, struct floe_range *gap)
-{
-    FLOE_LOCK(&object->lock);
-    range = floe_range_clamp(range, object->size);
-    if (object->absent_blocks == 0 || range.size == 0)
-        return false;
-    uint64_t first = range.offset / FLOE_BLOCK_BYTES;
-    uint64_t limit = floe_block_count(floe_range_end(range));
-    while (first < limit && has_block(object, first))
-        first++;
-    uint64_t end = first;
-    while (end < limit && !has_block(object, end))
-        end++;
-    struct floe_range blocks = {first * FLOE_BLOCK_BYTES, (end - first) * FLOE_BLOCK_BYTES};
-    *gap = floe_range_clamp(blocks, object->size);
-    return end > first;
 }
 
 static bool write_all(floe_object *object, uint64_t offset, struct floe_span bytes, GError **error)
