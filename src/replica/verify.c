@@ -1,5 +1,6 @@
 /* `verify`. The index remembers damage until it is made good, so whatever found it (this
  * run, an earlier one or a read), it is reported and repaired in the same way. */
+#include "src/replica/follower.h"
 #include "src/replica/health.h"
 #include "src/replica/holding.h"
 #include "src/replica/service.h"
@@ -198,6 +199,8 @@ static void repair(run *self, const GArray *damaged)
 {
     const struct floe_holding *holdings = (const void *)damaged->data;
     g_autofree GError **errors = g_new0(GError *, damaged->len);
+    if (!holdings[0].root && !self->replica->config.mountpoint)
+        floe_follower_get_credentials(self->replica->follower);
     floe_holdings_repair(self->replica, holdings, damaged->len, errors);
     struct floe_tally checked = self->tally;
     check_holdings(self, damaged);
