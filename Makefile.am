@@ -21,6 +21,7 @@ libfloe_a_SOURCES = \
 	base/text.h \
 	base/thread.c base/thread.h \
 	cache/ballast.c cache/ballast.h \
+	cache/blocks.c \
 	cache/cache.c cache/cache.h \
 	cache/check.c \
 	cache/flusher.c \
@@ -28,6 +29,7 @@ libfloe_a_SOURCES = \
 	cache/internal.h \
 	cache/ledger.c \
 	cache/object.c cache/object.h \
+	cache/object_id.c \
 	cache/room.c cache/room.h \
 	cache/writer.c cache/writer.h \
 	fuse/internal.h \

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-COMMANDS = ["mount", "unmount", "prefetch", "status"]
+COMMANDS = ["mount", "unmount", "prefetch", "status", "wait", "verify", "gc"]
 OPTIONS = ["--cache", "--no-background", "--history", "--remap", "--root", "--timeout", "--set"]
 MOUNT = "mount s3://lake/t mnt"
 
@@ -39,6 +39,11 @@ def test_version_is_printed(floefs):
         (f"{MOUNT} --cache", "--cache"),
         (f"{MOUNT} --history sometimes", "--history"),
         (f"{MOUNT} --timeout soon", "--timeout"),
+        (f"{MOUNT} --cache-size lots", "--cache-size"),
+        (f"{MOUNT} --cache-size 0", "--cache-size"),
+        (f"{MOUNT} --bwlimit 10Mbit", "--bwlimit"),
+        ("verify", "verify"),
+        ("gc mnt --repair", "--repair"),
         (f"{MOUNT} --remap no-equals-sign", "--remap"),
         (f"{MOUNT} --set no-equals-sign", "--set"),
     ],

@@ -1,0 +1,76 @@
+"""Small file systems that can really fill up."""
+
+import contextlib
+import errno
+import os
+import shutil
+import subprocess
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness.prerequisites import missing
+
+KINDS = ["tmpfs", "ext4"]
+
+
+@dataclass
+class Disk:
+    path: Path
+    image: Path | None
+
+    def free_bytes(self):
+        return shutil.disk_usage(self.path).free
+
+    def fill(self, leave=0):
+        """Takes all the room, as a neighbour might, and then gives `leave` bytes back."""
+        # ext4 gives back what it had set aside for a file's bookkeeping once that is synced.
+        files = []
+        while self.free_bytes() > 0:
+            assert len(files) < 10, "the disk does not fill up"
+            descriptor, name = tempfile.mkstemp(prefix="neighbour", dir=self.path)
+            files.append(name)
+            with open(descriptor, "wb", buffering=0) as file:
+                for size in (1 << 20, 4096):
+                    while grow(file, size):
+                        pass
+                os.fsync(file.fileno())
+        if leave:
+            os.truncate(files[0], os.path.getsize(files[0]) - leave)
+
+    def make_room(self):
+        for path in self.path.glob("neighbour*"):
+            path.unlink()
+
+
+def grow(file, size):
+    try:
+        return file.write(bytes(size))
+    except OSError as error:
+        if error.errno != errno.ENOSPC:
+            raise
+        return 0
+
+
+@contextlib.contextmanager
+def small_disk(kind, folder, size):
+    """Mounts a new file system of `size` bytes below `folder`."""
+    if os.geteuid() != 0:
+        missing("only root can mount a file system")
+    disk = Disk(folder / "disk", folder / "image" if kind == "ext4" else None)
+    disk.path.mkdir()
+    if disk.image:
+        if not shutil.which("mkfs.ext4") or not os.path.exists("/dev/loop-control"):
+            missing("this test needs mkfs.ext4 and loop devices")
+        run("mkfs.ext4", "-q", "-b", "4096", "-m", "0", "-N", "1024", disk.image, f"{size >> 10}k")
+        run("mount", "-o", "loop", disk.image, disk.path)
+    else:
+        run("mount", "-t", "tmpfs", "-o", f"size={size}", "tmpfs", disk.path)
+    try:
+        yield disk
+    finally:
+        run("umount", "--lazy", disk.path)
+
+
+def run(*command):
+    subprocess.run(command, check=True, stdout=subprocess.DEVNULL, timeout=60)

@@ -1,0 +1,40 @@
+"""Tampers with the index of a cache that nobody has open; docs/cache-format.md gives the keys."""
+
+import ctypes
+import ctypes.util
+from ctypes import byref, c_size_t, c_uint, c_void_p
+
+NO_SUBFOLDER = 0x4000
+NEXT = 8
+
+
+class Value(ctypes.Structure):
+    _fields_ = (("size", c_size_t), ("data", c_void_p))
+
+    def read(self):
+        return ctypes.string_at(self.data, self.size)
+
+
+def edit(cache, change):
+    """Gives each key and value to `change`, which returns the new value, or None to remove it."""
+    lmdb = ctypes.CDLL(ctypes.util.find_library("lmdb"))
+    env, txn, cursor, database = c_void_p(), c_void_p(), c_void_p(), c_uint()
+    assert lmdb.mdb_env_create(byref(env)) == 0
+    assert lmdb.mdb_env_open(env, bytes(cache / "index"), NO_SUBFOLDER, 0o600) == 0
+    assert lmdb.mdb_txn_begin(env, None, 0, byref(txn)) == 0
+    assert lmdb.mdb_dbi_open(txn, None, 0, byref(database)) == 0
+    assert lmdb.mdb_cursor_open(txn, database, byref(cursor)) == 0
+    entries, key, value = {}, Value(), Value()
+    while lmdb.mdb_cursor_get(cursor, byref(key), byref(value), NEXT) == 0:
+        entries[key.read()] = value.read()
+    for name, old in entries.items():
+        if (new := change(name, old)) is None:
+            assert lmdb.mdb_del(txn, database, borrow(name), None) == 0
+        elif new != old:
+            assert lmdb.mdb_put(txn, database, borrow(name), borrow(new), 0) == 0
+    assert lmdb.mdb_txn_commit(txn) == 0
+    lmdb.mdb_env_close(env)
+
+
+def borrow(data):
+    return byref(Value(len(data), ctypes.cast(data, c_void_p)))
