@@ -22,7 +22,7 @@ LONGEST_READS = (1, 5_000, 70_000, 1_000_000)
 
 
 class Model:
-    """The actions of a user. Reads go on beside later actions, and are checked when they must end."""
+    """The actions of a user. Reads go on beside later actions, and are checked afterwards."""
 
     def __init__(self, floefs, witness, pool, rng):
         self._floefs, self._witness, self._pool, self._rng = floefs, witness, pool, rng
