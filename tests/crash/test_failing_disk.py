@@ -8,7 +8,6 @@ import pytest
 
 from crash.rounds import PHASES, Rounds
 from crash.witness import CommandError, read_uncached
-from harness import audit
 from harness.soak import IS_SOAK
 from harness.waiting import wait_until
 
@@ -88,7 +87,7 @@ def test_bytes_that_are_lost_before_their_sync_fails_are_not_served(machine, wit
         return errno.EIO
 
     witness.mount()
-    audit.entries(witness.path)
+    witness.read_manifests(primary.current)
     machine.on_call = lose_and_read
     with contextlib.suppress(OSError):
         (witness.path / name).stat()  # This fetches its tail.

@@ -11,7 +11,6 @@ import pytest
 from crash import reads
 from crash.primary import SIZES, Primary
 from crash.witness import Witness
-from harness import audit
 from harness.handmade import Storage
 from harness.s3 import BUCKET
 from harness.soak import IS_SOAK
@@ -93,7 +92,7 @@ class Model:
 
     def _choose_file(self):
         snapshot = self._witness.shown()
-        audit.entries(self._witness.path, snapshot.id)  # Engines read the manifests first.
+        self._witness.read_manifests(snapshot)
         name = self._rng.choice(sorted(snapshot.data))
         return self._witness.path / name, snapshot.data[name]
 

@@ -7,7 +7,6 @@ from collections import Counter
 import pytest
 
 from crash.disk import PAGE_BYTES, Contents
-from harness import audit
 from harness.traffic import is_data_fetch
 from harness.waiting import wait_until
 
@@ -23,7 +22,7 @@ def bytes_in_whole_blocks(path):
 
 def test_sigterm_flushes_and_unmounts(floefs, machine, witness, primary):
     witness.mount()
-    audit.entries(witness.path)
+    witness.read_manifests(primary.current)
     (daemon,) = floefs.processes()
     # The last of these blocks arrive a moment before the signal, so their batch is yet to begin.
     for name, contents in primary.current.data.items():

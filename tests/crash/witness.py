@@ -63,14 +63,19 @@ class Witness:
         assert self.shown() is self.primary.current
         self._note_local(self.primary.current)
 
-    def read(self):
-        """Reads every file of the visible version."""
-        snapshot = self.shown()
-        served = tuple(self._read_published(name) for name in snapshot.rewritten)
+    def read_manifests(self, snapshot):
+        """An engine does this first, and it brings the data files into the tree."""
+        return tuple(self._read_published(name) for name in snapshot.rewritten)
+
+    def read(self, snapshot=None):
+        """Reads every file of a snapshot, by default the visible one."""
+        snapshot = snapshot or self.shown()
+        served = self.read_manifests(snapshot)
         for name, contents in snapshot.data.items():
             is_right = read_uncached(self.path / name) == contents
             assert is_right, f"{name} has wrong bytes"
-        if served not in self._audited:
+        # The audit goes by the hint, which may move on from any other snapshot.
+        if snapshot is self.primary.current and served not in self._audited:
             assert audit.ids(self.path, snapshot.id) == snapshot.ids
             self._audited.add(served)
 
@@ -97,7 +102,7 @@ class Witness:
         if table["version"]:
             said[table["version"]] = table["bytes_local"]
         if table["offline_ready"]:
-            self._note_local(self.primary.snapshots[int(table["snapshot_id"])])
+            self._note_local(self._snapshot_of(table))
         return table
 
     def check_recovery(self, remounts):
@@ -110,7 +115,7 @@ class Witness:
             if self.promises.version:
                 self.shown()
             if before["offline_ready"]:
-                self.read()
+                self.read(self._snapshot_of(before))
         self._check_fetches()
         self._fetched_bytes = 0
         self.fetch()
@@ -144,6 +149,9 @@ class Witness:
         assert is_same, f"{name} has changed"
         self.promises.retained.add(name)
         return contents
+
+    def _snapshot_of(self, status):
+        return self.primary.snapshots[int(status["snapshot_id"])]
 
     def _note_local(self, snapshot):
         self._check_fetches()
