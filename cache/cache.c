@@ -154,6 +154,7 @@ floe_cache *floe_cache_open(const char *folder, GError **error)
     floe_index_use_ballast(cache->index, cache->ballast);
     cache->room = floe_room_new(cache->ballast);
     cache->flusher = floe_flusher_new(cache);
+    cache->write_back = floe_pool_new("write-back", 1, NULL);
     return g_steal_pointer(&cache);
 }
 
@@ -189,6 +190,7 @@ static void remove_cache(const floe_cache *cache)
 
 void floe_cache_close(floe_cache *cache)
 {
+    g_clear_pointer(&cache->write_back, floe_pool_free);
     g_clear_pointer(&cache->flusher, floe_flusher_free);
     g_clear_pointer(&cache->index, floe_index_close);
     g_clear_pointer(&cache->room, floe_room_free);

@@ -2,6 +2,7 @@
  * those at once. */
 #pragma once
 
+#include "base/pool.h"
 #include "base/thread.h"
 #include "cache/ballast.h"
 #include "cache/room.h"
@@ -26,6 +27,7 @@ struct floe_cache {
     int shard_fds[FLOE_SHARDS];
     floe_index *index;
     floe_flusher *flusher;
+    floe_pool *write_back; /* for writer.c */
     floe_ballast *ballast;
     floe_room *room;
     pthread_mutex_t lock; /* guards `objects` and their first paragraphs */

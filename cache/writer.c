@@ -50,13 +50,30 @@ static bool finish_block(floe_writer *writer, GError **error)
     return true;
 }
 
+struct stretch {
+    floe_object *object;
+    struct floe_range range;
+};
+
+static void write_back(void *owner, void *data)
+{
+    g_autofree struct stretch *stretch = data;
+    sync_file_range(stretch->object->fd, (off_t)stretch->range.offset, (off_t)stretch->range.size,
+                    SYNC_FILE_RANGE_WRITE);
+    floe_object_unref(stretch->object);
+}
+
+/* On a thread of its own, since a busy disk makes it wait, and the writer's has other
+ * transfers to serve. */
 static void start_write_back(floe_writer *writer)
 {
     uint64_t end = writer->offset - writer->offset % FLOE_BLOCK_BYTES;
     if (end < writer->written_back + WRITE_BACK_BYTES)
         return;
-    sync_file_range(writer->object->fd, (off_t)writer->written_back,
-                    (off_t)(end - writer->written_back), SYNC_FILE_RANGE_WRITE);
+    struct stretch stretch = {floe_object_ref(writer->object),
+                              {writer->written_back, end - writer->written_back}};
+    floe_pool_push(writer->object->cache->write_back, FLOE_PRIORITY_BACKGROUND, write_back,
+                   g_memdup2(&stretch, sizeof stretch));
     writer->written_back = end;
 }
 
