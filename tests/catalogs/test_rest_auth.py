@@ -9,6 +9,7 @@ from urllib.parse import parse_qsl
 
 import pytest
 
+from harness.aws_keys import drop_keys, signed_with
 from harness.driver import error_line
 from harness.following import wait_for_calls, wait_for_snapshots
 from harness.s3 import CREDENTIALS, Credentials
@@ -156,14 +157,10 @@ def as_config(keys, life_s=None):
     return config
 
 
-def signed_with(keys):
-    return lambda request: f"={keys.key_id}/" in request.headers.get("authorization", "")
-
-
 @pytest.fixture
 def vended(floefs, rest, minio, proxy):
     """The temporary keys vended so far. floefs has no others, but keeps its endpoint."""
-    del floefs.env["AWS_ACCESS_KEY_ID"], floefs.env["AWS_SECRET_ACCESS_KEY"]
+    drop_keys(floefs)
 
     class Vended(list):
         life_s = None

@@ -1,12 +1,16 @@
 """An HTTP proxy in front of S3 that records every request and misbehaves on demand.
 
-The target and the headers, Host among them, are passed on untouched, so signatures hold.
+The target and the headers, Host among them, are passed on untouched, so signatures hold. As the
+proxy in http_proxy or https_proxy, it leads to the same server whichever host is asked for.
 """
 
 import contextlib
 import http.client
+import io
 import math
+import select
 import socket
+import struct
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -24,8 +28,15 @@ class Fault:
     when: Callable = anything
     times: float = math.inf
     error: tuple[int, str] | None = None
-    truncate: bool = False
     stall: bool = False
+    # A function of the request, in place of the reply's own.
+    body: Callable | None = None
+    # Over the reply's own; a function gets the header's true value, and None removes it.
+    headers: dict = field(default_factory=dict)
+    status: int | None = None
+    # After this share of the body comes "close", "reset" or "stall".
+    share: float = 1
+    ending: str | None = None
     bytes_per_s: float = math.inf
     hits: int = 0
     lifted: threading.Event = field(default_factory=threading.Event)
@@ -71,21 +82,26 @@ class Proxy:
         with self._lock:
             self._requests.clear()
 
-    def fail(self, status, code, when=anything, times=math.inf):
+    def add(self, fault):
+        with self._lock:
+            self._faults.append(fault)
+        return fault
+
+    def fail(self, status, code, when=anything, times=math.inf, headers=None):
         """Answers with an S3 error, such as 503 "SlowDown"."""
-        return self._add(Fault(when, times, error=(status, code)))
+        return self.add(Fault(when, times, error=(status, code), headers=headers or {}))
 
     def truncate(self, when=anything, times=math.inf):
         """Promises the whole body, sends half of it, and hangs up."""
-        return self._add(Fault(when, times, truncate=True))
+        return self.add(Fault(when, times, share=0.5, ending="close"))
 
     def stall(self, when=anything, times=math.inf):
         """Takes the request and says nothing until heal()."""
-        return self._add(Fault(when, times, stall=True))
+        return self.add(Fault(when, times, stall=True))
 
     def slow(self, bytes_per_s, when=anything):
         """Caps the rate of each body."""
-        return self._add(Fault(when, bytes_per_s=bytes_per_s))
+        return self.add(Fault(when, bytes_per_s=bytes_per_s))
 
     def cut(self):
         """Drops every connection and refuses new ones until heal()."""
@@ -116,11 +132,6 @@ class Proxy:
                     fault.hits += 1
                     return fault
         return Fault()
-
-    def _add(self, fault):
-        with self._lock:
-            self._faults.append(fault)
-        return fault
 
     def _lift_faults(self):
         with self._lock:
@@ -155,6 +166,23 @@ def hang_up(connection):
         connection.shutdown(socket.SHUT_RDWR)
 
 
+def splice(one, other):
+    """Carries bytes both ways until either side hangs up."""
+    while ready := select.select([one, other], [], [], LONGEST_WAIT_S)[0]:
+        if not (chunk := ready[0].recv(CHUNK_BYTES)):
+            return
+        (other if ready[0] is one else one).sendall(chunk)
+
+
+def tampered(headers, changes):
+    for name, change in changes.items():
+        true_value = headers.pop(name, None)
+        value = change(true_value) if callable(change) else change
+        if value is not None:
+            headers[name] = value
+    return headers
+
+
 class Relay(BaseHTTPRequestHandler):
     """One client connection."""
 
@@ -163,17 +191,18 @@ class Relay(BaseHTTPRequestHandler):
 
     def relay(self):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        request = Request.parse(self.command, self.path, self.headers)
+        target = self.path.removeprefix(f"http://{self.headers['Host']}")
+        request = Request.parse(self.command, target, self.headers)
         fault = self.server.admit(request)
         if fault.stall:
             fault.lifted.wait(LONGEST_WAIT_S)
         if fault.error:
-            self.answer_with_error(request, *fault.error)
+            self.answer_with_error(request, fault)
             return
 
         upstream = http.client.HTTPConnection(HOST, self.server.upstream_port, LONGEST_WAIT_S)
         with contextlib.closing(upstream):
-            upstream.putrequest(self.command, self.path, skip_host=True, skip_accept_encoding=True)
+            upstream.putrequest(self.command, target, skip_host=True, skip_accept_encoding=True)
             for name, value in self.headers.items():
                 upstream.putheader(name, value)
             upstream.endheaders(body)
@@ -181,31 +210,40 @@ class Relay(BaseHTTPRequestHandler):
 
     do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = relay
 
-    def answer_with_error(self, request, status, code):
+    def do_CONNECT(self):
+        request = Request.parse(self.command, "/", self.headers)
+        fault = self.server.admit(request)
+        if fault.error:
+            self.answer_with_error(request, fault)
+            return
+        self.close_connection = True
+        with socket.create_connection((HOST, self.server.upstream_port)) as upstream:
+            self.begin(request, 200, {})
+            splice(self.connection, upstream)
+
+    def answer_with_error(self, request, fault):
+        status, code = fault.error
         body = f"<Error><Code>{code}</Code><Message>Injected fault</Message></Error>".encode()
-        self.begin(
-            request, status, {"Content-Type": "application/xml", "Content-Length": len(body)}
-        )
+        headers = {"Content-Type": "application/xml", "Content-Length": len(body)}
+        self.begin(request, status, headers | fault.headers)
         if self.command != "HEAD":
             self.send_body(request, body)
 
     def pass_on(self, request, response, fault):
         headers = {
-            name: value
+            name.title(): value
             for name, value in response.getheaders()
             if name.lower() not in ("connection", "transfer-encoding")
         }
-        if response.length is None:
+        body = fault.body(request) if fault.body else None
+        if body is None and response.length is None:
             body = response.read()
-            self.begin(request, response.status, headers | {"Content-Length": len(body)})
-            read, left = (lambda size: body[request.body_bytes :][:size]), len(body)
-        else:
-            self.begin(request, response.status, headers)
-            read, left = response.read, response.length
+        if body is not None:
+            headers["Content-Length"] = len(body)
+        self.begin(request, fault.status or response.status, tampered(headers, fault.headers))
 
-        if fault.truncate:
-            left //= 2
-            self.close_connection = True
+        read = response.read if body is None else io.BytesIO(body).read
+        left = int((response.length if body is None else len(body)) * fault.share)
         while left > 0:
             chunk = read(min(left, CHUNK_BYTES))
             if not chunk:
@@ -213,6 +251,15 @@ class Relay(BaseHTTPRequestHandler):
             fault.lifted.wait(len(chunk) / fault.bytes_per_s)
             self.send_body(request, chunk)
             left -= len(chunk)
+        if fault.ending:
+            self.break_off(fault)
+
+    def break_off(self, fault):
+        self.close_connection = True
+        if fault.ending == "stall":
+            fault.lifted.wait(LONGEST_WAIT_S)
+        if fault.ending == "reset":
+            self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
 
     def begin(self, request, status, headers):
         request.status = status

@@ -136,7 +136,7 @@ class Handler(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(body)
 
-    do_GET = do_POST = serve
+    do_GET = do_POST = do_PUT = serve
 
 
 def refusal(status, kind="RESTException", message="injected fault"):

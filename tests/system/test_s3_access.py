@@ -1,11 +1,16 @@
-"""Reaching S3: signatures, session tokens, addressing styles, settings and TLS."""
+"""Reaching S3: signatures, session tokens, addressing styles, regions, proxies and TLS."""
+
+import base64
+import itertools
+import json
 
 import pytest
 
+from harness.aws_keys import drop_keys
 from harness.driver import error_line
 from harness.loopback import HOST, refusing_port
 from harness.proxy import Proxy
-from harness.s3 import BUCKET, Credentials
+from harness.s3 import BUCKET, REGION, Credentials
 from harness.tls import Authority
 from harness.traffic import is_data_fetch
 
@@ -84,3 +89,99 @@ def test_tls_refuses_a_certificate_for_another_host(floefs, tls_proxy, authority
     floefs.env |= {"AWS_CA_BUNDLE": authority.bundle, "AWS_ENDPOINT_URL": tls_proxy.endpoint(HOST)}
     assert "certificate" in error_line(prefetch(floefs, events))
     assert tls_proxy.requests() == []
+
+
+@pytest.fixture
+def public(minio, events):
+    """`events`, while anyone may read the bucket."""
+    statement = {
+        "Effect": "Allow",
+        "Principal": "*",
+        "Action": ["s3:GetObject", "s3:ListBucket"],
+        "Resource": [f"arn:aws:s3:::{BUCKET}", f"arn:aws:s3:::{BUCKET}/*"],
+    }
+    policy = json.dumps({"Version": "2012-10-17", "Statement": [statement]})
+    minio.client.put_bucket_policy(Bucket=BUCKET, Policy=policy)
+    yield events
+    minio.client.delete_bucket_policy(Bucket=BUCKET)
+
+
+def is_signed(request):
+    return "authorization" in request.headers
+
+
+def test_public_bucket_is_read_unsigned_where_there_are_no_keys(floefs, proxy, public):
+    drop_keys(floefs)
+    with refusing_port() as port:
+        floefs.env["AWS_EC2_METADATA_SERVICE_ENDPOINT"] = f"http://{HOST}:{port}"
+        floefs.env["AWS_EC2_METADATA_DISABLED"] = "false"
+        assert_copies(floefs, proxy, public)
+    assert not proxy.requests(is_signed)
+
+
+def test_anonymous_setting_ignores_the_keys_that_there_are(floefs, proxy, public):
+    assert_copies(floefs, proxy, public, "--set", "s3.anonymous=true")
+    assert not proxy.requests(is_signed)
+
+
+@pytest.mark.usefixtures("minio")
+def test_private_bucket_without_keys_says_where_none_were_found(floefs, events):
+    drop_keys(floefs)
+    line = error_line(prefetch(floefs, events))
+    assert "is not public" in line
+    assert "instance metadata: AWS_EC2_METADATA_DISABLED is set" in line
+
+
+@pytest.mark.parametrize("status", [301, 307, 400])
+def test_bucket_is_followed_to_its_region_but_to_no_other_host(floefs, s3, proxy, events, status):
+    with Proxy(s3.port) as elsewhere:
+        headers = {"x-amz-bucket-region": "eu-north-1", "Location": elsewhere.endpoint()}
+        fault = proxy.fail(
+            status,
+            "PermanentRedirect",
+            lambda request: "/eu-north-1/s3/" not in request.headers["authorization"],
+            headers=headers,
+        )
+        assert_copies(floefs, proxy, events)
+        assert not elsewhere.requests()
+    assert 0 < fault.hits <= 2
+
+
+def test_region_redirects_that_never_end_are_an_error(floefs, proxy, events):
+    def signed_for(region):
+        return lambda request: f"/{region}/s3/" in request.headers["authorization"]
+
+    for region, other in itertools.permutations((REGION, "eu-north-1")):
+        proxy.fail(301, "Moved", signed_for(region), headers={"x-amz-bucket-region": other})
+    assert "is not in region" in error_line(prefetch(floefs, events))
+
+
+@pytest.mark.parametrize("variable", ["http_proxy", "HTTP_PROXY", "all_proxy"])
+def test_proxy_variable_is_heeded_unless_no_proxy_names_the_host(floefs, proxy, events, variable):
+    with refusing_port() as port:
+        floefs.env |= {"AWS_ENDPOINT_URL": f"http://{HOST}:{port}", variable: proxy.endpoint()}
+        assert_copies(floefs, proxy, events)
+        floefs.env |= {"AWS_ENDPOINT_URL": proxy.endpoint(), variable: f"http://{HOST}:{port}"}
+        assert f"the proxy in {variable}" in prefetch(floefs, events).stderr
+        floefs.env["NO_PROXY"] = HOST
+        assert prefetch(floefs, events).returncode == 0
+
+
+def test_tls_goes_through_the_proxy_with_its_login(floefs, tls_proxy, authority, events):
+    login = f"Basic {base64.b64encode(b'me:p@ss').decode()}"
+    with Proxy(tls_proxy.port) as gateway:
+        gateway.fail(407, "Login", lambda r: r.headers.get("proxy-authorization") != login)
+        floefs.env |= {"AWS_CA_BUNDLE": authority.bundle, "HTTPS_PROXY": gateway.endpoint()}
+        assert "HTTPS_PROXY refuses the login" in error_line(prefetch(floefs, events))
+        floefs.env["HTTPS_PROXY"] = gateway.endpoint(f"me:p%40ss@{HOST}")
+        assert_copies(floefs, tls_proxy, events)
+        assert {request.method for request in gateway.requests()} == {"CONNECT"}
+    assert not tls_proxy.requests(lambda request: "proxy-authorization" in request.headers)
+
+
+def test_relative_ca_bundle_still_serves_the_daemon(floefs, tls_proxy, authority, events):
+    floefs.env["AWS_CA_BUNDLE"] = authority.bundle.name
+    mount = floefs.mount(events.uri, "--no-background")
+    tls_proxy.cut()
+    tls_proxy.heal()
+    mount.prefetch()

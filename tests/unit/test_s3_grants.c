@@ -1,6 +1,6 @@
 #include "src/catalog/rest_vending.h"
 #include "src/store/s3_grants.h"
-#include "tests/unit/support.h"
+#include "tests/unit/aws_support.h"
 
 #define KEYS(id) "'s3.access-key-id':'" id "','s3.secret-access-key':'secret'"
 
@@ -107,11 +107,7 @@ static void test_request_waits_only_for_keys_that_can_come(void)
 
 int main(int argc, char **argv)
 {
-    g_auto(GStrv) variables = g_listenv();
-    for (char **name = variables; *name; name++) {
-        if (g_str_has_prefix(*name, "AWS_"))
-            g_unsetenv(*name);
-    }
+    isolate_from_aws();
     g_test_init(&argc, &argv, NULL);
     ADD_TEST("s3_grants", wide_prefix_does_not_take_over_other_tables);
     ADD_TEST("s3_grants", keys_come_whole_from_one_place);
