@@ -232,6 +232,15 @@ def test_prefetch_without_a_mount_renews_rejected_keys(floefs, rest, vended, pro
     assert floefs.status(rest.source, "--cache", floefs.cache)["offline_ready"]
 
 
+def test_repair_without_a_mount_gets_keys(floefs, rest, vended):
+    source = (rest.source, "--cache", floefs.cache, "--timeout", "10s")
+    floefs.succeed("prefetch", *source)
+    for path in floefs.cache.glob("objects/*/*"):
+        path.unlink()
+    floefs.succeed("verify", *source, "--repair")
+    assert floefs.status(*source)["offline_ready"]
+
+
 def test_keys_that_never_work_give_an_error_that_blames_the_catalog(floefs, rest, vended):
     rest.vend = lambda _: {"config": as_config(Credentials("unknown", "unknown", "unknown"))}
     mount = floefs.mount(rest.source, *OFTEN, "--timeout", "2s")
