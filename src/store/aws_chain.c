@@ -7,13 +7,16 @@
 #include "src/store/setting.h"
 
 #define MAX_ROLES 16
+#define TOKEN_FILE "AWS_WEB_IDENTITY_TOKEN_FILE"
+
+typedef floe_keys *source_fn(const struct floe_aws_search *search, GError **error);
 
 struct chain {
     struct floe_key_source source;
     char *folder;
     char *region; /* from the settings, or NULL */
     int64_t timeout_ms;
-    bool has_found_keys;
+    source_fn *chosen; /* once it has given keys */
 };
 
 /* The profiles whose roles wait for the keys of the next, innermost first. */
@@ -22,8 +25,6 @@ struct trail {
     const struct trail *outer;
     unsigned length;
 };
-
-typedef floe_keys *source_fn(const struct floe_aws_search *search, GError **error);
 
 /* Names the source, on its keys or in its error. */
 static floe_keys *credit(floe_keys *keys, const char *origin, GError **error)
@@ -49,8 +50,7 @@ static floe_keys *from_environment(const struct floe_aws_search *search, GError 
                   "the environment", error);
 }
 
-static floe_keys *from_web_identity(const struct floe_aws_search *search, const char *token_file,
-                                    GError **error)
+static floe_keys *from_web_identity(const struct floe_aws_search *search, GError **error)
 {
     struct floe_aws_role role = {
         .arn = floe_aws_option(search->config, "AWS_ROLE_ARN", "role_arn"),
@@ -59,10 +59,10 @@ static floe_keys *from_web_identity(const struct floe_aws_search *search, const 
     };
     floe_keys *keys = NULL;
     if (role.arn)
-        keys = floe_sts_assume_web_identity(search, &role, token_file, error);
+        keys = floe_sts_assume_web_identity(search, &role, floe_variable(TOKEN_FILE), error);
     else
         floe_fail(error, EINVAL, "AWS_ROLE_ARN is not set");
-    return credit(keys, "the web identity in AWS_WEB_IDENTITY_TOKEN_FILE", error);
+    return credit(keys, "the web identity in " TOKEN_FILE, error);
 }
 
 static floe_keys *from_container(const struct floe_aws_search *search, GError **error)
@@ -197,38 +197,41 @@ static floe_keys *from_profile(const struct floe_aws_search *search, const char 
     return credit(profile ? resolve(search, profile, &trail, error) : NULL, origin, error);
 }
 
-/* Once there have been keys, their absence is a failure, and they go on serving. */
-static floe_keys *from_instance_or_nowhere(const struct chain *chain,
-                                           const struct floe_aws_search *search, GError **error)
+static floe_keys *from_chosen_profile(const struct floe_aws_search *search, GError **error)
 {
-    g_autoptr(GError) cause = NULL;
-    floe_keys *keys = from_instance(search, &cause);
-    if (keys)
-        return keys;
-    if (cause->code == ENOENT && !chain->has_found_keys)
-        return credit(floe_keys_new((struct floe_credentials){0}, FLOE_NEVER), cause->message,
-                      NULL);
-    floe_fail_with(error, cause);
-    return NULL;
+    return from_profile(search, search->config->profile, NULL, error);
 }
 
-static floe_keys *walk(const struct chain *chain, const struct floe_aws_search *search,
-                       GError **error)
+static source_fn *first_configured(const floe_aws_config *config)
 {
-    const floe_aws_config *config = search->config;
-    const char *token_file = floe_variable("AWS_WEB_IDENTITY_TOKEN_FILE");
     GHashTable *profile = floe_aws_profile(config, config->profile);
-    if (config->error) {
-        floe_fail_with(error, config->error);
+    if (floe_variable(TOKEN_FILE))
+        return from_web_identity;
+    if (profile && offers_keys(profile))
+        return from_chosen_profile;
+    return floe_container_is_named() ? from_container : from_instance;
+}
+
+/* The choice is kept, or a file caught half-written could lead on to another identity. */
+static floe_keys *walk(struct chain *chain, const struct floe_aws_search *search, GError **error)
+{
+    if (search->config->error) {
+        floe_fail_with(error, search->config->error);
         return NULL;
     }
-    if (token_file)
-        return from_web_identity(search, token_file, error);
-    if (profile && offers_keys(profile))
-        return from_profile(search, config->profile, NULL, error);
-    if (floe_container_is_named())
-        return from_container(search, error);
-    return from_instance_or_nowhere(chain, search, error);
+    if (chain->chosen)
+        return chain->chosen(search, error);
+    source_fn *source = first_configured(search->config);
+    g_autoptr(GError) cause = NULL;
+    floe_keys *keys = source(search, &cause);
+    if (keys)
+        chain->chosen = source;
+    else if (source == from_instance && cause->code == ENOENT)
+        keys =
+            credit(floe_keys_new((struct floe_credentials){0}, FLOE_NEVER), cause->message, NULL);
+    else
+        floe_fail_with(error, cause);
+    return keys;
 }
 
 static floe_keys *fetch(struct floe_key_source *source, const atomic_bool *stopping, GError **error)
@@ -240,7 +243,6 @@ static floe_keys *fetch(struct floe_key_source *source, const atomic_bool *stopp
                                      floe_now_ms() + chain->timeout_ms * 3 / 4, stopping};
     floe_keys *keys = walk(chain, &search, error);
     g_prefix_error(error, "cannot get AWS keys: ");
-    chain->has_found_keys |= keys && keys->credentials.key_id;
     return keys;
 }
 

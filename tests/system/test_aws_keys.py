@@ -58,7 +58,9 @@ def read_data_file(mount, events, index):
     assert (mount.path / events.relative(uri)).read_bytes() == events.read(uri)
 
 
-@pytest.mark.parametrize("source", ["web-identity", "container", "container-token-file", "instance"])
+@pytest.mark.parametrize(
+    "source", ["web-identity", "container", "container-token-file", "instance"]
+)
 def test_source_is_asked_once_for_a_whole_copy(floefs, server, proxy, copy, source):
     server.lead_here(floefs, source)
     server.override(Reply(503), times=1)
@@ -249,6 +251,16 @@ def test_keys_rejected_in_mid_copy_are_read_afresh(floefs, server, minio, proxy,
     mount.prefetch()
     assert fault.hits > 0
     assert proxy.uris(signed_with(new)) >= set(events.data_files()[1:])
+
+
+def test_profile_that_loses_its_keys_leads_to_no_other_identity(floefs, server, proxy, events):
+    server.lead_here(floefs, "instance")
+    write_profiles(floefs, credentials=f"[default]\n{as_profile(CREDENTIALS)}")
+    mount = floefs.mount(events.uri, *OFTEN, "--no-background")
+    write_profiles(floefs)
+    proxy.fail(400, "ExpiredToken", signed_with(CREDENTIALS))
+    wait_for_error(mount, "events", "profile default: there is no such profile")
+    assert not server.calls()
 
 
 def test_warm_mount_serves_and_unmounts_while_the_source_hangs(floefs, server, events):
