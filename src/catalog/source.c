@@ -40,7 +40,11 @@ char *floe_source_without_password(const char *uri)
     const char *login = g_str_has_prefix(uri, "postgres")
                             ? "^([^/]*//[^:/?@]*):(?!\\d+/[^?@]*\\?)([^?]*@|.*?@)"
                             : "^([^/]*//[^:/?\\[]*):([^/]*@|(?!\\d+/).*?@)";
-    return remove_matches(login, no_key, "\\1@");
+    g_autofree char *no_password = remove_matches(login, no_key, "\\1@");
+    if (!g_regex_match_simple("^[\\w+]*https?://", uri, G_REGEX_RAW, 0))
+        return g_steal_pointer(&no_password);
+    /* Over HTTP, a user's name or a query may be a token. Both are refused, so a mark stays. */
+    return remove_matches("(?<=://)[^/?@]+(?=@)|(?<=\\?).+", no_password, "*");
 }
 
 /* As in SQLAlchemy, the path follows the third slash: sqlite:////ABSOLUTE. People
