@@ -30,6 +30,14 @@
 
 #define NEXT(name) ((__typeof__(&(name)))dlsym(RTLD_NEXT, #name))
 
+/* NULL until this library has started. ASan makes folders before it can serve other calls. */
+static const char *folder;
+
+__attribute__((constructor)) static void start(void)
+{
+    folder = getenv("SHIM_FOLDER");
+}
+
 static unsigned char exchange(const char *question)
 {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
@@ -49,6 +57,8 @@ static unsigned char exchange(const char *question)
  * A refusal sets errno. */
 static bool may(const char *verb, int fd, const char *name, off64_t offset, ssize_t size)
 {
+    if (!folder || fd == STDERR_FILENO)
+        return true;
     int saved = errno;
     char link[32], base[PATH_MAX] = "", question[2 * PATH_MAX];
     snprintf(link, sizeof link, "/proc/self/fd/%d", fd);
@@ -58,9 +68,7 @@ static bool may(const char *verb, int fd, const char *name, off64_t offset, ssiz
     snprintf(question + path_at, sizeof question - (size_t)path_at, "%s%s%s", base,
              *base && *name ? "/" : "", name);
 
-    const char *folder = getenv("SHIM_FOLDER");
-    bool is_watched = is_found && folder && fd != STDERR_FILENO &&
-                      strncmp(question + path_at, folder, strlen(folder)) == 0;
+    bool is_watched = is_found && strncmp(question + path_at, folder, strlen(folder)) == 0;
     int refusal = is_watched ? exchange(question) : 0;
     errno = refusal ? refusal : saved;
     return !refusal;
