@@ -21,7 +21,8 @@ MAX_RATIO_TO_RCLONE = 0.1
 LARGE_FILES = 4
 OPEN_FILES = 500
 FILLING_THREADS = 64
-# What is read, reader.c's word for it, and whether the page cache is dropped first.
+# What is read, reader.c's word for it, and whether the page cache is dropped first. Dropping
+# leads, so that hot pages are as reading leaves them for everyone, and not as writing does.
 WORKS = [
     ("sequential, dropped", "sequential", True),
     ("4 KiB random, dropped", "5000", True),
@@ -87,11 +88,6 @@ class Field:
     copies: dict[str, Copy]
 
     def race(self, pattern, is_dropped, runs):
-        if not is_dropped:
-            for copy in self.copies.values():
-                # Pages are then in the cache as reading leaves them, not as writing does.
-                copy.drop_page_cache()
-                copy.read("whole")
         _, digest = self.copies[PLAIN].read(pattern)
         contenders = {
             name: partial(self._run, name, pattern, is_dropped, digest) for name in self.copies
@@ -104,6 +100,9 @@ class Field:
         copy = self.copies[name]
         if is_dropped:
             copy.drop_page_cache()
+        else:
+            # Before every run, since some kernels evict pages that idle for a few seconds.
+            copy.read("whole")
         before = self.rig.link.traffic()
         sampling = measure.sampled_anon_bytes(copy.pid) if copy.pid else contextlib.nullcontext([0])
         with sampling as anon_bytes:
