@@ -4,7 +4,7 @@
 
 /* A commit writes every page that it touches, and new names fall all over the index,
  * so large groups write far less. But those pages are all in memory until then. */
-#define MAX_WAITING_BYTES ((size_t)16 << 20)
+#define MAX_WAITING_BYTES ((size_t)12 << 20)
 
 struct member {
     struct floe_change change;

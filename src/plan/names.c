@@ -9,55 +9,58 @@
 struct named {
     struct floe_link link; /* but for its inode */
     uint64_t entries;
-    char *path; /* as recorded */
-    char *name; /* in the table */
+    /* Offsets in the text: */
+    size_t path; /* as recorded */
+    size_t name; /* in the table */
 };
 
+/* The less memory a name takes, the more of them share a commit. */
 struct floe_names {
     GArray *files; /* struct named */
-    size_t bytes;
+    GString *text; /* strings, each with its NUL */
 };
-
-static void named_clear(void *data)
-{
-    struct named *named = data;
-    g_free(named->path);
-    g_free(named->name);
-}
 
 floe_names *floe_names_new(void)
 {
-    floe_names *names = g_new0(floe_names, 1);
-    names->files = g_array_new(FALSE, FALSE, sizeof(struct named));
-    g_array_set_clear_func(names->files, named_clear);
+    floe_names *names = g_new(floe_names, 1);
+    *names = (floe_names){g_array_new(FALSE, FALSE, sizeof(struct named)), g_string_new(NULL)};
     return names;
 }
 
 void floe_names_free(floe_names *names)
 {
     g_array_unref(names->files);
+    g_string_free(names->text, TRUE);
     g_free(names);
+}
+
+/* Returns the string's offset. A name is usually the end of the path just before it. */
+static size_t keep(GString *text, const char *string)
+{
+    size_t size = strlen(string) + 1;
+    if (text->len < size || memcmp(text->str + text->len - size, string, size) != 0)
+        g_string_append_len(text, string, (gssize)size);
+    return text->len - size;
 }
 
 void floe_names_add(floe_names *names, const floe_table *table, const struct floe_reference *file)
 {
     g_autofree char *identity = floe_placement_identify(&table->placement, file->path);
+    g_autofree char *name = floe_pathmap_name(table->placement.prefixes, file->path);
     struct named named = {.link = {.object = floe_object_id_of(identity),
                                    .size = file->size,
                                    .kind = file->kind,
                                    .is_history = file->is_history,
                                    .is_optional = file->is_optional},
-                          .entries = file->entries,
-                          .path = g_strdup(file->path),
-                          .name = floe_pathmap_name(table->placement.prefixes, file->path)};
+                          .entries = file->entries};
+    named.path = keep(names->text, file->path);
+    named.name = keep(names->text, name);
     g_array_append_val(names->files, named);
-    /* Arrays and strings both have room to spare. */
-    names->bytes += 2 * (sizeof named + strlen(named.name)) + strlen(named.path);
 }
 
 size_t floe_names_bytes(const floe_names *names)
 {
-    return names->bytes;
+    return names->files->len * sizeof(struct named) + names->text->len;
 }
 
 /* Whether the cache holds an object with another size than is now claimed for it. */
@@ -131,11 +134,11 @@ bool floe_names_index(const floe_names *names, floe_txn *txn, const floe_table *
         floe_node node = {.table = table->inode,
                           .type = FLOE_NODE_FILE,
                           .kind = link.kind,
-                          .path = named->path,
+                          .path = names->text->str + named->path,
                           .size = link.size,
                           .entries = named->entries,
                           .object = link.object};
-        if (!index_name(txn, table, named->name, &node, error))
+        if (!index_name(txn, table, names->text->str + named->name, &node, error))
             return false;
         link.inode = node.inode;
         link.object = node.object;

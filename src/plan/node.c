@@ -238,6 +238,21 @@ GArray *floe_links_load(floe_index *index, uint64_t inode)
     return floe_links_get(txn, inode);
 }
 
+GArray *floe_links_load_rewritable(floe_index *index, uint64_t inode)
+{
+    g_autoptr(floe_txn) txn = floe_index_read(index);
+    struct floe_span rest, bytes;
+    if (!floe_txn_get(txn, floe_key_of_number(FLOE_KEY_LINKS, inode), &rest))
+        return NULL;
+    GArray *links = g_array_new(FALSE, FALSE, sizeof(struct floe_link));
+    for (struct floe_link link; floe_span_take(&rest, sizeof link, &bytes);) {
+        memcpy(&link, bytes.data, sizeof link);
+        if (link.kind != FLOE_FILE_PLAIN)
+            g_array_append_val(links, link);
+    }
+    return links;
+}
+
 bool floe_links_exist(floe_txn *txn, uint64_t inode)
 {
     struct floe_span value;

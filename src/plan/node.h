@@ -93,6 +93,9 @@ struct floe_link {
 /* A new array of struct floe_link; NULL until the file has been scanned. */
 GArray *floe_links_get(floe_txn *txn, uint64_t inode);
 GArray *floe_links_load(floe_index *index, uint64_t inode);
+/* Without the plain files, of which there may be millions. */
+GArray *floe_links_load_rewritable(floe_index *index, uint64_t inode);
+
 bool floe_links_exist(floe_txn *txn, uint64_t inode);
 void floe_links_put(floe_txn *txn, uint64_t inode, const GArray *links);
 

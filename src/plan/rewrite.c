@@ -140,13 +140,13 @@ static enum floe_step await_children(floe_plan *plan, floe_task *task, const flo
     if (node->kind == FLOE_FILE_PARQUET_DELETES || node->kind == FLOE_FILE_VECTORS ||
         node->kind == FLOE_FILE_METADATA)
         return FLOE_STEP_DONE;
-    g_autoptr(GArray) links = floe_links_load(plan->index, node->inode);
+    g_autoptr(GArray) links = floe_links_load_rewritable(plan->index, node->inode);
     if (!links)
         return floe_task_await(task, floe_plan_scan(plan, node->inode, floe_task_priority(task)));
     enum floe_step step = FLOE_STEP_DONE;
     for (guint i = 0; i < links->len; i++) {
         const struct floe_link *link = &g_array_index(links, struct floe_link, i);
-        if (link->kind != FLOE_FILE_PLAIN && !is_built(plan, link->inode))
+        if (!is_built(plan, link->inode))
             step = floe_task_await(task, start_build(plan, task, link->inode));
     }
     return step;

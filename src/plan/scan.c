@@ -7,7 +7,9 @@
 #include "src/store/uri.h"
 
 /* A long manifest's names go to the committer in batches of this size. */
-#define BATCH_BYTES ((size_t)2 << 20)
+#define BATCH_BYTES ((size_t)512 << 10)
+/* Room for a manifest's links is made at once, if it claims no more than this. */
+#define MAX_EXPECTED_LINKS ((guint)1 << 20)
 /* What JSON takes as a tree, for each of its bytes. */
 #define TREE_BYTES_PER_BYTE 7
 #define MAX_WAITING_TREE_BYTES ((size_t)8 << 20)
@@ -37,6 +39,19 @@ static char *uri_of(floe_plan *plan, const floe_node *node)
     return uri ? uri : g_strdup(node->path);
 }
 
+static scan *scan_new(floe_plan *plan, const floe_node *node, GError **error)
+{
+    floe_table *table = floe_table_load(plan->index, node->table, error);
+    if (!table)
+        return NULL;
+    guint expected =
+        node->kind == FLOE_FILE_MANIFEST ? (guint)MIN(node->entries, MAX_EXPECTED_LINKS) : 0;
+    scan *self = g_atomic_rc_box_new(scan);
+    *self = (scan){plan, node->inode, uri_of(plan, node), table,
+                   .links = g_array_sized_new(FALSE, FALSE, sizeof(struct floe_link), expected)};
+    return self;
+}
+
 static void scan_clear(void *data)
 {
     scan *self = data;
@@ -52,8 +67,10 @@ static bool index_batch(void *data, floe_txn *txn, GError **error)
     /* The task has failed already, with that batch's error. */
     if (self->has_gap)
         return true;
+    /* The file may have been collected while the batch waited. */
+    g_autoptr(floe_node) node = floe_node_get(txn, self->inode, error);
     g_array_set_size(self->links, batch->first);
-    if (!floe_names_index(batch->names, txn, self->table, self->links, error))
+    if (!node || !floe_names_index(batch->names, txn, self->table, self->links, error))
         return false;
     if (batch->is_last)
         floe_links_put(txn, self->inode, self->links);
@@ -99,15 +116,13 @@ static bool gather(void *data, const struct floe_reference *file, GError **error
 static bool scan_file(floe_plan *plan, floe_task *task, const floe_node *node,
                       struct floe_span bytes, GError **error)
 {
-    floe_table *table = floe_table_load(plan->index, node->table, error);
-    if (!table)
+    scan *self = scan_new(plan, node, error);
+    if (!self)
         return false;
-    scan *self = g_atomic_rc_box_new(scan);
-    *self = (scan){plan, node->inode, uri_of(plan, node), table,
-                   .links = g_array_new(FALSE, FALSE, sizeof(struct floe_link))};
     struct gatherer gatherer = {task, .batch = {self, .names = floe_names_new()}};
     struct floe_reference file = {.kind = node->kind, .size = node->size, .entries = node->entries};
-    bool is_sound = gatherer.batch.is_last = floe_file_scan(&file, bytes, gather, &gatherer, error);
+    bool is_sound = floe_file_scan(&file, bytes, gather, &gatherer, error);
+    gatherer.batch.is_last = true;
     if (is_sound)
         hand_over(&gatherer);
     floe_names_free(gatherer.batch.names);

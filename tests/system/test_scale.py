@@ -126,7 +126,7 @@ def test_status_of_a_large_cache_is_never_an_old_count(floefs, table, ending):
 
 def test_a_long_manifest_whose_first_batch_fails_is_never_served(floefs, table):
     model = table.data("data/model.parquet", [7])
-    paths = ["data/x", "data/x/y.parquet", *(f"data/{'n' * 200}{n}" for n in range(6000))]
+    paths = ["data/x", "data/x/y.parquet", *(f"data/{'n' * 200}{n}" for n in range(3000))]
     table.commit(*(model | {"file_path": table.recorded(path)} for path in paths))
     mount = floefs.mount(table.uri, "--no-background")
     for _ in range(2):
