@@ -431,7 +431,7 @@ static void test_stored_block_past_the_limit_is_refused(void)
     size_t total = start->len + size + FLOE_AVRO_SYNC_BYTES;
     g_autofree uint8_t *file = g_malloc0(total);
     memcpy(file, start->data, start->len);
-    memcpy(file + start->len + size, SYNC, FLOE_AVRO_SYNC_BYTES);
+    memcpy(file + start->len + size, BYTES(SYNC).data, FLOE_AVRO_SYNC_BYTES);
     ASSERT_FAILS(splice((struct floe_span){file, total}, replace_with_same, &error), EFBIG,
                  "1 GiB");
 }
