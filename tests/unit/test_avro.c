@@ -426,12 +426,13 @@ static void test_stored_block_past_the_limit_is_refused(void)
 {
     const size_t size = ((size_t)1 << 30) + 1;
     g_autoptr(GByteArray) start = file_new(PATHS, PLAIN);
+    size_t sync_offset = start->len - FLOE_AVRO_SYNC_BYTES;
     floe_zigzag_append(start, 1);
     floe_zigzag_append(start, (int64_t)size);
     size_t total = start->len + size + FLOE_AVRO_SYNC_BYTES;
     g_autofree uint8_t *file = g_malloc0(total);
     memcpy(file, start->data, start->len);
-    memcpy(file + start->len + size, BYTES(SYNC).data, FLOE_AVRO_SYNC_BYTES);
+    memcpy(file + start->len + size, file + sync_offset, FLOE_AVRO_SYNC_BYTES);
     ASSERT_FAILS(splice((struct floe_span){file, total}, replace_with_same, &error), EFBIG,
                  "1 GiB");
 }
