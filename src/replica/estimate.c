@@ -6,7 +6,9 @@
 #include "src/replica/health.h"
 #include "src/replica/publisher.h"
 
-#define MAX_SCANS 64
+#define MAX_REQUESTS 64
+/* Manifests get sizes wrong, and a wild one must not have a copy refused. */
+#define MAX_BELIEVED_BYTES ((uint64_t)4 << 30)
 
 static void walk_tables(floe_replica *replica, const GPtrArray *tables, enum floe_history asked,
                         floe_reached_fn *visit, void *data)
@@ -64,17 +66,17 @@ struct reading {
     enum floe_history history;
     struct floe_reporter reporter;
     floe_marks *tried;
-    struct floe_latch scans;
+    struct floe_latch requests;
     bool found_more;
-    atomic_bool is_futile; /* a scan has failed, and not by its own file's fault */
+    atomic_bool is_futile; /* a request has failed, and not by its own file's fault */
 };
 
-static void on_scanned(void *data, const GError *error)
+static void on_answered(void *data, const GError *error)
 {
     struct reading *reading = data;
     if (error && error->code != ENOENT && !floe_error_is_refusal(error))
         reading->is_futile = true;
-    floe_latch_leave(&reading->scans, 1);
+    floe_latch_leave(&reading->requests, 1);
 }
 
 static void report(struct reading *reading)
@@ -86,19 +88,31 @@ static void report(struct reading *reading)
                        floe_tables_sum_up(reading->replica, reading->tables, reading->history));
 }
 
-static bool start_scan(void *data, const struct floe_reached *file)
+static floe_task *ask_size(floe_plan *plan, uint64_t inode)
+{
+    g_autoptr(GError) error = NULL;
+    g_autoptr(floe_node) node = floe_node_load(plan->index, inode, &error);
+    return node ? floe_plan_fetch(plan, node, FLOE_SIZE_ONLY, FLOE_PRIORITY_PREFETCH)
+                : floe_task_failed(plan->scheduler, error);
+}
+
+static bool look_into(void *data, const struct floe_reached *file)
 {
     struct reading *reading = data;
     report(reading);
     if (reading->is_futile || reading->reporter.is_unheard)
         return false;
-    if (!hides_files(file) || !floe_marks_add(reading->tried, file->link.inode))
+    bool is_doubted = !file->original.size_known && file->link.size > MAX_BELIEVED_BYTES;
+    if (!(hides_files(file) || is_doubted) || !floe_marks_add(reading->tried, file->link.inode))
         return true;
-    reading->found_more = true;
+    reading->found_more |= hides_files(file);
     floe_cache_throttle(reading->replica->cache);
-    floe_latch_enter(&reading->scans, 1, MAX_SCANS);
-    floe_task_then(floe_plan_scan(reading->replica->plan, file->link.inode, FLOE_PRIORITY_PREFETCH),
-                   on_scanned, reading);
+    floe_latch_enter(&reading->requests, 1, MAX_REQUESTS);
+    floe_plan *plan = reading->replica->plan;
+    floe_task_then(hides_files(file)
+                       ? floe_plan_scan(plan, file->link.inode, FLOE_PRIORITY_PREFETCH)
+                       : ask_size(plan, file->link.inode),
+                   on_answered, reading);
     return true;
 }
 
@@ -107,12 +121,12 @@ bool floe_estimate_prepare(floe_replica *replica, const GPtrArray *tables,
 {
     g_autoptr(floe_marks) tried = floe_marks_new();
     struct reading reading = {
-        replica, tables, history, {.client = client}, tried, .scans = FLOE_LATCH_INIT};
+        replica, tables, history, {.client = client}, tried, .requests = FLOE_LATCH_INIT};
     /* Each round reaches one level further down. */
     do {
         reading.found_more = false;
-        walk_tables(replica, tables, history, start_scan, &reading);
-        floe_latch_drain(&reading.scans);
+        walk_tables(replica, tables, history, look_into, &reading);
+        floe_latch_drain(&reading.requests);
     } while (reading.found_more);
     floe_task_join(floe_plan_flush(replica->plan), NULL);
     return !reading.reporter.is_unheard && !replica->stopping;

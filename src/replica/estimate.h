@@ -15,7 +15,8 @@ struct floe_estimate {
 struct floe_estimate floe_estimate_take(floe_replica *replica, const GPtrArray *tables,
                                         enum floe_history history);
 
-/* Fetches the lists and manifests that are unread, as far as they can be had, and no
- * data. Blocks. False if the client has gone, or the replica is stopping. */
+/* Fetches the lists and manifests that are unread, as far as they can be had, and
+ * asks the store about sizes that are hard to believe. Blocks.
+ * False if the client has gone, or the replica is stopping. */
 bool floe_estimate_prepare(floe_replica *replica, const GPtrArray *tables,
                            enum floe_history history, const struct floe_client *client);

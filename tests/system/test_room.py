@@ -142,6 +142,12 @@ def test_prefetch_names_a_shortfall_that_the_manifests_hid(floefs, s3):
     assert "short; raise --cache-size" in result.stderr
 
 
+def test_prefetch_is_not_put_off_by_a_wild_size_in_a_manifest(floefs, s3):
+    table = new_table(s3)
+    table.commit(table.data("data/small.parquet", [1]) | {"file_size_in_bytes": 1 << 50})
+    floefs.succeed("prefetch", table.uri, "--cache", floefs.cache, "--cache-size", "1M")
+
+
 def test_prefetch_does_not_ignore_another_size_than_the_mounts(floefs, table):
     mount = floefs.mount(table.uri, "--no-background")
     assert "--cache-size" in error_line(floefs.run("prefetch", mount.path, "--cache-size", "1M"))
