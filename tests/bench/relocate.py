@@ -1,4 +1,4 @@
-"""A copy that engines can read: `floefs prefetch` against Spark's rewrite_table_path plus s5cmd."""
+"""A readable copy: `floefs prefetch` against Spark's rewrite_table_path plus s5cmd."""
 
 import contextlib
 import csv

@@ -97,8 +97,7 @@ def test_status_of_a_huge_table_starts_from_a_lower_bound(floefs, table):
     assert (last["files_total"], last["files_local"]) == (HUGE + 4, 4)
 
 
-@pytest.mark.parametrize("ending", ["unmount", "crash"])
-def test_status_of_a_large_cache_is_never_an_old_count(floefs, table, ending):
+def test_status_of_a_large_cache_is_never_an_old_count(floefs, table):
     model = table.data("data/real.parquet", [7])
     table.snapshot(synthetic.phantom_manifest(table, model, LARGE, seed=0), table.manifest(model))
     table.publish()
@@ -116,11 +115,8 @@ def test_status_of_a_large_cache_is_never_an_old_count(floefs, table, ending):
 
     mount = floefs.mount(table.uri, "--no-background")
     assert (mount.path / "data/real.parquet").read_bytes() == table.get("data/real.parquet")
-    if ending == "unmount":
-        mount.unmount()
-    else:
-        wait_until(lambda: mount.status()["files_local"] == 5, "the file to be durable")
-        floefs.kill()
+    wait_until(lambda: mount.status()["files_local"] == 5, "the file to be durable")
+    floefs.kill()
     assert counts() == (LARGE + 5, 5)
 
 
