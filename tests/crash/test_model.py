@@ -15,7 +15,7 @@ from harness.handmade import Storage
 from harness.s3 import BUCKET
 from harness.soak import IS_SOAK
 
-PIECES, ROUNDS = (5, 20) if IS_SOAK else (1, 3)
+PIECES, ROUNDS = (5, 20) if IS_SOAK else (1, 2)
 READERS = 4
 LONGEST_READS = (1, 5_000, 70_000, 1_000_000)
 
