@@ -140,14 +140,29 @@ static void slide_window(const floe_forecast *forecast, struct run *run, uint64_
     foretell(forecast, from, to, ranges);
 }
 
+/* In a columnar file, one column's parts are much alike. So a run is likely to end when
+ * it is as long as the longest other, unless it has passed that already. */
+static uint64_t likely_end(const floe_forecast *forecast, const struct run *run)
+{
+    uint64_t longest = 0;
+    for (const struct run *other = forecast->runs; other < forecast->runs + MAX_RUNS; other++) {
+        if (other != run)
+            longest = MAX(longest, other->end - other->start);
+    }
+    return run->end <= run->start + longest + FLOE_REQUEST_BYTES ? run->start + longest : 0;
+}
+
 /* A run from the start is probably a copy of the whole file. Any other may end at any
  * moment, so less is staked on it. Returns whether the file now counts as read through. */
 static bool follow_bytes(floe_forecast *forecast, struct run *run, GArray *ranges)
 {
-    uint64_t length = run->end - run->start;
+    uint64_t length = run->end - run->start, end = likely_end(forecast, run);
     if (length <= OVERSHOOT_BYTES)
         return false;
-    slide_window(forecast, run, run->start == 0 ? 4 * length : length / 2, forecast->size, ranges);
+    if (run->start == 0 || end > 0)
+        slide_window(forecast, run, 4 * length, run->start == 0 ? forecast->size : end, ranges);
+    else
+        slide_window(forecast, run, length / 2, forecast->size, ranges);
     if (forecast->is_read_through || length < forecast->size / 2)
         return false;
     forecast->is_read_through = true;

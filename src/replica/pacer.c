@@ -38,9 +38,8 @@ void floe_pacer_free(floe_pacer *pacer)
 
 static unsigned doublings(const floe_pacer *pacer)
 {
-    int64_t read_ms = pacer->plan->read_ms;
-    return read_ms ? (unsigned)MIN((floe_now_ms() - read_ms) / DOUBLING_MS, MAX_DOUBLINGS)
-                   : MAX_DOUBLINGS;
+    int64_t read_ms = pacer->plan->read_ms, quiet_ms = floe_now_ms() - read_ms;
+    return read_ms ? (unsigned)CLAMP(quiet_ms / DOUBLING_MS, 0, MAX_DOUBLINGS) : MAX_DOUBLINGS;
 }
 
 static uint64_t window_bytes(const floe_pacer *pacer)
@@ -74,18 +73,19 @@ bool floe_pacer_enter(floe_pacer *pacer, uint64_t bytes, int64_t patience_ms)
 {
     int64_t deadline_ms = floe_now_ms() + patience_ms;
     FLOE_LOCK(&pacer->lock);
-    for (int64_t now_ms; (now_ms = floe_now_ms()) < deadline_ms;) {
-        int64_t due_ms = pacer->paid_until_us / 1000;
-        if (due_ms <= now_ms && has_room(pacer, bytes)) {
-            pacer->transfers++;
-            pacer->bytes += bytes;
-            pay(pacer, bytes);
-            return true;
-        }
+    for (;;) {
+        int64_t now_ms = floe_now_ms(), due_ms = pacer->paid_until_us / 1000;
+        if (due_ms <= now_ms && has_room(pacer, bytes))
+            break;
+        if (now_ms >= deadline_ms)
+            return false;
         floe_cond_wait_until(&pacer->left, &pacer->lock,
                              due_ms > now_ms ? MIN(due_ms, deadline_ms) : deadline_ms);
     }
-    return false;
+    pacer->transfers++;
+    pacer->bytes += bytes;
+    pay(pacer, bytes);
+    return true;
 }
 
 void floe_pacer_leave(floe_pacer *pacer, uint64_t bytes)

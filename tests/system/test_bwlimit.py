@@ -1,0 +1,56 @@
+"""--bwlimit holds copies back, and never reads. Only the least time that a limit allows is checked."""
+
+import time
+
+import pytest
+
+from harness import tables
+from harness.traffic import is_data_fetch
+
+RATE = 2_000_000
+# What may start at once, ahead of the limit.
+BURST_S = 0.25
+
+
+@pytest.fixture(scope="module")
+def table(shared_warehouse):
+    rows = tables.noise(row_count=100_000, column_count=4)
+    primary = shared_warehouse.create("db/limited", rows.schema)
+    primary.add_file("data/0.parquet", rows, compression="none", use_dictionary=False)
+    return primary
+
+
+def copy_alone(floefs, table, limit):
+    floefs.succeed("prefetch", table.uri, "--cache", floefs.cache, *limit)
+
+
+def copy_in_the_background(floefs, table, limit):
+    floefs.mount(table.uri, *limit).wait_until_offline_ready()
+
+
+def prefetch_a_mount(floefs, table, limit):
+    floefs.succeed("prefetch", floefs.mount(table.uri, "--no-background").path, *limit)
+
+
+def prefetch_a_limited_mount(floefs, table, limit):
+    floefs.mount(table.uri, "--no-background", *limit).prefetch()
+
+
+@pytest.mark.parametrize(
+    "copy", [copy_alone, copy_in_the_background, prefetch_a_mount, prefetch_a_limited_mount]
+)
+def test_a_copy_keeps_to_the_limit(floefs, proxy, table, copy):
+    start = time.monotonic()
+    copy(floefs, table, ["--bwlimit", str(RATE)])
+    seconds = time.monotonic() - start
+
+    assert proxy.body_bytes(is_data_fetch) == len(table.read(table.data_files()[0]))
+    assert proxy.body_bytes(is_data_fetch) <= RATE * (seconds + BURST_S)
+
+
+def test_reads_and_unmounting_do_not_wait_for_the_limit(floefs, table):
+    mount = floefs.mount(table.uri, "--bwlimit", "10")
+    (path,) = (mount.path / "data").iterdir()
+    assert path.read_bytes() == table.read(table.data_files()[0])
+    mount.unmount()
+    floefs.wait_for_exit()

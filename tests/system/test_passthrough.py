@@ -1,0 +1,128 @@
+"""Complete files are read by the kernel alone where it can, and give the same bytes where not."""
+
+import mmap
+import os
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from harness import tables
+from harness.prerequisites import missing
+from harness.waiting import wait_until
+
+
+@pytest.fixture(scope="module")
+def table(shared_warehouse):
+    rows = tables.noise(row_count=250_000, column_count=4)
+    primary = shared_warehouse.create("db/passed", rows.schema)
+    primary.add_file("data/0.parquet", rows, compression="none", use_dictionary=False)
+    return primary
+
+
+@pytest.fixture(scope="module")
+def content(table):
+    return table.read(table.data_files()[0])
+
+
+@pytest.fixture
+def passes_through(floefs):
+    """Whether this build must use passthrough. CI runs a build of each kind."""
+    if b"fuse_passthrough_open" not in floefs.binary.read_bytes():
+        return False
+    release = tuple(map(int, os.uname().release.split(".")[:2]))
+    if os.geteuid() != 0 or release < (6, 9):
+        missing("passthrough needs root and Linux 6.9")
+    return True
+
+
+def mount_file(floefs, table, **options):
+    mount = floefs.mount(table.uri, "--no-background", **options)
+    (path,) = (mount.path / "data").iterdir()
+    return mount, path
+
+
+def is_read_by_kernel(floefs, path, content):
+    """Reads all of a file, and tells whether the daemon was spared that."""
+    (pid,) = floefs.processes()
+
+    def daemon_bytes():
+        return int(Path(f"/proc/{pid}/io").read_text().split()[1])
+
+    before = daemon_bytes()
+    with path.open("rb") as file:
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        assert file.read() == content
+    return daemon_bytes() - before < len(content) // 10
+
+
+def map_file(path):
+    with path.open("rb") as file:
+        return mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
+
+
+def test_a_complete_file_is_passed_through_if_the_build_can(floefs, table, content, passes_through):
+    mount, path = mount_file(floefs, table)
+    mount.prefetch()
+
+    assert is_read_by_kernel(floefs, path, content) == passes_through
+    with map_file(path) as mapped:
+        assert mapped[:] == content
+
+
+def test_a_file_with_holes_is_never_passed_through(floefs, table, content):
+    _, path = mount_file(floefs, table)
+    assert not is_read_by_kernel(floefs, path, content)
+
+
+def test_a_file_changes_its_way_only_once_its_last_mapping_has_gone(
+    floefs, table, content, passes_through
+):
+    mount, path = mount_file(floefs, table)
+    with map_file(path) as mapped:
+        mount.prefetch()
+        assert not is_read_by_kernel(floefs, path, content)
+        assert mapped[:] == content
+
+    wait_until(lambda: is_read_by_kernel(floefs, path, content) == passes_through, "the release")
+
+
+def test_opens_that_race_a_copy_and_each_other_all_work(floefs, table, content):
+    mount, path = mount_file(floefs, table)
+
+    def read_one(number):
+        offset = number * 9973 % (len(content) - 100)
+        if number == 200:
+            mount.prefetch()
+        with map_file(path) as mapped, path.open("rb") as file:
+            reads = {mapped[offset : offset + 100], os.pread(file.fileno(), 100, offset)}
+        assert reads == {content[offset : offset + 100]}
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(read_one, range(2000)))
+
+
+@pytest.fixture
+def overlay(floefs, tmp_path_factory):
+    """A stacked file system, whose files the kernel refuses to pass through to."""
+    top = tmp_path_factory.mktemp("overlay")
+    layers = {name: top / name for name in ("lowerdir", "upperdir", "workdir")}
+    for folder in (*layers.values(), top / "merged"):
+        folder.mkdir()
+    options = ",".join(f"{name}={folder}" for name, folder in layers.items())
+    command = ["mount", "-t", "overlay", "overlay", "-o", options, top / "merged"]
+    if subprocess.run(command, check=False).returncode != 0:
+        missing("an overlay cannot be mounted")
+    yield top / "merged"
+    subprocess.run(["umount", "--lazy", top / "merged"], check=True)
+
+
+def test_reads_go_on_when_the_kernel_refuses(floefs, table, content, passes_through, overlay):
+    mount, path = mount_file(floefs, table, cache=overlay / "cache")
+    mount.prefetch()
+
+    for _ in range(2):
+        assert not is_read_by_kernel(floefs, path, content)
+    log = (overlay / "cache/floefs.log").read_text()
+    assert log.count("the kernel refuses passthrough") == passes_through

@@ -1,0 +1,210 @@
+"""What is fetched ahead of a reader, in requests and bytes."""
+
+import io
+import os
+import shutil
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+import pytest
+
+from harness import tables
+from harness.engines import plan_scan, run_python
+from harness.rows import sorted_rows
+from harness.served import local_path, read_range
+from harness.traffic import is_data_fetch, is_fetch_of
+from harness.waiting import wait_until
+
+FILES = 3
+ROW_GROUPS = 2
+GROUP_ROWS = 400_000
+COLUMN = 1
+SCANS = {
+    "pyarrow": """
+import pyarrow.dataset
+rows = pyarrow.dataset.dataset(files).to_table(columns=["c1"])
+""",
+    "duckdb": """
+import duckdb
+connection = duckdb.connect(config={"autoinstall_known_extensions": False})
+rows = connection.execute(f"SELECT c1 FROM read_parquet({files})").to_arrow_table()
+""",
+    "polars": """
+import polars
+rows = polars.scan_parquet(files).select("c1").collect().to_arrow()
+""",
+}
+EXTREMES = """
+import pyarrow, pyarrow.compute
+rows = pyarrow.Table.from_pylist([pyarrow.compute.min_max(rows["c1"]).as_py() | {"n": len(rows)}])
+"""
+
+
+def rows_of(number):
+    return tables.noise(ROW_GROUPS * GROUP_ROWS, 4, seed=number)
+
+
+@pytest.fixture(scope="module")
+def wide(shared_warehouse):
+    """Three files with two row groups of four columns. A column chunk has 3.2 MB."""
+    primary = shared_warehouse.create("db/wide", rows_of(0).schema)
+    options = {"row_group_size": GROUP_ROWS, "compression": "none", "use_dictionary": False}
+    for number in range(FILES):
+        primary.add_file(f"data/{number}.parquet", rows_of(number), **options)
+    return primary
+
+
+@pytest.fixture(scope="module")
+def chunks(wide):
+    """The offset and size of each chunk of one column, by file."""
+
+    def chunks_of(uri):
+        footer = pq.read_metadata(io.BytesIO(wide.read(uri)))
+        columns = [footer.row_group(group).column(COLUMN) for group in range(ROW_GROUPS)]
+        return [(column.data_page_offset, column.total_compressed_size) for column in columns]
+
+    return {uri: chunks_of(uri) for uri in wide.data_files()}
+
+
+@pytest.fixture(scope="module")
+def small(shared_warehouse):
+    """Sixty small files, from two commits into thirty partitions."""
+    kinds = [f"k{number}" for number in range(30)]
+    commits = [tables.events(first, 90, kinds) for first in (0, 90)]
+    return shared_warehouse.write("db/small", *commits, partition_by="kind")
+
+
+def mount_cold(floefs, primary):
+    """The mount, and its data files in the order of their paths."""
+    mount = floefs.mount(primary.uri, "--no-background")
+    os.listdir(mount.path / "data")
+    return mount, [mount.path / primary.relative(uri) for uri in primary.data_files()]
+
+
+def asked_for(proxy, uri):
+    """The first and last byte of each request for a file, in order of position."""
+    ranges = (request.range.removeprefix("bytes=") for request in proxy.requests(is_fetch_of(uri)))
+    return sorted(tuple(map(int, text.split("-"))) for text in ranges)
+
+
+def has_asked_for(proxy, uri, chunks):
+    def covers(offset, size):
+        reached = offset
+        for first, last in asked_for(proxy, uri):
+            reached = max(reached, last + 1) if first <= reached else reached
+        return reached >= offset + size
+
+    return all(covers(*chunk) for chunk in chunks)
+
+
+def column_bytes(chunks):
+    return sum(size for of_file in chunks for _, size in of_file)
+
+
+@pytest.mark.parametrize("engine", SCANS)
+def test_a_column_scan_fetches_little_but_its_column(floefs, proxy, wide, chunks, engine):
+    mount, files = mount_cold(floefs, wide)
+    worker = "pyiceberg" if engine == "pyarrow" else engine
+    rows = run_python(worker, SCANS[engine] + EXTREMES, files=list(map(str, files)))
+    mount.unmount()
+
+    column = pa.concat_tables(map(rows_of, range(FILES)))["c1"]
+    assert rows == sorted_rows(pa.Table.from_pylist([pc.min_max(column).as_py() | {"n": len(column)}]))
+    assert proxy.body_bytes(is_data_fetch) <= 1.15 * column_bytes(chunks.values())
+    # A request for each of the kernel's reads would make 26 to a chunk.
+    assert len(proxy.requests(is_data_fetch)) <= 8 * FILES * ROW_GROUPS
+
+
+def test_the_start_of_a_chunk_brings_its_column_in_parallel(floefs, proxy, wide, chunks):
+    mount, files = mount_cold(floefs, wide)
+    uri = wide.data_files()[0]
+    with files[0].open("rb", buffering=0) as file:
+        pq.read_metadata(file)
+        os.pread(file.fileno(), 100, chunks[uri][0][0])
+        wait_until(lambda: has_asked_for(proxy, uri, chunks[uri]), "the column to be asked for")
+    mount.unmount()
+
+    assert proxy.uris(is_data_fetch) == {uri}
+    assert sum(last - first for first, last in asked_for(proxy, uri)) <= 1.15 * column_bytes(
+        [chunks[uri]]
+    )
+    assert max(last - first for first, last in asked_for(proxy, uri)) <= 1024 * 1024
+
+
+def test_a_column_of_two_files_brings_that_of_the_next(floefs, proxy, wide, chunks):
+    mount, files = mount_cold(floefs, wide)
+    for path in files[:2]:
+        pq.ParquetFile(path).read(columns=["c1"])
+    uri = wide.data_files()[2]
+    wait_until(lambda: has_asked_for(proxy, uri, chunks[uri]), "the next file's column")
+    mount.unmount()
+
+    assert proxy.body_bytes(is_fetch_of(uri)) <= 1.15 * column_bytes([chunks[uri]])
+
+
+def test_reads_inside_chunks_bring_nothing_more(floefs, proxy, wide, chunks):
+    mount, files = mount_cold(floefs, wide)
+    for offset, size in chunks[wide.data_files()[0]]:
+        read_range(files[0], offset + size // 2, 4096)
+    mount.unmount()
+
+    assert proxy.body_bytes(is_data_fetch) < 512 * 1024
+
+
+@pytest.mark.parametrize("is_parquet", [True, False])
+def test_a_copy_fetches_each_byte_once_in_few_requests(
+    floefs, proxy, warehouse, s3, wide, tmp_path, is_parquet
+):
+    content = wide.read(wide.data_files()[0])
+    primary = warehouse.create("db/one", rows_of(0).schema)
+    uri = f"{primary.uri}/data/0.parquet"
+    s3.put(uri, content)
+    primary.iceberg.add_files([uri])
+    content = content if is_parquet else content[:-4] + b"ORC\0"
+    s3.put(uri, content)
+
+    _, (path,) = mount_cold(floefs, primary)
+    assert shutil.copyfile(path, tmp_path / "copy").read_bytes() == content
+    assert proxy.body_bytes(is_data_fetch) == len(content)
+    assert len(proxy.requests(is_data_fetch)) <= len(content) // (400 * 1024)
+
+
+@pytest.mark.parametrize("order", ["paths", "manifests", "manifests backwards"])
+def test_small_files_come_in_batches_and_once_each(floefs, proxy, small, order):
+    mount, files = mount_cold(floefs, small)
+    if order != "paths":
+        files = list(map(local_path, plan_scan(mount.path)))
+        files = files if order == "manifests" else files[::-1]
+    contents = {path: path.read_bytes() for path in files[:8]}
+    next_uris = {f"{small.uri}/{path.relative_to(mount.path)}" for path in files[8:24]}
+    wait_until(lambda: next_uris <= proxy.uris(), "the next sixteen files to be asked for")
+
+    contents |= {path: path.read_bytes() for path in files[8:]}
+    assert contents == {mount.path / small.relative(u): small.read(u) for u in small.data_files()}
+    assert len(proxy.requests(is_data_fetch)) == len(files)
+
+
+def test_files_far_apart_bring_no_others(floefs, proxy, small):
+    mount, files = mount_cold(floefs, small)
+    planned = list(map(local_path, plan_scan(mount.path)))
+    chosen = [planned[0]]
+    for path in planned:
+        places = [(order.index(path), order.index(other)) for order in (files, planned) for other in chosen]
+        if all(abs(here - there) > 4 for here, there in places):
+            chosen.append(path)
+    for path in chosen:
+        path.read_bytes()
+    mount.unmount()
+
+    assert len(proxy.requests(is_data_fetch)) == len(chosen) >= 4
+
+
+def test_cached_files_cost_no_request(floefs, proxy, small):
+    floefs.succeed("prefetch", small.uri, "--cache", floefs.cache)
+    proxy.forget()
+    mount, files = mount_cold(floefs, small)
+    assert all(path.read_bytes().startswith(b"PAR1") for path in files)
+    mount.unmount()
+
+    assert proxy.requests(is_data_fetch) == []
