@@ -26,10 +26,13 @@ PKG_CHECK_MODULES([DEPS], [
     libxxhash >= 0.8
 ])
 
-dnl Kernel passthrough needs both of these, from libfuse 3.17 or later.
 floe_saved_LIBS=$LIBS
 LIBS="$DEPS_LIBS $LIBS"
+dnl Kernel passthrough needs both of these, from libfuse 3.17 or later.
 AC_CHECK_FUNCS([fuse_passthrough_open fuse_set_feature_flag])
+dnl The same checksums, by the widest instructions that the processor has.
+AC_CHECK_FUNCS([XXH3_64bits_dispatch])
+AC_CHECK_HEADERS([xxh_x86dispatch.h])
 LIBS=$floe_saved_LIBS
 
 dnl FLOE_OPTIONAL(NAME, VARIABLE, MODULE): uses a library if it is found, and defines HAVE_VARIABLE.

@@ -3,7 +3,6 @@
 #include "cache/internal.h"
 
 #include <fcntl.h>
-#include <xxhash.h>
 
 /* Write-back starts in steps of this size, so that it overlaps the download. */
 #define WRITE_BACK_BYTES ((uint64_t)2 << 20)

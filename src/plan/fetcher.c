@@ -275,7 +275,9 @@ static bool check_whole(const struct download *download, GError **error)
         !floe_object_size(download->object, &size) || size >= download->claimed_size ||
         download->check_short(download->object, error))
         return true;
-    floe_object_discard(download->object);
+    /* A block that has rotted is no reason to throw the others away. */
+    if ((*error)->code == EBADMSG)
+        floe_object_discard(download->object);
     g_prefix_error(error, "%s: ", download->uri);
     return false;
 }

@@ -151,8 +151,8 @@ static void test_size_comes_with_all_of_a_small_file_or_the_tail_of_a_large_one(
 
     g_auto(fixture) large = fixture_of(2 * MIB + 1, 2 * MIB + 1);
     assert_fetches(&large, FLOE_SIZE_ONLY);
-    g_assert_cmpuint(present_blocks(&large), ==, 2);
-    assert_present(&large, (struct floe_range){2 * MIB + 1 - BLOCK, BLOCK});
+    g_assert_cmpuint(present_blocks(&large), ==, 3);
+    assert_present(&large, (struct floe_range){2 * MIB + 1 - 2 * BLOCK, 2 * BLOCK});
 }
 
 static void test_true_size_wins_over_any_claim(void)
