@@ -182,9 +182,11 @@ UNIT_TESTS = \
 	tests/unit/test_committer \
 	tests/unit/test_fetcher \
 	tests/unit/test_filter \
+	tests/unit/test_forecast \
 	tests/unit/test_index \
 	tests/unit/test_locator \
 	tests/unit/test_object \
+	tests/unit/test_pacer \
 	tests/unit/test_parquet_reader \
 	tests/unit/test_parquet_writer \
 	tests/unit/test_pathmap \

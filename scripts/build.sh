@@ -14,12 +14,20 @@ configure_once() {
     echo "$*" >"$build/flags.txt"
 }
 
-# Debian 12's libfuse is too old for kernel passthrough.
+# Debian 12's libfuse is too old for kernel passthrough. Without conda, it has to do.
 configure_with_recent_libfuse() {
     local prefix
-    conda_install libfuse lib/libfuse3.so || die "libfuse 3.17 or later takes micromamba or conda"
-    configure_once --enable-werror PKG_CONFIG_PATH="$prefix/lib/pkgconfig" \
-        LDFLAGS="-Wl,-rpath,$prefix/lib"
+    if conda_install libfuse lib/libfuse3.so; then
+        configure_once "$@" PKG_CONFIG_PATH="$prefix/lib/pkgconfig" LDFLAGS="-Wl,-rpath,$prefix/lib"
+    else
+        say "conda-forge's libfuse cannot be installed; building with the system's"
+        configure_once "$@"
+    fi
+}
+
+# has_passthrough BUILD
+has_passthrough() {
+    grep -q 'define HAVE_FUSE_PASSTHROUGH_OPEN' "$1/config.h"
 }
 
 # build_variant plain|sanitize|thread|passthrough TARGET...: makes the TARGETs, and sets $build to
@@ -37,9 +45,12 @@ build_variant() {
     else
         case $variant in
         plain) configure_once ${CI:+--enable-werror} ;;
-        sanitize) configure_once --enable-werror --enable-sanitizers ;;
+        sanitize) configure_with_recent_libfuse --enable-werror --enable-sanitizers ;;
         thread) configure_once --enable-werror --enable-sanitizers=thread ;;
-        passthrough) configure_with_recent_libfuse ;;
+        passthrough)
+            configure_with_recent_libfuse --enable-werror
+            has_passthrough "$build" || die "passthrough needs libfuse 3.17, or conda to install it"
+            ;;
         *) die "there is no build called $variant" ;;
         esac
     fi

@@ -96,7 +96,8 @@ def test_opens_that_race_a_copy_and_each_other_all_work(floefs, table, content):
         if number == 200:
             mount.prefetch()
         with map_file(path) as mapped, path.open("rb") as file:
-            reads = {mapped[offset : offset + 100], os.pread(file.fileno(), 100, offset)}
+            # A page fault holds Python's lock, which the proxy needs, so it must not miss.
+            reads = {os.pread(file.fileno(), 100, offset), mapped[offset : offset + 100]}
         assert reads == {content[offset : offset + 100]}
 
     with ThreadPoolExecutor(4) as pool:

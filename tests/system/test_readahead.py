@@ -110,7 +110,9 @@ def test_a_column_scan_fetches_little_but_its_column(floefs, proxy, wide, chunks
     mount.unmount()
 
     column = pa.concat_tables(map(rows_of, range(FILES)))["c1"]
-    assert rows == sorted_rows(pa.Table.from_pylist([pc.min_max(column).as_py() | {"n": len(column)}]))
+    assert rows == sorted_rows(
+        pa.Table.from_pylist([pc.min_max(column).as_py() | {"n": len(column)}])
+    )
     assert proxy.body_bytes(is_data_fetch) <= 1.15 * column_bytes(chunks.values())
     # A request for each of the kernel's reads would make 26 to a chunk.
     assert len(proxy.requests(is_data_fetch)) <= 8 * FILES * ROW_GROUPS
@@ -190,7 +192,11 @@ def test_files_far_apart_bring_no_others(floefs, proxy, small):
     planned = list(map(local_path, plan_scan(mount.path)))
     chosen = [planned[0]]
     for path in planned:
-        places = [(order.index(path), order.index(other)) for order in (files, planned) for other in chosen]
+        places = [
+            (order.index(path), order.index(other))
+            for order in (files, planned)
+            for other in chosen
+        ]
         if all(abs(here - there) > 4 for here, there in places):
             chosen.append(path)
     for path in chosen:
