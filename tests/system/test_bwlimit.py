@@ -1,4 +1,4 @@
-"""--bwlimit holds copies back, and never reads. Only the least time that a limit allows is checked."""
+"""--bwlimit holds back copies, and not reads. No machine is too slow to pass."""
 
 import time
 
