@@ -4,6 +4,7 @@
 #include "src/store/aws_config.h"
 #include "src/store/xml.h"
 
+#define BAD_EXPIRY "the keys' Expiration is not an ISO 8601 time"
 #define MAX_WORD_BYTES 48
 /* A token that is shorter is no secret, and would hide words by chance. */
 #define MIN_TOKEN_BYTES 8
@@ -28,7 +29,7 @@ static bool parse_expiry(const char *text, int64_t *expiry_ms, GError **error)
     g_autoptr(GTimeZone) utc = g_time_zone_new_utc();
     g_autoptr(GDateTime) time = g_date_time_new_from_iso8601(text, utc);
     if (!time)
-        return floe_fail(error, EBADMSG, "the keys' Expiration is not an ISO 8601 time");
+        return floe_fail(error, EBADMSG, BAD_EXPIRY);
     *expiry_ms = g_date_time_to_unix(time) * 1000 + g_date_time_get_microsecond(time) / 1000;
     return true;
 }
@@ -57,7 +58,12 @@ floe_keys *floe_aws_keys_from_json(struct floe_span text, GError **error)
     struct floe_credentials credentials = {floe_json_string(json, "AccessKeyId"),
                                            floe_json_string(json, "SecretAccessKey"),
                                            token ? token : floe_json_string(json, "Token")};
-    return floe_aws_keys_new(credentials, floe_json_string(json, "Expiration"), error);
+    const json_t *expiry = json_object_get(json, "Expiration");
+    if (expiry && !json_is_null(expiry) && !json_is_string(expiry)) {
+        floe_fail(error, EBADMSG, BAD_EXPIRY);
+        return NULL;
+    }
+    return floe_aws_keys_new(credentials, json_string_value(expiry), error);
 }
 
 floe_keys *floe_aws_keys_from_xml(struct floe_span text, GError **error)
@@ -66,6 +72,10 @@ floe_keys *floe_aws_keys_from_xml(struct floe_span text, GError **error)
     g_autofree char *secret = floe_xml_find(text, "/Credentials/SecretAccessKey");
     g_autofree char *token = floe_xml_find(text, "/Credentials/SessionToken");
     g_autofree char *expiry = floe_xml_find(text, "/Credentials/Expiration");
+    if (!floe_xml_is_whole(text) || !expiry || !*expiry) {
+        floe_fail(error, EBADMSG, "STS's answer is not a whole document with keys that expire");
+        return NULL;
+    }
     return floe_aws_keys_new((struct floe_credentials){key_id, secret, token}, expiry, error);
 }
 

@@ -51,6 +51,15 @@ bool floe_xml_read(struct floe_span xml, floe_xml_fn *element, void *data)
            g_markup_parse_context_end_parse(context, NULL);
 }
 
+static void ignore_element(void *data, const char *path, const char *text)
+{
+}
+
+bool floe_xml_is_whole(struct floe_span xml)
+{
+    return floe_xml_read(xml, ignore_element, NULL);
+}
+
 struct search {
     const char *ending;
     char *text;
