@@ -177,6 +177,7 @@ libfloe_a_SOURCES = \
 UNIT_TESTS = \
 	tests/unit/test_avro \
 	tests/unit/test_aws_config \
+	tests/unit/test_aws_reply \
 	tests/unit/test_cli_units \
 	tests/unit/test_codec \
 	tests/unit/test_committer \

@@ -47,6 +47,18 @@ static bool take_title(struct parser *parser, char *line)
     return true;
 }
 
+/* A '#' or ';' after a blank starts a comment, as for most of AWS's SDKs, but not in a command. */
+static char *value_of(const char *key, const char *text)
+{
+    size_t size = strlen(text);
+    bool is_command = g_str_equal(key, "credential_process");
+    for (size_t i = 1; !is_command && i < size; i++) {
+        if (strchr("#;", text[i]) && strchr(BLANKS, text[i - 1]))
+            size = i;
+    }
+    return g_strstrip(g_strndup(text, size));
+}
+
 /* A line that is indented further than the last key goes on with that key's value, or
  * is nested if that has none. */
 static bool take_setting(struct parser *parser, char *line, size_t indent)
@@ -65,7 +77,7 @@ static bool take_setting(struct parser *parser, char *line, size_t indent)
     g_autofree char *key = g_strchomp(g_ascii_strdown(line, separator - line));
     g_hash_table_insert(parser->section,
                         outer_value ? g_strjoin(".", parser->outer, key, NULL) : g_strdup(key),
-                        g_strdup(g_strchug(separator + 1)));
+                        value_of(key, separator + 1));
     if (!outer_value) {
         floe_text_set(&parser->outer, key);
         parser->outer_indent = indent;

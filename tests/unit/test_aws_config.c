@@ -26,17 +26,18 @@ static void test_files_are_read_as_people_write_them(void)
 {
     isolate_from_aws();
     g_setenv("AWS_PROFILE", "my lake", TRUE);
-    g_autoptr(floe_aws_config) config =
-        load("\xEF\xBB\xBF# comment\r\n[my lake]\r\nregion = lacks-the-word-profile\r\n"
-             "[ profile  \"my lake\" ] ; comment\n  Region=north\n  ca_bundle : ca.pem\n"
-             "  s3 =\n    region = nested\n\n  long = one\n    two\n  key = config's\n",
-             "[my lake]\nkey = a=b#c;d==\n");
+    g_autoptr(floe_aws_config) config = load(
+        "\xEF\xBB\xBF# comment\r\n[my lake]\r\nregion = lacks-the-word-profile\r\n"
+        "[ profile  \"my lake\" ] ; comment\n  Region=north # was south\n  ca_bundle : ca.pem\n"
+        "  s3 =\n    region = nested\n\n  long = one\n    two\n  key = config's\n",
+        "[my lake]\nkey = a=b#c;d== ; old\ncredential_process = sh -c 'a ; b'\n");
     g_assert_no_error(config->error);
     g_assert_cmpstr(config->region, ==, "north");
     g_assert_cmpstr(config->ca_file, ==, "/start/ca.pem");
     assert_option(config, "s3.region", "nested");
     assert_option(config, "long", "one\ntwo");
     assert_option(config, "key", "a=b#c;d==");
+    assert_option(config, "credential_process", "sh -c 'a ; b'");
 }
 
 static void test_bad_line_is_numbered_but_not_quoted(void)
