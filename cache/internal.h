@@ -9,6 +9,9 @@
 
 #include <stdatomic.h>
 #include <xxhash.h>
+#if defined(HAVE_XXH3_64BITS_DISPATCH) && defined(HAVE_XXH_X86DISPATCH_H)
+#include <xxh_x86dispatch.h>
+#endif
 
 typedef struct floe_flusher floe_flusher;
 typedef struct floe_room floe_room;
