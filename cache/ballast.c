@@ -4,7 +4,6 @@
 #include "cache/internal.h"
 
 #include <fcntl.h>
-#include <stdatomic.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 
@@ -18,8 +17,10 @@ struct floe_ballast {
     pthread_mutex_t lock; /* held from a loan to its end; guards changes to the rest */
     int fd;
     bool has_failed;
-    _Atomic int64_t held_bytes;
-    _Atomic int64_t whole_bytes;
+    /* Also held while the file changes size, when a measure would count its room twice. */
+    pthread_mutex_t size_lock;
+    int64_t held_bytes;
+    int64_t whole_bytes;
 };
 
 static struct floe_disk measure_disk(int folder_fd)
@@ -32,8 +33,9 @@ static struct floe_disk measure_disk(int folder_fd)
                               (int64_t)MIN(unit * (double)disk.f_bavail, (double)VAST_BYTES), 0};
 }
 
-struct floe_disk floe_ballast_disk(const floe_ballast *ballast)
+struct floe_disk floe_ballast_disk(floe_ballast *ballast)
 {
+    FLOE_LOCK(&ballast->size_lock);
     struct floe_disk disk = measure_disk(ballast->folder_fd);
     disk.ballast_bytes = ballast->whole_bytes;
     disk.free_bytes += ballast->held_bytes - disk.ballast_bytes;
@@ -52,6 +54,7 @@ static int64_t whole_size(int folder_fd)
 /* Takes what it lacks, or as much of that as there is. */
 static void fill(floe_ballast *ballast)
 {
+    FLOE_LOCK(&ballast->size_lock);
     ballast->whole_bytes = whole_size(ballast->folder_fd);
     for (int64_t step = ballast->whole_bytes - ballast->held_bytes;
          step >= (int64_t)FLOE_PAGE_BYTES && ballast->held_bytes < ballast->whole_bytes;
@@ -66,6 +69,7 @@ floe_ballast *floe_ballast_new(int folder_fd)
     floe_ballast *ballast = g_new0(floe_ballast, 1);
     ballast->folder_fd = folder_fd;
     pthread_mutex_init(&ballast->lock, NULL);
+    pthread_mutex_init(&ballast->size_lock, NULL);
     ballast->fd = openat(folder_fd, FLOE_BALLAST_FILE, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
     /* A copy of a cache may have made it sparse. */
     struct stat file = {0};
@@ -79,6 +83,7 @@ floe_ballast *floe_ballast_new(int folder_fd)
 void floe_ballast_free(floe_ballast *ballast)
 {
     floe_fd_close(&ballast->fd);
+    pthread_mutex_destroy(&ballast->size_lock);
     pthread_mutex_destroy(&ballast->lock);
     g_free(ballast);
 }
@@ -88,6 +93,7 @@ void floe_ballast_lend(floe_ballast *ballast)
     pthread_mutex_lock(&ballast->lock);
     bool is_needed =
         ballast->has_failed || measure_disk(ballast->folder_fd).free_bytes < ballast->whole_bytes;
+    FLOE_LOCK(&ballast->size_lock);
     if (!is_needed || ballast->held_bytes == 0 || ftruncate(ballast->fd, 0) != 0)
         return;
     ballast->held_bytes = 0;

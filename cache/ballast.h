@@ -26,5 +26,5 @@ struct floe_disk {
     int64_t ballast_bytes; /* when it is whole */
 };
 
-/* Never waits for a write. A disk that does not tell its size counts as vast. */
-struct floe_disk floe_ballast_disk(const floe_ballast *ballast);
+/* Waits only while the file changes size. A disk that does not tell its size counts as vast. */
+struct floe_disk floe_ballast_disk(floe_ballast *ballast);

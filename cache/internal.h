@@ -1,5 +1,5 @@
 /* What the files of cache/ share. Under the cache's lock others may be taken, and no two of
- * those at once. */
+ * those at once, but for the ballast's. */
 #pragma once
 
 #include "base/pool.h"
@@ -35,6 +35,7 @@ struct floe_cache {
     floe_room *room;
     pthread_mutex_t lock; /* guards `objects` and their first paragraphs */
     GHashTable *objects;  /* struct floe_object_id -> floe_object, while referenced */
+    _Atomic uint64_t losses;
 };
 
 struct floe_block_sum {
@@ -127,9 +128,9 @@ bool floe_object_lose_all(floe_object *object, GError **error);
 bool floe_object_has_lost(floe_object *object, uint64_t block);
 
 /* room.c */
-floe_room *floe_room_new(const floe_ballast *ballast);
+floe_room *floe_room_new(floe_ballast *ballast);
 void floe_room_free(floe_room *room);
-/* Charges the object for the blocks that start inside `range`. */
+/* Makes sure of room for a write of `range`, and charges the object for it. */
 bool floe_room_take(floe_object *object, struct floe_range range, GError **error);
 void floe_room_settle(const floe_object *object);
 void floe_room_give_back(floe_room *room, int64_t bytes);

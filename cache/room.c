@@ -1,5 +1,6 @@
-/* An open object is charged for each block that it begins, and the account is set
- * right from the index when it is closed. */
+/* Against the size limit, an open object is charged for each block that it begins, and the
+ * account is set right from the index when it is closed. The disk is asked for each write,
+ * since a measure of it knows nothing of what begun blocks still need. */
 #include "cache/internal.h"
 
 #define MAX_FLOOR_BYTES ((int64_t)256 << 20)
@@ -8,7 +9,7 @@
 #define MEASURE_EVERY_MS 50
 
 struct floe_room {
-    const floe_ballast *ballast;
+    floe_ballast *ballast;
     uint64_t limit_bytes; /* 0 for none */
     pthread_mutex_t lock; /* guards the rest, and each object's `charged_bytes` */
     int64_t used_bytes;   /* means nothing without a limit */
@@ -16,7 +17,7 @@ struct floe_room {
     int64_t measured_ms;
 };
 
-floe_room *floe_room_new(const floe_ballast *ballast)
+floe_room *floe_room_new(floe_ballast *ballast)
 {
     floe_room *room = g_new0(floe_room, 1);
     room->ballast = ballast;
@@ -37,7 +38,7 @@ void floe_cache_limit(floe_cache *cache, uint64_t limit_bytes)
     cache->room->used_bytes = (int64_t)floe_ledger_footprint(txn);
 }
 
-/* With the lock held, as for the next three. */
+/* With the lock held, as for the next four. */
 static void measure(floe_room *room)
 {
     room->disk = floe_ballast_disk(room->ballast);
@@ -59,11 +60,15 @@ static int64_t left_of_limit(const floe_room *room, enum floe_claim claim)
     return binds ? (int64_t)room->limit_bytes - room->used_bytes : INT64_MAX;
 }
 
-static bool check(floe_room *room, enum floe_claim claim, int64_t bytes, GError **error)
+static bool check_limit(const floe_room *room, enum floe_claim claim, int64_t bytes, GError **error)
 {
-    if (left_of_limit(room, claim) < bytes)
-        return floe_fail(error, ENOSPC,
-                         "the cache is full; raise --cache-size, or free some with floefs gc");
+    return bytes == 0 || left_of_limit(room, claim) >= bytes ||
+           floe_fail(error, ENOSPC,
+                     "the cache is full; raise --cache-size, or free some with floefs gc");
+}
+
+static bool check_disk(floe_room *room, enum floe_claim claim, int64_t bytes, GError **error)
+{
     if (left_on_disk(room, claim) < bytes || floe_now_ms() - room->measured_ms >= MEASURE_EVERY_MS)
         measure(room);
     return left_on_disk(room, claim) >= bytes ||
@@ -98,29 +103,36 @@ bool floe_object_claim(floe_object *object, enum floe_claim claim, struct floe_r
         (floe_object_size(object, &size) && !floe_object_find_gap(object, range, &gap)))
         return true;
     claim = claim_at(object, gap.offset);
+    int64_t bytes = (int64_t)floe_footprint(CLAMP(gap.size, 1, FLOE_BLOCK_BYTES));
     floe_room *room = object->cache->room;
     FLOE_LOCK(&room->lock);
-    return check(room, claim, (int64_t)floe_footprint(CLAMP(gap.size, 1, FLOE_BLOCK_BYTES)), error);
+    return check_limit(room, claim, bytes, error) && check_disk(room, claim, bytes, error);
 }
 
-bool floe_room_take(floe_object *object, struct floe_range range, GError **error)
+/* Of the blocks that start inside `range`. */
+static int64_t footprint_begun(floe_object *object, struct floe_range range)
 {
     uint64_t size;
     if (!floe_object_size(object, &size))
         size = UINT64_MAX;
     uint64_t start = floe_block_count(range.offset) * FLOE_BLOCK_BYTES;
     uint64_t end = MIN(floe_block_count(floe_range_end(range)) * FLOE_BLOCK_BYTES, size);
-    if (end <= start)
-        return true;
-    int64_t bytes = (int64_t)floe_footprint(end - start);
-    enum floe_claim claim = claim_at(object, start);
+    return end > start ? (int64_t)floe_footprint(end - start) : 0;
+}
+
+bool floe_room_take(floe_object *object, struct floe_range range, GError **error)
+{
+    int64_t begun = footprint_begun(object, range);
+    int64_t written =
+        (int64_t)(floe_footprint(floe_range_end(range)) - floe_footprint(range.offset));
+    enum floe_claim claim = claim_at(object, range.offset);
     floe_room *room = object->cache->room;
     FLOE_LOCK(&room->lock);
-    if (!check(room, claim, bytes, error))
+    if (!check_limit(room, claim, begun, error) || !check_disk(room, claim, written, error))
         return false;
-    room->disk.free_bytes -= bytes;
-    room->used_bytes += bytes;
-    object->charged_bytes += (uint64_t)bytes;
+    room->disk.free_bytes -= written;
+    room->used_bytes += begun;
+    object->charged_bytes += (uint64_t)begun;
     return true;
 }
 
