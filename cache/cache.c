@@ -210,3 +210,8 @@ floe_index *floe_cache_index(floe_cache *cache)
 {
     return cache->index;
 }
+
+uint64_t floe_cache_losses(floe_cache *cache)
+{
+    return cache->losses;
+}

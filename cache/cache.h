@@ -27,6 +27,9 @@ bool floe_cache_exists(const char *folder);
 
 floe_index *floe_cache_index(floe_cache *cache);
 
+/* How often damage has been found since the cache was opened. The index knows first. */
+uint64_t floe_cache_losses(floe_cache *cache);
+
 /* `error` is borrowed, and NULL on success. Runs on the flushing thread. */
 typedef void floe_flushed_fn(void *data, const GError *error);
 

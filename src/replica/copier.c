@@ -21,7 +21,8 @@ struct errand {
     int64_t rank;
     bool is_busy; /* waiting or running */
 
-    uint64_t tried; /* the version of the last pass that ran to its end */
+    uint64_t tried;  /* the version of the last pass that ran to its end */
+    uint64_t losses; /* the cache's, when the last pass began */
     GError *error;
     int64_t backoff_ms;
     int64_t retry_ms;
@@ -108,6 +109,7 @@ static void dispatch(floe_copier *copier)
         struct errand *errand = g_queue_pop_head(&copier->waiting);
         errand->order.version = errand->wanted;
         errand->order.history = errand->history;
+        errand->losses = floe_cache_losses(copier->terms.replica->cache);
         errand->order.yields = errand->order.yields_history = false;
         g_queue_push_tail(&copier->running, errand);
         floe_pool_push(copier->pool, FLOE_PRIORITY_BACKGROUND, run_errand, errand);
@@ -162,6 +164,14 @@ static void run_errand(void *owner, void *data)
     dispatch(copier);
 }
 
+/* Tables share objects, so damage anywhere may be this one's. */
+static bool is_due(const floe_copier *copier, const struct errand *errand)
+{
+    return errand->wanted != errand->tried ||
+           errand->losses != floe_cache_losses(copier->terms.replica->cache) ||
+           (errand->error && floe_now_ms() >= errand->retry_ms);
+}
+
 static void offer(floe_copier *copier, uint64_t table, const floe_version *version)
 {
     struct errand *errand = g_hash_table_lookup(copier->errands, &table);
@@ -181,7 +191,7 @@ static void offer(floe_copier *copier, uint64_t table, const floe_version *versi
     if (errand->is_busy)
         return;
     errand->rank = version->priority;
-    if (errand->wanted != errand->tried || (errand->error && floe_now_ms() >= errand->retry_ms))
+    if (is_due(copier, errand))
         enqueue(copier, errand);
 }
 

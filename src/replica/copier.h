@@ -19,8 +19,8 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(floe_copier, floe_copier_free)
 void floe_copier_limit(floe_copier *copier, uint64_t bwlimit);
 
 /* Asks for each table's candidate to be copied, once the snapshot that the table is
- * busy with is. Passes over one that has been, or failed too recently. Tables wait
- * for those of a higher replication.priority. Never blocks. */
+ * busy with is. Passes over one that has been, or failed too recently, unless damage has
+ * been found since. Tables wait for those of a higher replication.priority. Never blocks. */
 void floe_copier_offer(floe_copier *copier, const GPtrArray *tables);
 
 /* Whether all that was offered has been tried, within `patience_ms`. */

@@ -20,6 +20,7 @@ struct count {
     enum floe_history history;
     struct floe_tally tally;
     uint64_t generation; /* of the index */
+    uint64_t losses;     /* of the cache */
     int64_t next_ms;
 };
 
@@ -157,6 +158,7 @@ static bool count_within(floe_health *health, uint64_t table, struct count *coun
 {
     floe_index *index = health->replica->index;
     int64_t start_ms = floe_now_ms();
+    count->losses = floe_cache_losses(health->replica->cache);
     count->generation = floe_index_generation(index);
     if (!floe_survey_tally_within(index, count->version, count->history, max_files, &count->tally))
         return false;
@@ -219,8 +221,9 @@ struct floe_tally floe_health_tally(floe_health *health, uint64_t table, uint64_
     struct count last = ask(health, table, wanted);
     if (answers(&last, &wanted) && is_fresh(health, &last))
         return last.tally;
-    /* A run that only looks will not be asked again. */
-    if (health->replica->config.only_looks)
+    /* A run that only looks will not be asked again. And damage makes an old count too high. */
+    if (health->replica->config.only_looks ||
+        (is_large(&last) && last.losses != floe_cache_losses(health->replica->cache)))
         return floe_health_count(health, table, version, history);
     if (!is_large(&last)) {
         last = wanted;

@@ -18,6 +18,7 @@ struct run {
     GPtrArray *tables;
     GStrv roots;
     GArray *holdings;        /* struct floe_holding, originals first */
+    GHashTable *found;       /* the objects in which this run has found damage */
     struct floe_tally tally; /* in which local means checked */
 };
 typedef struct run run;
@@ -27,6 +28,7 @@ static void run_clear(run *self)
     g_ptr_array_unref(self->tables);
     g_strfreev(self->roots);
     g_array_unref(self->holdings);
+    g_hash_table_unref(self->found);
 }
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(run, run_clear)
 
@@ -61,6 +63,7 @@ static bool gather(run *self, const char *path, GError **error)
     self->tables = floe_table_list(txn, path);
     self->roots = floe_settings_roots(txn);
     self->holdings = g_array_new(FALSE, FALSE, sizeof(struct floe_holding));
+    self->found = floe_object_set_new();
     g_autoptr(floe_marks) tables = floe_marks_new();
     for (guint i = 0; i < self->tables->len; i++)
         floe_marks_add(tables, ((const floe_table *)self->tables->pdata[i])->inode);
@@ -118,15 +121,28 @@ static struct floe_object_state state_of(const run *self, struct floe_object_id 
     return floe_object_peek(txn, id);
 }
 
+static uint64_t damaged_bytes(const run *self, struct floe_object_id id)
+{
+    g_autoptr(GArray) damage = floe_object_load_damage(self->replica->cache, id);
+    uint64_t bytes = 0;
+    for (guint i = 0; i < damage->len; i++)
+        bytes += g_array_index(damage, struct floe_range, i).size;
+    return bytes;
+}
+
+/* Damage is noted at once, since the copier or a read may mend it before the run ends. */
 static bool check_object(run *self, struct floe_object_id id, GError **error)
 {
     struct floe_object_state state = state_of(self, id);
+    uint64_t known_damage = damaged_bytes(self, id);
     g_autoptr(floe_object) object = floe_object_open(self->replica->cache, id, error);
     uint64_t before = self->tally.bytes_local;
     for (uint64_t offset = 0; object && offset < state.size && may_go_on(self);
          offset += STEP_BYTES) {
         if (!floe_object_verify(object, (struct floe_range){offset, STEP_BYTES}, error))
             return false;
+        if (damaged_bytes(self, id) > known_damage)
+            floe_object_set_add(self->found, id);
         self->tally.bytes_local = before + MIN(offset + STEP_BYTES, state.local_bytes);
     }
     self->tally.files_local += state.local_bytes > 0;
@@ -147,21 +163,13 @@ static void check_holdings(run *self, const GArray *holdings)
     floe_task_join(floe_plan_flush(self->replica->plan), NULL);
 }
 
-static uint64_t damaged_bytes(const run *self, const struct floe_holding *holding)
-{
-    g_autoptr(GArray) damage = floe_object_load_damage(self->replica->cache, holding->object);
-    uint64_t bytes = 0;
-    for (guint i = 0; i < damage->len; i++)
-        bytes += g_array_index(damage, struct floe_range, i).size;
-    return bytes;
-}
-
 static GArray *find_damaged(const run *self)
 {
     GArray *damaged = g_array_new(FALSE, FALSE, sizeof(struct floe_holding));
     for (guint i = 0; i < self->holdings->len; i++) {
         const struct floe_holding *holding = &g_array_index(self->holdings, struct floe_holding, i);
-        if (damaged_bytes(self, holding) > 0)
+        if (g_hash_table_contains(self->found, &holding->object) ||
+            damaged_bytes(self, holding->object) > 0)
             g_array_append_vals(damaged, holding, 1);
     }
     return damaged;
@@ -178,9 +186,9 @@ static void drop_pages(const run *self, const GArray *damaged)
 
 static void report_damage(const run *self, const struct floe_holding *holding, const char *outlook)
 {
-    g_autofree char *words =
-        g_strdup_printf("%" PRIu64 " bytes are damaged; %s", damaged_bytes(self, holding), outlook);
-    complain(self, holding, words);
+    uint64_t bytes = damaged_bytes(self, holding->object);
+    g_autofree char *words = g_strdup_printf("%" PRIu64 " bytes are damaged; %s", bytes, outlook);
+    complain(self, holding, bytes > 0 ? words : "it was damaged, and has been mended since");
 }
 
 static void report_repair(const run *self, const struct floe_holding *holding, const GError *error)
@@ -188,7 +196,7 @@ static void report_repair(const run *self, const struct floe_holding *holding, c
     g_autofree char *file = describe(self, holding);
     g_autofree char *outlook = g_strconcat(
         "cannot repair it: ", error ? error->message : "the disk does not keep it", NULL);
-    if (damaged_bytes(self, holding) > 0)
+    if (damaged_bytes(self, holding->object) > 0)
         report_damage(self, holding, outlook);
     else if (file)
         json_array_append_new(json_object_get(self->answer, "repaired"), floe_json_text(file));
@@ -211,7 +219,7 @@ static void repair(run *self, const GArray *damaged)
     }
 }
 
-/* The counts of a large table would otherwise overstate what is local for a while. */
+/* A large table's count is saved, and would overstate what is local to the next mount. */
 static void count_again(const run *self)
 {
     floe_replica *replica = self->replica;

@@ -7,10 +7,10 @@ import uuid
 
 import pytest
 
-from harness import audit, disks, handmade, index, served
+from harness import audit, disks, handmade, index, served, synthetic
 from harness.driver import error_line
 from harness.s3 import BUCKET
-from harness.traffic import is_fetch
+from harness.traffic import is_data_fetch, is_fetch
 from harness.waiting import wait_until
 
 BLOCK = 64 << 10
@@ -191,6 +191,41 @@ def test_known_damage_is_not_served_while_another_reader_has_the_file(floefs, pr
         assert other.read() == contents
 
 
+def test_copier_fetches_damage_again_with_no_commit(floefs, proxy, table):
+    mount = floefs.mount(table.uri, "--interval", "100ms")
+    mount.wait_until_offline_ready()
+    # By this poll the copier's pass has ended.
+    floefs.succeed("wait", mount.path)
+    proxy.forget()
+    flip(cached_file(floefs.cache, table.get(DATA)), BLOCK + 5)
+    assert DATA in error_line(floefs.run("verify", mount.path))
+    mount.wait_until_offline_ready()
+    assert proxy.body_bytes(is_data_fetch) == BLOCK
+    floefs.succeed("verify", mount.path)
+
+
+def test_file_removed_while_open_can_be_saved_through_the_mount(floefs, proxy, table, mount):
+    contents = table.get(DATA)
+    path = cached_file(floefs.cache, contents)
+    proxy.cut()
+    with open(mount.path / DATA, "rb", buffering=0) as file:
+        path.unlink()
+        line = error_line(floefs.run("verify", mount.path, "--repair"))
+        assert f"{DATA}: its cache file has been removed, but it is still open" in line
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        path.write_bytes((mount.path / DATA).read_bytes())
+    wait_until(lambda: floefs.run("verify", mount.path).returncode == 0, "the file to close")
+    assert_rows(mount)
+
+
+def test_file_removed_while_open_is_repaired_once_closed(floefs, table, mount):
+    with open(mount.path / DATA, "rb"):
+        cached_file(floefs.cache, table.get(DATA)).unlink()
+        assert "close it" in error_line(floefs.run("verify", mount.path, "--repair"))
+    wait_until(lambda: floefs.run("verify", mount.path, "--repair").returncode == 0, "a repair")
+    assert cached_file(floefs.cache, table.get(DATA))
+
+
 def test_packed_version_is_repaired(floefs, table, mount):
     first = (mount.path / "metadata/v1.metadata.json").read_bytes()
     table.commit()
@@ -267,3 +302,21 @@ def test_offline_a_rewrite_is_made_again_and_data_is_an_error(floefs, proxy, tab
     assert (mount.path / LIST).read_bytes() == rewritten
     assert_unreadable(mount.path / DATA, len(table.get(DATA)) - 1)
     assert not mount.status()["offline_ready"]
+
+
+def test_large_tables_count_never_outlasts_damage(floefs, proxy, s3):
+    table = handmade.Table(handmade.Storage(s3), f"s3://{BUCKET}/{uuid.uuid4().hex}/t")
+    model = table.data(DATA, [7])
+    table.snapshot(synthetic.phantom_manifest(table, model, 20_001, seed=0), table.manifest(model))
+    table.publish()
+    mount = floefs.mount(table.uri, "--no-background", "--timeout", "1s")
+    os.listdir(mount.path / "data")
+    contents = (mount.path / DATA).read_bytes()
+    wait_until(lambda: mount.status()["files_local"] == 5, "the file to be durable")
+    mount.unmount()
+
+    flip(cached_file(floefs.cache, contents))
+    proxy.cut()
+    mount = floefs.mount(table.uri, "--no-background", "--timeout", "1s")
+    assert_unreadable(mount.path / DATA)
+    assert mount.status()["files_local"] == 4
