@@ -5,8 +5,8 @@
 #include "base/latch.h"
 
 #define CHUNK_BYTES ((uint64_t)1 << 20)
-#define MAX_CHUNKS 64
-#define MAX_CHUNKS_AHEAD 16
+#define MAX_CHUNKS 24
+#define MAX_CHUNKS_AHEAD (MAX_CHUNKS / 2)
 
 struct floe_bypass {
     floe_plan *plan;
@@ -222,7 +222,7 @@ static void read_ahead(const struct file *file, struct chunk *chunk)
         unread += !((struct chunk *)link->data)->is_read;
     for (unsigned ahead = MIN(chunk->run, MAX_CHUNKS_AHEAD);
          ahead > 0 && (offset += CHUNK_BYTES) < file->size; ahead--) {
-        if (!find_chunk(file, offset) && unread++ < MAX_CHUNKS / 2)
+        if (!find_chunk(file, offset) && unread++ < MAX_CHUNKS_AHEAD)
             use_chunk(file, offset, FLOE_PRIORITY_READAHEAD);
     }
 }
