@@ -397,6 +397,7 @@ void floe_options_apply(const floe_options *options, const char *address, floe_s
         .publishes_complete = options->publishes_complete,
         .interval_ms = options->interval_ms,
         .retain_ms = options->retain_ms,
+        .is_dry_run = options->dry_run,
         .cache_size = options->cache_size,
         .bwlimit = options->bwlimit,
     };

@@ -23,6 +23,7 @@ struct floe_replica_config {
     bool background;
     bool publishes_complete;
     bool only_looks; /* keeps the settings of the run before, as `status` needs */
+    bool is_dry_run; /* keeps that run's --history, by which `status` counts */
     int64_t interval_ms;
     int64_t retain_ms;
     uint64_t cache_size; /* in bytes; 0 for no limit */

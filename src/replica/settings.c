@@ -135,7 +135,8 @@ bool floe_settings_claim(floe_index *index, struct floe_replica_config *config, 
             config->history = floe_history_parse(history);
         return floe_txn_commit(txn, error);
     }
-    floe_setting_put(txn, "history", floe_history_name(config->history));
+    if (!config->is_dry_run)
+        floe_setting_put(txn, "history", floe_history_name(config->history));
     if (*config->catalog.at.text)
         floe_setting_put(txn, "at", config->catalog.at.text);
     if (config->root)

@@ -1,5 +1,6 @@
 """A cache at its --cache-size, and a disk that is really full."""
 
+import functools
 import os
 import random
 import re
@@ -17,9 +18,11 @@ from harness.waiting import wait_until
 MIB = 1 << 20
 FILE_BYTES = 3 * MIB + 1000
 NAMES = [f"data/{name}.parquet" for name in "abcd"]
+FIRST = NAMES[:1]
 BRISK = ("--interval", "100ms")
 
 
+@functools.lru_cache(len(NAMES) + 1)
 def noise(name, size=FILE_BYTES):
     return random.Random(name).randbytes(size)
 
@@ -33,11 +36,22 @@ def add_noise(table, names, size=FILE_BYTES):
     return [table.file(name, noise(name, size), handmade.DATA, 1) for name in names]
 
 
-@pytest.fixture
-def table(s3):
+def noisy_table(s3, names, size=FILE_BYTES):
     table = new_table(s3)
-    table.commit(*add_noise(table, NAMES))
+    table.commit(*add_noise(table, names, size))
     return table
+
+
+@pytest.fixture(scope="module")
+def table(s3):
+    """Four files. It is shared, so tests leave it as it is."""
+    return noisy_table(s3, NAMES)
+
+
+@pytest.fixture
+def own_table(s3):
+    """One file, for a test to change."""
+    return noisy_table(s3, FIRST)
 
 
 @pytest.fixture(params=disks.KINDS)
@@ -79,14 +93,14 @@ def test_smaller_size_evicts_nothing(floefs, proxy, table):
     assert_reads(mount)
 
 
-def test_copier_goes_on_once_gc_has_made_room(floefs, table):
-    mount = floefs.mount(table.uri, "--cache-size", "14M", *BRISK)
+def test_copier_goes_on_once_gc_has_made_room(floefs, own_table):
+    mount = floefs.mount(own_table.uri, "--cache-size", "5M", *BRISK)
     mount.wait_until_offline_ready()
     # The last complete version is kept, so a small one must take its place.
-    table.metadata["snapshots"].clear()
-    table.commit(table.data("data/small.parquet", [1]))
+    own_table.metadata["snapshots"].clear()
+    own_table.commit(own_table.data("data/small.parquet", [1]))
     floefs.succeed("wait", mount.path, "--complete")
-    table.commit(*add_noise(table, ["data/e.parquet"]))
+    own_table.commit(*add_noise(own_table, ["data/e.parquet"]))
     wait_for_error(mount, "--cache-size")
 
     floefs.succeed("gc", mount.path, "--retain", "0")
@@ -95,24 +109,24 @@ def test_copier_goes_on_once_gc_has_made_room(floefs, table):
 
 
 def test_scan_through_memory_is_read_ahead_and_fetched_once(floefs, proxy, s3):
-    table, size = new_table(s3), 70 * MIB
-    table.commit(*add_noise(table, NAMES[:1], size))
+    size = 32 * MIB  # more than the memory for it
+    table = noisy_table(s3, FIRST, size)
     mount = floefs.mount(table.uri, "--cache-size", "1K", "--no-background")
     os.listdir(mount.path / "data")
     assert served.read_range(mount.path / NAMES[0], 0, 4 * MIB) == noise(NAMES[0], 4 * MIB)
     wait_until(lambda: proxy.body_bytes(is_data_fetch) > 6 * MIB, "a read ahead")
 
-    assert_reads(mount, NAMES[:1], size)
+    assert_reads(mount, FIRST, size)
     assert proxy.body_bytes(is_data_fetch) < size + MIB
     assert bytes_on_disk(floefs.cache) < MIB
     assert "--cache-size" in mount.status()["error"]
 
 
-def test_reads_through_memory_never_mix_two_objects(floefs, table):
-    mount = floefs.mount(table.uri, "--cache-size", "1K", "--no-background")
+def test_reads_through_memory_never_mix_two_objects(floefs, own_table):
+    mount = floefs.mount(own_table.uri, "--cache-size", "1K", "--no-background")
     os.listdir(mount.path / "data")
     assert served.read_range(mount.path / NAMES[0], 0, 10) == noise(NAMES[0])[:10]
-    table.put(NAMES[0], noise("other"))
+    own_table.put(NAMES[0], noise("other"))
     with pytest.raises(OSError, match="Input/output"):
         served.read_range(mount.path / NAMES[0], 2 * MIB, 10)
 
@@ -127,16 +141,16 @@ def test_prefetch_names_the_shortfall_before_it_copies(floefs, proxy, table):
     floefs.succeed("prefetch", *source, "--cache-size", "12.7MB")
 
 
-def test_prefetch_says_if_the_current_snapshot_would_fit(floefs, table):
-    table.commit(table.data("data/small.parquet", [1]))
-    source = (table.uri, "--cache", floefs.cache, "--cache-size", "1M")
+def test_prefetch_says_if_the_current_snapshot_would_fit(floefs, own_table):
+    own_table.commit(own_table.data("data/small.parquet", [1]))
+    source = (own_table.uri, "--cache", floefs.cache, "--cache-size", "1M")
     assert "--history current" in error_line(floefs.run("prefetch", *source))
     floefs.succeed("prefetch", *source, "--history", "current")
 
 
 def test_prefetch_names_a_shortfall_that_the_manifests_hid(floefs, s3):
     table = new_table(s3)
-    table.commit(*(file | {"file_size_in_bytes": 1000} for file in add_noise(table, NAMES)))
+    table.commit(*(file | {"file_size_in_bytes": 1000} for file in add_noise(table, FIRST)))
     result = floefs.run("prefetch", table.uri, "--cache", floefs.cache, "--cache-size", "2M")
     assert result.returncode == 1
     assert "short; raise --cache-size" in result.stderr
@@ -162,11 +176,20 @@ def test_dry_run_counts_what_is_left_and_copies_no_data(floefs, proxy, table):
     assert proxy.requests(is_data_fetch) == []
 
     mount = floefs.mount(table.uri, "--no-background")
-    assert_reads(mount, NAMES[:1])
+    assert_reads(mount, FIRST)
     assert "3 files, 9.4 MB" in floefs.succeed("prefetch", mount.path, "--dry-run").stdout
 
 
-def test_copier_fills_a_disk_to_its_floor_and_goes_on_when_there_is_room(disk, floefs, table):
+def test_dry_run_leaves_what_status_counts(floefs, own_table):
+    own_table.commit(own_table.data("data/small.parquet", [1]))
+    source = (own_table.uri, "--cache", floefs.cache)
+    floefs.succeed("prefetch", *source, "--history", "current")
+    floefs.succeed("prefetch", *source, "--dry-run")
+    assert floefs.status(*source)["offline_ready"]
+
+
+def test_copier_fills_a_disk_to_its_floor_and_goes_on_when_there_is_room(disk, floefs, s3):
+    table = noisy_table(s3, NAMES)
     disk.fill(leave=11 * MIB)
     cache = disk.path / "cache"
     assert "MB short; free" in error_line(floefs.run("prefetch", table.uri, "--cache", cache))
@@ -187,15 +210,15 @@ def test_copier_fills_a_disk_to_its_floor_and_goes_on_when_there_is_room(disk, f
     floefs.succeed("verify", mount.path)
 
 
-def test_disk_that_a_neighbour_has_filled_serves_the_old_version(disk, floefs, table):
-    mount = floefs.mount(table.uri, "--no-background", *BRISK, cache=disk.path / "cache")
+def test_disk_that_a_neighbour_has_filled_serves_the_old_version(disk, floefs, own_table):
+    mount = floefs.mount(own_table.uri, "--no-background", *BRISK, cache=disk.path / "cache")
     assert versions.hint(mount.path) == 1
     disk.fill()
-    table.commit(table.data("data/new.parquet", [7]))
+    own_table.commit(own_table.data("data/new.parquet", [7]))
     wait_for_error(mount, "disk is full")
     assert versions.hint(mount.path) == 1
-    assert len(served.recorded_paths(mount.path)) == 3 + len(NAMES)
-    assert_reads(mount)
+    assert len(served.recorded_paths(mount.path)) == 3 + len(FIRST)
+    assert_reads(mount, FIRST)
 
     disk.make_room()
     floefs.succeed("wait", mount.path)
@@ -204,24 +227,24 @@ def test_disk_that_a_neighbour_has_filled_serves_the_old_version(disk, floefs, t
     floefs.succeed("verify", mount.path)
 
 
-def test_full_disk_can_be_mounted_and_collected(disk, floefs, proxy, table):
-    source = (table.uri, "--cache", disk.path / "cache")
+def test_full_disk_can_be_mounted_and_collected(disk, floefs, proxy, own_table):
+    source = (own_table.uri, "--cache", disk.path / "cache")
     floefs.succeed("prefetch", *source)
-    table.metadata["snapshots"].clear()
-    table.commit(table.data("data/new.parquet", [7]))
+    own_table.metadata["snapshots"].clear()
+    own_table.commit(own_table.data("data/new.parquet", [7]))
     floefs.succeed("prefetch", *source)
     proxy.cut()
 
     disk.fill()
-    mount = floefs.mount(table.uri, cache=disk.path / "cache")
+    mount = floefs.mount(own_table.uri, cache=disk.path / "cache")
     assert audit.ids(mount.path) == [7]
     floefs.succeed("verify", mount.path)
     mount.unmount()
 
     disk.fill()
-    assert "freed 12.6 MB" in floefs.succeed("gc", *source, "--retain", "0").stdout
+    assert "freed 3.2 MB" in floefs.succeed("gc", *source, "--retain", "0").stdout
     assert bytes_on_disk(disk.path / "cache") < MIB
-    assert audit.ids(floefs.mount(table.uri, cache=disk.path / "cache").path) == [7]
+    assert audit.ids(floefs.mount(own_table.uri, cache=disk.path / "cache").path) == [7]
 
 
 def test_new_cache_on_a_full_disk_is_refused_and_made_later(disk, floefs, table):
