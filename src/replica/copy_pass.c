@@ -20,8 +20,9 @@ struct pass {
     const struct floe_copy_order *order;
     bool is_in_history;
     floe_marks *tried;
-    bool found_more;        /* a scan has begun that may name more files */
-    struct floe_latch jobs; /* of this pass */
+    bool found_more;               /* a scan has begun that may name more files */
+    struct floe_latch jobs;        /* of this pass */
+    _Atomic uint64_t failed_inode; /* the latest */
 
     pthread_mutex_t lock; /* guards the rest */
     GPtrArray *messages;
@@ -30,10 +31,13 @@ struct pass {
     unsigned general_failures;
 };
 
+/* Fetches a piece of a file, or all of one that is to be scanned. */
 struct job {
     struct pass *pass;
-    uint64_t bytes;
-    bool may_be_lost;
+    struct floe_link link;
+    floe_object *object;
+    struct floe_range piece;
+    uint64_t admitted_bytes;
 };
 
 static bool is_general(const GError *error)
@@ -77,67 +81,87 @@ static bool may_go_on(struct pass *pass)
            pass->general_failures < MAX_GENERAL_FAILURES;
 }
 
-/* Waits for its turn; NULL if the pass is to end meanwhile. */
-static struct job *job_begin(struct pass *pass, const struct floe_link *link, uint64_t bytes)
+/* Waits for the job's turn; false if the pass is to end meanwhile. */
+static bool admit(const struct job *job)
 {
+    struct pass *pass = job->pass;
     floe_cache_throttle(pass->terms->replica->cache);
-    while (!floe_pacer_enter(pass->terms->pacer, bytes, PATIENCE_MS)) {
+    while (!floe_pacer_enter(pass->terms->pacer, job->admitted_bytes, PATIENCE_MS)) {
         if (!may_go_on(pass))
-            return NULL;
+            return false;
     }
     floe_latch_enter(&pass->jobs, 1, G_MAXUINT);
-    struct job job = {pass, bytes,
-                      link->is_optional && pass->order->history == FLOE_HISTORY_CURRENT};
-    return g_memdup2(&job, sizeof job);
+    return true;
 }
 
+/* A job is admitted on a recorded size, and pays for the true one. */
 static void job_end(void *data, const GError *error)
 {
     g_autofree struct job *job = data;
-    if (error && !(job->may_be_lost && error->code == ENOENT))
-        note_failure(job->pass, error);
-    floe_pacer_leave(job->pass->terms->pacer, job->bytes);
-    floe_latch_leave(&job->pass->jobs, 1);
+    struct pass *pass = job->pass;
+    bool may_be_lost = job->link.is_optional && pass->order->history == FLOE_HISTORY_CURRENT;
+    if (error)
+        pass->failed_inode = job->link.inode;
+    if (error && !(may_be_lost && error->code == ENOENT))
+        note_failure(pass, error);
+    uint64_t size;
+    bool has_fetched = !error && floe_object_size(job->object, &size);
+    floe_object_unref(job->object);
+    floe_pacer_leave(pass->terms->pacer, job->admitted_bytes,
+                     has_fetched ? floe_range_clamp(job->piece, size).size : 0);
+    floe_latch_leave(&pass->jobs, 1);
+}
+
+static void follow(struct job job, floe_task *task)
+{
+    floe_object_ref(job.object);
+    floe_task_then(task, job_end, g_memdup2(&job, sizeof job));
 }
 
 /* A piece at a time, so that a reader never waits behind a long queue of them. The
  * last piece has no end, since the recorded size may be short. */
-static void fetch_in_pieces(struct pass *pass, const struct floe_link *link, const floe_node *node,
-                            floe_object *object)
+static void fetch_in_pieces(struct job job, const floe_node *node)
 {
-    struct floe_range piece = {0}, gap;
-    for (bool is_last = false; !is_last && may_go_on(pass);) {
+    struct pass *pass = job.pass;
+    const struct floe_copy_terms *terms = pass->terms;
+    for (bool is_last = false; !is_last && pass->failed_inode != node->inode && may_go_on(pass);) {
         uint64_t size;
-        bool is_bound = floe_object_size(object, &size);
+        bool is_bound = floe_object_size(job.object, &size);
         if (!is_bound)
             size = MIN(node->size, MAX_UNPROVEN_BYTES);
-        piece =
-            (struct floe_range){floe_range_end(piece), floe_pacer_piece_bytes(pass->terms->pacer)};
-        is_last = floe_range_end(piece) >= size;
-        if (is_bound && !floe_object_find_gap(object, piece, &gap))
-            continue;
-        struct job *job = job_begin(pass, link, floe_range_clamp(piece, size).size);
+        job.piece =
+            (struct floe_range){floe_range_end(job.piece), floe_pacer_piece_bytes(terms->pacer)};
+        job.admitted_bytes = floe_range_clamp(job.piece, size).size;
+        is_last = floe_range_end(job.piece) >= size;
         if (is_last)
-            piece.size = FLOE_OBJECT_MAX_BYTES;
-        if (job)
-            floe_task_then(
-                floe_plan_fetch(pass->terms->replica->plan, node, piece, pass->terms->priority),
-                job_end, job);
+            job.piece.size = FLOE_OBJECT_MAX_BYTES;
+        struct floe_range gap;
+        if ((!is_bound || floe_object_find_gap(job.object, job.piece, &gap)) && admit(&job))
+            follow(job, floe_plan_fetch(terms->replica->plan, node, job.piece, terms->priority));
     }
 }
 
-static void fetch(struct pass *pass, const struct floe_link *link)
+static bool fetch(struct job job, GError **error)
 {
-    floe_replica *replica = pass->terms->replica;
-    g_autoptr(GError) error = NULL;
-    g_autoptr(floe_object) object = floe_object_open(replica->cache, link->object, &error);
-    if (object && floe_object_is_complete(object))
-        return;
-    g_autoptr(floe_node) node = object ? floe_node_load(replica->index, link->inode, &error) : NULL;
+    if (floe_object_is_complete(job.object))
+        return true;
+    g_autoptr(floe_node) node =
+        floe_node_load(job.pass->terms->replica->index, job.link.inode, error);
     if (node)
-        fetch_in_pieces(pass, link, node, object);
-    else
-        note_failure(pass, error);
+        fetch_in_pieces(job, node);
+    return node;
+}
+
+static void scan(struct job job)
+{
+    const struct floe_copy_terms *terms = job.pass->terms;
+    job.pass->found_more |= job.link.kind <= FLOE_FILE_MANIFEST;
+    if (!floe_object_is_complete(job.object)) {
+        job.piece = FLOE_WHOLE_FILE;
+        job.admitted_bytes = MIN(job.link.size, FLOE_TRANSFER_BYTES);
+    }
+    if (admit(&job))
+        follow(job, floe_plan_scan(terms->replica->plan, job.link.inode, terms->priority));
 }
 
 static bool visit(void *data, const struct floe_reached *file)
@@ -149,15 +173,14 @@ static bool visit(void *data, const struct floe_reached *file)
         file->original.complete && !file->needs_scan && terms->priority == FLOE_PRIORITY_BACKGROUND;
     if (is_done || !floe_marks_add(pass->tried, file->link.inode))
         return !terms->replica->stopping;
-    if (file->needs_scan) {
-        pass->found_more |= file->link.kind <= FLOE_FILE_MANIFEST;
-        struct job *job = job_begin(pass, &file->link, file->link.size);
-        if (job)
-            floe_task_then(floe_plan_scan(terms->replica->plan, file->link.inode, terms->priority),
-                           job_end, job);
-    } else {
-        fetch(pass, &file->link);
-    }
+    g_autoptr(GError) error = NULL;
+    g_autoptr(floe_object) object =
+        floe_object_open(terms->replica->cache, file->link.object, &error);
+    struct job job = {.pass = pass, .link = file->link, .object = object};
+    if (object && file->needs_scan)
+        scan(job);
+    else if (!object || !fetch(job, &error))
+        note_failure(pass, error);
     return may_go_on(pass);
 }
 

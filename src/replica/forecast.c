@@ -379,8 +379,6 @@ static void copy_layout(floe_forecast *forecast, const floe_parquet_footer *foot
 floe_interest *floe_forecast_learn(floe_forecast *forecast, const floe_parquet_footer *footer,
                                    GArray *ranges)
 {
-    if (footer->column_count * footer->row_group_count > FLOE_FORECAST_MAX_CHUNKS)
-        return NULL;
     copy_layout(forecast, footer);
     bool is_news = false;
     for (struct run *run = forecast->runs; run < forecast->runs + MAX_RUNS; run++) {

@@ -8,9 +8,6 @@
 
 #include "src/format/parquet_footer.h"
 
-/* A footer with more chunks than this is not worth its memory. */
-#define FLOE_FORECAST_MAX_CHUNKS ((size_t)1 << 16)
-
 typedef struct floe_forecast floe_forecast;
 
 /* What the readers of one file want, in terms that carry over to another. */

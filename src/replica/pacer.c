@@ -13,6 +13,8 @@
 
 /* A limit holds over this much time, and what it leaves unused is not saved for longer. */
 #define BURST_US 100000
+/* Keeps the sums in range at absurdly low rates. */
+#define MAX_DEBT_S 1e9
 
 struct floe_pacer {
     const floe_plan *plan;
@@ -62,11 +64,13 @@ static bool has_room(const floe_pacer *pacer, uint64_t bytes)
            (pacer->transfers < most && pacer->bytes + bytes <= window_bytes(pacer));
 }
 
-static void pay(floe_pacer *pacer, uint64_t bytes)
+/* Fewer than no bytes are a refund. */
+static void pay(floe_pacer *pacer, double bytes)
 {
     if (pacer->rate > 0)
-        pacer->paid_until_us = MAX(pacer->paid_until_us, g_get_monotonic_time() - BURST_US) +
-                               (int64_t)((double)bytes * G_USEC_PER_SEC / (double)pacer->rate);
+        pacer->paid_until_us =
+            MAX(pacer->paid_until_us, g_get_monotonic_time() - BURST_US) +
+            (int64_t)(MIN(bytes / (double)pacer->rate, MAX_DEBT_S) * G_USEC_PER_SEC);
 }
 
 bool floe_pacer_enter(floe_pacer *pacer, uint64_t bytes, int64_t patience_ms)
@@ -84,14 +88,15 @@ bool floe_pacer_enter(floe_pacer *pacer, uint64_t bytes, int64_t patience_ms)
     }
     pacer->transfers++;
     pacer->bytes += bytes;
-    pay(pacer, bytes);
+    pay(pacer, (double)bytes);
     return true;
 }
 
-void floe_pacer_leave(floe_pacer *pacer, uint64_t bytes)
+void floe_pacer_leave(floe_pacer *pacer, uint64_t bytes, uint64_t fetched_bytes)
 {
     FLOE_LOCK(&pacer->lock);
     pacer->transfers--;
     pacer->bytes -= bytes;
+    pay(pacer, (double)fetched_bytes - (double)bytes);
     pthread_cond_broadcast(&pacer->left);
 }

@@ -15,4 +15,6 @@ uint64_t floe_pacer_piece_bytes(const floe_pacer *pacer);
 
 /* Admits a transfer of so many bytes, or returns false after `patience_ms`. */
 bool floe_pacer_enter(floe_pacer *pacer, uint64_t bytes, int64_t patience_ms);
-void floe_pacer_leave(floe_pacer *pacer, uint64_t bytes);
+
+/* Ends it, and settles with the limit for what it really fetched. */
+void floe_pacer_leave(floe_pacer *pacer, uint64_t bytes, uint64_t fetched_bytes);

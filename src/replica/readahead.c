@@ -18,8 +18,13 @@
 #define MAX_LEAD_FILES 128
 #define MAX_LEAD_BYTES (128 * MIB)
 
+/* A wrong guess of a size costs little. Of columns, no more is staked than was read. */
+#define LOOKUP_BOLDNESS 4
+#define READ_BOLDNESS 1
+
 #define MAX_FOOTER_BYTES (8 * MIB)
-/* Over all watched files; a chunk takes 24 bytes. Later files do without their footers. */
+/* In one watched file and in all; a chunk takes 24 bytes. Others do without their footers. */
+#define MAX_FILE_CHUNKS ((size_t)1 << 16)
 #define MAX_CHUNKS ((size_t)1 << 20)
 
 /* How long an interest speaks for the files that are opened after it. */
@@ -189,7 +194,7 @@ static void learn(floe_watched *watched, const floe_parquet_footer *footer)
     {
         FLOE_LOCK(&readahead->lock);
         size_t count = footer->column_count * footer->row_group_count;
-        if (count > MAX_CHUNKS - readahead->chunk_count)
+        if (count > MIN(MAX_FILE_CHUNKS, MAX_CHUNKS - readahead->chunk_count))
             return;
         readahead->chunk_count += watched->chunk_count = count;
         interest = floe_forecast_learn(forecast_of(watched), footer, ranges);
@@ -353,8 +358,8 @@ floe_readahead *floe_readahead_new(floe_plan *plan)
 {
     floe_readahead *readahead = g_new(floe_readahead, 1);
     *readahead = (floe_readahead){.plan = plan,
-                                  .lookups = floe_trail_new(plan->index),
-                                  .reads = floe_trail_new(plan->index),
+                                  .lookups = floe_trail_new(plan->index, LOOKUP_BOLDNESS),
+                                  .reads = floe_trail_new(plan->index, READ_BOLDNESS),
                                   .jobs = FLOE_LATCH_INIT,
                                   .heirs_lock = PTHREAD_MUTEX_INITIALIZER,
                                   .lock = PTHREAD_MUTEX_INITIALIZER,

@@ -6,7 +6,6 @@
 #include "src/replica/health.h"
 
 #include <fcntl.h>
-#include <unistd.h>
 
 /* The kernel repeats a failed read at once. After one that failed slowly, a miss
  * is refused for a moment, or the reader would wait out the timeout twice. */
@@ -15,9 +14,6 @@
 
 /* The page cache holds smaller files at less cost than handing them to the kernel. */
 #define MIN_PASSTHROUGH_BYTES ((uint64_t)256 << 10)
-
-/* Checking a read this small would mean reading many times as much. */
-#define MAX_UNCHECKED_BYTES ((uint64_t)8 << 10)
 
 struct floe_reader {
     floe_replica *replica;
@@ -78,19 +74,11 @@ void floe_reply_failure(floe_replica *replica, floe_request *request, uint64_t t
     floe_reply_error(request, EIO);
 }
 
-/* A few pages of a file that is fit for passthrough are read as the kernel would read them. */
-static bool read_unchecked(const floe_reader *reader, struct floe_range range, uint8_t *buffer)
-{
-    int fd = range.size <= MAX_UNCHECKED_BYTES ? floe_reader_backing_fd(reader) : -1;
-    return fd >= 0 && pread(fd, buffer, range.size, (off_t)range.offset) == (ssize_t)range.size;
-}
-
 static bool reply_from_cache(floe_reader *reader, floe_request *request, struct floe_range range,
                              GError **error)
 {
     g_autofree uint8_t *buffer = g_malloc(range.size);
-    if (!read_unchecked(reader, range, buffer) &&
-        !floe_object_read(reader->object, range, buffer, error)) {
+    if (!floe_object_read(reader->object, range, buffer, error)) {
         g_prefix_error(error, "%s: ", reader->node->path);
         return false;
     }

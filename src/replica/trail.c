@@ -7,7 +7,6 @@
 /* Enough for the tasks of an engine, each at its own place in the table. */
 #define MAX_WALKS 48
 #define FIRST_LEAD 4
-#define LEAD_PER_HIT 4
 /* Folders, delete files and the like that may lie between two data files. */
 #define MAX_DETOUR 64
 
@@ -24,6 +23,7 @@ struct walk {
 
 struct floe_trail {
     floe_index *index;
+    unsigned boldness;
     pthread_mutex_t lock; /* guards the rest */
     struct walk walks[MAX_WALKS];
     uint64_t clock;
@@ -131,13 +131,15 @@ GPtrArray *floe_trail_reach(floe_trail *trail, const floe_node *file, unsigned l
         start_walk(trail, txn, next_by_path, file);
         return guesses;
     }
-    if (walk->hits++ == 0 && walk->ahead->len > lead) {
+    walk->hits++;
+    lead = (unsigned)MIN(lead, (uint64_t)trail->boldness * (walk->hits + 1));
+    if (walk->hits == 1 && walk->ahead->len > lead) {
         g_array_set_size(walk->ahead, lead);
         walk->last = g_array_index(walk->ahead, uint64_t, lead - 1);
     }
     guint guessed = walk->hits > 1 ? walk->ahead->len : 0;
     walk->used = ++trail->clock;
-    walk_on(txn, walk, MIN(lead, (uint64_t)LEAD_PER_HIT * walk->hits));
+    walk_on(txn, walk, lead);
     for (guint i = guessed; i < walk->ahead->len; i++) {
         floe_node *node = floe_node_get(txn, g_array_index(walk->ahead, uint64_t, i), NULL);
         if (node)
@@ -146,10 +148,11 @@ GPtrArray *floe_trail_reach(floe_trail *trail, const floe_node *file, unsigned l
     return guesses;
 }
 
-floe_trail *floe_trail_new(floe_index *index)
+floe_trail *floe_trail_new(floe_index *index, unsigned boldness)
 {
     floe_trail *trail = g_new0(floe_trail, 1);
     trail->index = index;
+    trail->boldness = boldness;
     pthread_mutex_init(&trail->lock, NULL);
     for (size_t i = 0; i < MAX_WALKS; i++)
         trail->walks[i].ahead = g_array_new(FALSE, FALSE, sizeof(uint64_t));

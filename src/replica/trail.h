@@ -10,7 +10,8 @@
 
 typedef struct floe_trail floe_trail;
 
-floe_trail *floe_trail_new(floe_index *index);
+/* It guesses up to `boldness` files ahead for each that has been reached in a row. */
+floe_trail *floe_trail_new(floe_index *index, unsigned boldness);
 void floe_trail_free(floe_trail *trail);
 
 /* Notes that a file has been reached, and returns a new array of the floe_node that

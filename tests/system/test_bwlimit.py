@@ -54,3 +54,13 @@ def test_reads_and_unmounting_do_not_wait_for_the_limit(floefs, table):
     assert path.read_bytes() == table.read(table.data_files()[0])
     mount.unmount()
     floefs.wait_for_exit()
+
+
+def test_a_lost_file_is_asked_for_once_and_uses_up_no_allowance(floefs, proxy, table):
+    proxy.fail(404, "NoSuchKey", is_data_fetch)
+    # At this rate, the file's 49 pieces would take over two minutes.
+    result = floefs.run("prefetch", table.uri, "--cache", floefs.cache, "--bwlimit", "20000")
+
+    assert result.returncode == 1
+    assert "0.parquet" in result.stderr
+    assert len(proxy.requests(is_data_fetch)) <= 2

@@ -10,9 +10,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from harness import tables
-from harness.engines import plan_scan, run_python
+from harness.engines import run_python
 from harness.rows import sorted_rows
-from harness.served import local_path, read_range
+from harness.served import avro_records, local_path, manifests, read_range
 from harness.traffic import is_data_fetch, is_fetch_of
 from harness.waiting import wait_until
 
@@ -80,6 +80,12 @@ def mount_cold(floefs, primary):
     mount = floefs.mount(primary.uri, "--no-background")
     os.listdir(mount.path / "data")
     return mount, [mount.path / primary.relative(uri) for uri in primary.data_files()]
+
+
+def in_manifest_order(mount):
+    uris = dict.fromkeys(entry["manifest_path"] for entry in manifests(mount.path))
+    entries = (entry for uri in uris for entry in avro_records(uri))
+    return [local_path(entry["data_file"]["file_path"]) for entry in entries]
 
 
 def asked_for(proxy, uri):
@@ -154,6 +160,23 @@ def test_reads_inside_chunks_bring_nothing_more(floefs, proxy, wide, chunks):
     assert proxy.body_bytes(is_data_fetch) < 512 * 1024
 
 
+def test_no_more_files_are_guessed_at_than_were_read(floefs, proxy, warehouse):
+    rows = tables.noise(100_000, 2)
+    primary = warehouse.create("db/eight", rows.schema)
+    for number in range(8):
+        primary.add_file(f"data/{number}.parquet", rows, compression="none", use_dictionary=False)
+    mount, files = mount_cold(floefs, primary)
+    for path in files[:2]:
+        assert pq.ParquetFile(path).read(columns=["c0"])["c0"] == rows["c0"]
+
+    def with_column():
+        return {uri for uri in primary.data_files() if has_asked_for(proxy, uri, [(4, 800_000)])}
+
+    wait_until(lambda: len(with_column()) >= 3, "a guess")
+    mount.unmount()
+    assert len(with_column()) <= 4
+
+
 @pytest.mark.parametrize("is_parquet", [True, False])
 def test_a_copy_fetches_each_byte_once_in_few_requests(
     floefs, proxy, warehouse, s3, wide, tmp_path, is_parquet
@@ -176,7 +199,7 @@ def test_a_copy_fetches_each_byte_once_in_few_requests(
 def test_small_files_come_in_batches_and_once_each(floefs, proxy, small, order):
     mount, files = mount_cold(floefs, small)
     if order != "paths":
-        files = list(map(local_path, plan_scan(mount.path)))
+        files = in_manifest_order(mount)
         files = files if order == "manifests" else files[::-1]
     contents = {path: path.read_bytes() for path in files[:8]}
     next_uris = {f"{small.uri}/{path.relative_to(mount.path)}" for path in files[8:24]}
@@ -189,15 +212,16 @@ def test_small_files_come_in_batches_and_once_each(floefs, proxy, small, order):
 
 def test_files_far_apart_bring_no_others(floefs, proxy, small):
     mount, files = mount_cold(floefs, small)
-    planned = list(map(local_path, plan_scan(mount.path)))
-    chosen = [planned[0]]
-    for path in planned:
-        places = [
-            (order.index(path), order.index(other))
-            for order in (files, planned)
-            for other in chosen
-        ]
-        if all(abs(here - there) > 4 for here, there in places):
+    orders = [files, in_manifest_order(mount)]
+
+    def are_apart(one, other):
+        """Round the ends too, as either manifest may have been read first."""
+        steps = (abs(order.index(one) - order.index(other)) for order in orders)
+        return all(4 < step < len(files) - 4 for step in steps)
+
+    chosen = []
+    for path in files:
+        if all(are_apart(path, other) for other in chosen):
             chosen.append(path)
     for path in chosen:
         path.read_bytes()

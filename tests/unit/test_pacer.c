@@ -12,7 +12,7 @@ static unsigned window_of(bool has_reader, uint64_t bytes)
     unsigned count = 0;
     while (count < 1000 && floe_pacer_enter(pacer, bytes, 0))
         count++;
-    floe_pacer_leave(pacer, bytes);
+    floe_pacer_leave(pacer, bytes, bytes);
     g_assert_true(floe_pacer_enter(pacer, bytes, 0));
     floe_pacer_free(pacer);
     return count;
@@ -37,8 +37,20 @@ static void test_a_limit_makes_the_next_transfer_wait_for_the_last(void)
     floe_pacer *pacer = floe_pacer_new(&plan, 10);
     g_assert_cmpuint(floe_pacer_piece_bytes(pacer), ==, FLOE_BLOCK_BYTES);
     g_assert_true(floe_pacer_enter(pacer, FLOE_BLOCK_BYTES, 0));
-    floe_pacer_leave(pacer, FLOE_BLOCK_BYTES);
+    floe_pacer_leave(pacer, FLOE_BLOCK_BYTES, FLOE_BLOCK_BYTES);
     g_assert_false(floe_pacer_enter(pacer, 1, 5));
+    floe_pacer_free(pacer);
+}
+
+static void test_a_limit_is_charged_with_what_was_really_fetched(void)
+{
+    floe_plan plan = {0};
+    floe_pacer *pacer = floe_pacer_new(&plan, 10);
+    g_assert_true(floe_pacer_enter(pacer, MIB, 0));
+    floe_pacer_leave(pacer, MIB, 0);
+    g_assert_true(floe_pacer_enter(pacer, 0, 5));
+    floe_pacer_leave(pacer, 0, MIB);
+    g_assert_false(floe_pacer_enter(pacer, 0, 5));
     floe_pacer_free(pacer);
 }
 
@@ -48,5 +60,6 @@ int main(int argc, char **argv)
     ADD_TEST("pacer", the_window_is_bound_by_transfers_and_by_bytes);
     ADD_TEST("pacer", readers_narrow_the_window_but_never_close_it);
     ADD_TEST("pacer", a_limit_makes_the_next_transfer_wait_for_the_last);
+    ADD_TEST("pacer", a_limit_is_charged_with_what_was_really_fetched);
     return g_test_run();
 }
