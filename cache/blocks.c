@@ -33,7 +33,7 @@ void floe_object_add_block(floe_object *object, struct floe_block_sum block)
 {
     {
         FLOE_LOCK(&object->lock);
-        if (has_block(object, block.block) ||
+        if (object->condemnation || has_block(object, block.block) ||
             (object->has_failed_sync && !write_again(object, block)))
             return;
         floe_object_mark_present(object, block.block);
@@ -110,10 +110,25 @@ void floe_object_distrust(floe_object *object, const GArray *blocks)
     object->cache->losses++;
 }
 
+void floe_object_drop_all(floe_object *object, const GError *cause)
+{
+    FLOE_LOCK(&object->lock);
+    if (!object->condemnation)
+        object->condemnation = g_error_copy(cause);
+    object->absent_blocks = floe_block_count(object->size);
+    memset(object->present, 0, object->absent_blocks / 8 + 1);
+}
+
+/* With the lock held. */
+static bool is_complete(const floe_object *object)
+{
+    return object->tag && object->absent_blocks == 0 && !object->condemnation;
+}
+
 bool floe_object_is_complete(floe_object *object)
 {
     FLOE_LOCK(&object->lock);
-    return object->tag && object->absent_blocks == 0;
+    return is_complete(object);
 }
 
 bool floe_object_is_durable(floe_object *object)
@@ -125,7 +140,7 @@ bool floe_object_is_durable(floe_object *object)
 int floe_object_fd(floe_object *object)
 {
     FLOE_LOCK(&object->lock);
-    return object->tag && object->absent_blocks == 0 ? object->fd : -1;
+    return is_complete(object) ? object->fd : -1;
 }
 
 bool floe_object_find_gap(floe_object *object, struct floe_range range, struct floe_range *gap)

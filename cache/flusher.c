@@ -53,8 +53,10 @@ static bool sync_files(floe_cache *cache, const struct member *batch, size_t cou
 static bool record(floe_cache *cache, const struct member *batch, size_t count, GError **error)
 {
     g_autoptr(floe_txn) txn = floe_index_write(cache->index);
-    for (size_t i = 0; i < count; i++)
-        floe_ledger_add(txn, batch[i].object, batch[i].blocks);
+    for (size_t i = 0; i < count; i++) {
+        if (!batch[i].object->condemnation)
+            floe_ledger_add(txn, batch[i].object, batch[i].blocks);
+    }
     return floe_txn_commit(txn, error);
 }
 

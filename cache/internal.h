@@ -60,7 +60,8 @@ struct floe_object {
     GArray *syncing;  /* the same, in the batch that is under way */
     bool has_failed_sync;
 
-    atomic_bool was_damaged; /* so the index may hold the checksums of lost blocks */
+    atomic_bool was_damaged;      /* so the index may hold the checksums of lost blocks */
+    GError *_Atomic condemnation; /* set once, with the lock held */
     _Atomic enum floe_claim claim;
     uint64_t charged_bytes; /* guarded by the room's lock */
     bool queued;            /* for the next batch; guarded by the flusher's lock */
@@ -93,6 +94,11 @@ static inline void floe_bit_set(uint8_t *bits, uint64_t number)
     bits[number / 8] |= (uint8_t)(1 << number % 8);
 }
 
+static inline bool floe_object_check_uncondemned(const floe_object *object, GError **error)
+{
+    return !object->condemnation || floe_fail_with(error, object->condemnation);
+}
+
 /* cache.c: syncs the shards whose flag is set. */
 bool floe_cache_sync_shards(const floe_cache *cache, const bool *is_due, GError **error);
 
@@ -111,6 +117,8 @@ void floe_object_queue_for_sync(floe_object *object);
 void floe_object_mark_present(void *data, uint64_t block);
 /* Makes the blocks absent, and has all others checked again. */
 void floe_object_distrust(floe_object *object, const GArray *blocks);
+/* Makes all blocks absent for good. */
+void floe_object_drop_all(floe_object *object, const GError *cause);
 void floe_object_add_block(floe_object *object, struct floe_block_sum block);
 void floe_object_drop_unsynced(floe_object *object);
 /* Returns a copy of the blocks for a new batch. */

@@ -62,6 +62,8 @@ static void object_free(floe_object *object)
     g_free(object->present);
     g_free(object->checked);
     g_free(object->tag);
+    if (object->condemnation)
+        g_error_free(object->condemnation);
     pthread_mutex_destroy(&object->lock);
     g_free(object);
 }
@@ -99,18 +101,26 @@ static bool unlink_file(const floe_cache *cache, struct floe_object_id id, GErro
            errno == ENOENT || floe_fail_errno(error, "cannot remove a cache file");
 }
 
-static void erase(const floe_object *object)
+static bool remove_record(const floe_object *object)
 {
     g_autoptr(floe_txn) txn = floe_index_write(object->cache->index);
     floe_ledger_remove(txn, object->id);
-    if (floe_txn_commit(txn, NULL))
-        unlink_file(object->cache, object->id, NULL);
+    return floe_txn_commit(txn, NULL);
 }
 
 void floe_object_discard(floe_object *object)
 {
     FLOE_LOCK(&object->cache->lock);
     object->discarded = true;
+}
+
+/* The flusher looks at the condemnation inside its transaction, so it records nothing after. */
+void floe_object_condemn(floe_object *object, const GError *cause)
+{
+    floe_object_discard(object);
+    floe_object_drop_all(object, cause);
+    remove_record(object);
+    object->cache->losses++;
 }
 
 void floe_object_unref(floe_object *object)
@@ -120,8 +130,8 @@ void floe_object_unref(floe_object *object)
         if (--object->references > 0)
             return;
         g_hash_table_remove(object->cache->objects, &object->id);
-        if (object->discarded)
-            erase(object);
+        if (object->discarded && remove_record(object))
+            unlink_file(object->cache, object->id, NULL);
         floe_room_settle(object);
     }
     object_free(object);
@@ -229,6 +239,8 @@ static bool check_identity(const floe_object *object, uint64_t size, const char 
 
 bool floe_object_bind(floe_object *object, uint64_t size, const char *tag, GError **error)
 {
+    if (!floe_object_check_uncondemned(object, error))
+        return false;
     if (size > FLOE_OBJECT_MAX_BYTES)
         return floe_fail(error, EFBIG, "its size of %" PRIu64 " bytes is over 8 TiB", size);
     {
@@ -282,6 +294,8 @@ static bool write_absent(floe_object *object, uint64_t offset, struct floe_span 
 
 bool floe_object_write(floe_object *object, uint64_t offset, struct floe_span bytes, GError **error)
 {
+    if (!floe_object_check_uncondemned(object, error))
+        return false;
     uint64_t size, end = offset + bytes.size;
     if (!floe_object_size(object, &size))
         return write_absent(object, offset, bytes, error);

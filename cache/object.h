@@ -57,6 +57,10 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(floe_object, floe_object_unref)
 /* Has the object removed once nobody has it open, so that it can be fetched afresh. */
 void floe_object_discard(floe_object *object);
 
+/* The same, for a bound object whose bytes are no good: from now on none of it is present or
+ * recorded, and whatever would add to it fails with `cause`. Not inside a write transaction. */
+void floe_object_condemn(floe_object *object, const GError *cause);
+
 /* A new set of the ids of the objects that are open now. */
 GHashTable *floe_object_list_open(floe_cache *cache);
 

@@ -96,6 +96,8 @@ static enum floe_claim claim_at(floe_object *object, uint64_t offset)
 bool floe_object_claim(floe_object *object, enum floe_claim claim, struct floe_range range,
                        uint64_t likely_size, GError **error)
 {
+    if (!floe_object_check_uncondemned(object, error))
+        return false;
     object->claim = claim;
     uint64_t size;
     struct floe_range gap = {0, likely_size};

@@ -476,6 +476,27 @@ static void test_other_bytes_neither_mend_a_block_nor_harm_a_good_one(void)
     assert_damage(&f, (struct floe_range){BLOCK, BLOCK});
 }
 
+static void test_condemned_object_is_gone_while_it_is_still_open(void)
+{
+    g_auto(fixture) f = bound_object();
+    put(&f, (struct floe_range){0, BLOCK});
+    flush(&f);
+    put(&f, WHOLE);
+    g_autoptr(GError) cause = g_error_new_literal(FLOE_ERROR, EBADMSG, "no good");
+    floe_object_condemn(f.object, cause);
+    flush(&f);
+    g_assert_false(recorded(&f).size_known);
+    g_assert_false(floe_object_is_complete(f.object));
+    assert_absent(&f, (struct floe_range){0, 1});
+    ASSERT_FAILS(floe_object_claim(f.object, FLOE_CLAIM_DATA, WHOLE, SIZE, &error), EBADMSG,
+                 "no good");
+
+    reopen(&f);
+    ASSERT_OK(floe_object_bind(f.object, SIZE, "another etag", &error));
+    put(&f, WHOLE);
+    assert_present(&f, WHOLE);
+}
+
 static void test_size_limit_stops_data_but_not_metadata(void)
 {
     g_auto(fixture) f = bound_object();
@@ -573,6 +594,7 @@ int main(int argc, char **argv)
     ADD_TEST("object", verify_looks_again_at_what_reads_trust);
     ADD_TEST("object", verify_takes_back_a_block_that_is_right_again);
     ADD_TEST("object", other_bytes_neither_mend_a_block_nor_harm_a_good_one);
+    ADD_TEST("object", condemned_object_is_gone_while_it_is_still_open);
     ADD_TEST("object", size_limit_stops_data_but_not_metadata);
     ADD_TEST("object", unfinished_blocks_give_their_room_back);
     ADD_TEST("object", newer_format_is_refused_untouched);
