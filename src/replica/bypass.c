@@ -7,6 +7,8 @@
 #define CHUNK_BYTES ((uint64_t)1 << 20)
 #define MAX_CHUNKS 24
 #define MAX_CHUNKS_AHEAD (MAX_CHUNKS / 2)
+/* A chunk that has not been touched for this long has no scan coming for it. */
+#define ABANDONED_MS 2000
 
 struct floe_bypass {
     floe_plan *plan;
@@ -32,6 +34,8 @@ struct chunk {
     unsigned run; /* how many chunks just before it have been read */
     uint8_t *bytes;
     uint64_t filled;
+    uint64_t served_bytes;
+    int64_t used_ms;
     /* Only while it is being fetched: */
     floe_object *object;
     char *uri;
@@ -75,11 +79,12 @@ static struct floe_range common_part(struct floe_range a, struct floe_range b)
     return (struct floe_range){start, MIN(floe_range_end(a), floe_range_end(b)) - start};
 }
 
-static void copy_out(const struct chunk *chunk, struct request *request)
+static void copy_out(struct chunk *chunk, struct request *request)
 {
     struct floe_range part = common_part(chunk->read.range, request->range);
     memcpy(request->bytes + (part.offset - request->range.offset),
            chunk->bytes + (part.offset - chunk->read.range.offset), part.size);
+    chunk->served_bytes += part.size;
 }
 
 /* Without the lock. */
@@ -144,7 +149,7 @@ static void on_done(struct floe_read *read, const GError *error)
     floe_latch_leave(&bypass->transfers, 1);
 }
 
-/* With the lock held, as for the next five. */
+/* With the lock held, as for the next seven. */
 static struct chunk *start_chunk(const struct file *file, struct floe_range range,
                                  enum floe_priority priority)
 {
@@ -177,13 +182,32 @@ static struct chunk *find_chunk(const struct file *file, uint64_t offset)
     return NULL;
 }
 
+static bool is_spent(const struct chunk *chunk)
+{
+    return chunk->served_bytes >= chunk->read.range.size ||
+           floe_now_ms() - chunk->used_ms >= ABANDONED_MS;
+}
+
+/* Spent chunks go first, or a quick scan would push out what a slow one has yet to read. */
+static GList *find_victim(const floe_bypass *bypass)
+{
+    GList *oldest = NULL;
+    for (GList *link = bypass->chunks.tail; link; link = link->prev) {
+        const struct chunk *chunk = link->data;
+        if (chunk->requests)
+            continue;
+        if (is_spent(chunk))
+            return link;
+        oldest = oldest ? oldest : link;
+    }
+    return oldest;
+}
+
 static bool make_room(floe_bypass *bypass)
 {
     if (bypass->chunks.length < MAX_CHUNKS)
         return true;
-    GList *link = bypass->chunks.tail;
-    while (link && ((struct chunk *)link->data)->requests)
-        link = link->prev;
+    GList *link = find_victim(bypass);
     if (!link)
         return false;
     chunk_free(link->data);
@@ -202,8 +226,10 @@ static struct chunk *use_chunk(const struct file *file, uint64_t offset,
     else if (make_room(bypass))
         chunk = start_chunk(
             file, floe_range_clamp((struct floe_range){offset, CHUNK_BYTES}, file->size), priority);
-    if (chunk)
-        g_queue_push_head(&bypass->chunks, chunk);
+    if (!chunk)
+        return NULL;
+    chunk->used_ms = floe_now_ms();
+    g_queue_push_head(&bypass->chunks, chunk);
     return chunk;
 }
 
