@@ -4,6 +4,7 @@
 #include "src/store/setting.h"
 
 #include <string.h>
+#include <unistd.h>
 
 #define DEFAULT_PROFILE "default"
 
@@ -21,6 +22,9 @@ static bool read_file(floe_aws_config *config, bool is_credentials_file, GError 
         floe_variable(is_credentials_file ? "AWS_SHARED_CREDENTIALS_FILE" : "AWS_CONFIG_FILE");
     g_autofree char *path = floe_aws_path(config, given ? given : usual);
     if (!g_file_test(path, G_FILE_TEST_EXISTS) || g_file_test(path, G_FILE_TEST_IS_DIR))
+        return true;
+    /* As for AWS's SDKs. The home folder may be another user's, as in a container. */
+    if (!given && eaccess(path, R_OK) != 0)
         return true;
     g_autofree char *text = NULL;
     g_autoptr(GError) cause = NULL;

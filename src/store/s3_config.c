@@ -137,12 +137,21 @@ static bool load_flag(GHashTable *settings, enum setting setting, bool *flag, GE
            floe_fail(error, EINVAL, "%s must be true or false", sources[setting].keys[0]);
 }
 
+static bool names_an_address(const char *endpoint)
+{
+    g_autofree char *host = NULL;
+    g_uri_split_network(endpoint, G_URI_FLAGS_NONE, NULL, &host, NULL, NULL);
+    return host && g_hostname_is_ip_address(host);
+}
+
+/* A bucket cannot be put before an IP address, whatever the profile prefers. */
 static bool load_style(struct floe_s3_config *config, GHashTable *settings,
                        const floe_aws_config *aws, GError **error)
 {
     const char *style = floe_aws_option(aws, NULL, "s3.addressing_style");
     bool virtual_style =
-        config->is_aws ? g_strcmp0(style, "path") != 0 : g_strcmp0(style, "virtual") == 0;
+        config->is_aws ? g_strcmp0(style, "path") != 0
+                       : g_strcmp0(style, "virtual") == 0 && !names_an_address(config->endpoint);
     if (!load_flag(settings, VIRTUAL_STYLE, &virtual_style, error))
         return false;
     config->path_style = !virtual_style;

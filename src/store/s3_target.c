@@ -44,6 +44,13 @@ static char *region_of(const struct floe_s3_target *target)
     return g_strdup(learned ? learned : target->grant->config.region);
 }
 
+/* The chain may have found keys, or failed to, that were never meant for this bucket. */
+static void mention_anonymous(GError *error)
+{
+    g_autofree char *message = error->message;
+    error->message = g_strconcat(message, "; for a public bucket, --set s3.anonymous=true", NULL);
+}
+
 /* False while they are on their way. A request that is late makes do with rejected ones. */
 static bool find_keys(struct floe_s3_target *target, bool is_late)
 {
@@ -52,6 +59,8 @@ static bool find_keys(struct floe_s3_target *target, bool is_late)
         return true;
     target->keys = floe_lease_take(target->access->lease, is_late ? NULL : target->rejected_keys,
                                    &target->error);
+    if (target->error)
+        mention_anonymous(target->error);
     return target->keys || target->error;
 }
 
@@ -155,6 +164,8 @@ bool floe_s3_target_refused(struct floe_s3_target *target,
     };
     g_autoptr(GError) cause = NULL;
     floe_s3_explain(&refusal, &cause);
+    if (target->keys && !refusal.anonymous && floe_s3_blames_keys(&refusal))
+        mention_anonymous(cause);
     if (cause->code == EACCES)
         target->goes_again = target->keys ? renew_keys(target, &refusal) : renew_grant(target);
     else if (cause->code == ENXIO)

@@ -6,7 +6,7 @@ import json
 
 import pytest
 
-from harness.aws_keys import drop_keys
+from harness.aws_keys import as_profile, drop_keys, write_profiles
 from harness.driver import error_line
 from harness.loopback import HOST, refusing_port
 from harness.proxy import Proxy
@@ -117,6 +117,16 @@ def test_public_bucket_is_read_unsigned_where_there_are_no_keys(floefs, proxy, p
         floefs.env["AWS_EC2_METADATA_DISABLED"] = "false"
         assert_copies(floefs, proxy, public)
     assert not proxy.requests(is_signed)
+
+
+def test_profile_that_is_in_the_way_of_a_public_bucket_names_the_way_round(floefs, proxy, public):
+    drop_keys(floefs)
+    for profile in (as_profile(Credentials("unknown", "unknown")), "sso_account_id = 1"):
+        write_profiles(floefs, f"[default]\n{profile}")
+        line = error_line(prefetch(floefs, public))
+        assert "profile default" in line
+        assert "--set s3.anonymous=true" in line
+    assert_copies(floefs, proxy, public, "--set", "s3.anonymous=true")
 
 
 def test_anonymous_setting_ignores_the_keys_that_there_are(floefs, proxy, public):

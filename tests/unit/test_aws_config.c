@@ -3,6 +3,10 @@
 #include "src/store/s3_config.h"
 #include "tests/unit/aws_support.h"
 
+#include <unistd.h>
+
+#define NOBODY 65534
+
 static void put_file(const char *variable, const char *text)
 {
     g_autofree char *path = scratch_path("file");
@@ -93,6 +97,51 @@ static void test_absent_profile_does_not_lead_to_aws(void)
     floe_s3_config_clear(&s3);
 }
 
+static void test_profile_puts_no_bucket_before_an_ip_address(void)
+{
+    isolate_from_aws();
+    g_autoptr(floe_aws_config) aws = load("[default]\ns3 =\n  addressing_style = virtual\n", "");
+    g_autoptr(GHashTable) settings = g_hash_table_new(g_str_hash, g_str_equal);
+    const char *const endpoints[] = {"http://localhost:81", "http://127.0.0.1:81", "http://[::1]"};
+    for (size_t i = 0; i < G_N_ELEMENTS(endpoints); i++) {
+        g_setenv("AWS_ENDPOINT_URL", endpoints[i], TRUE);
+        struct floe_s3_config s3;
+        ASSERT_OK(floe_s3_config_load(&s3, settings, aws, &error));
+        g_assert_cmpint(s3.path_style, ==, i > 0);
+        floe_s3_config_clear(&s3);
+    }
+}
+
+/* Root may read anything, so it looks as nobody. */
+static floe_aws_config *load_without_privilege(void)
+{
+    uid_t user = geteuid();
+    g_assert_cmpint(seteuid(user == 0 ? NOBODY : user), ==, 0);
+    floe_aws_config *config = floe_aws_config_load("/start");
+    g_assert_cmpint(seteuid(user), ==, 0);
+    return config;
+}
+
+static void test_unreadable_file_is_an_error_only_if_named(void)
+{
+    isolate_from_aws();
+    g_autofree char *home = g_dir_make_tmp(NULL, NULL);
+    g_autofree char *folder = g_build_filename(home, ".aws", NULL);
+    g_autofree char *path = g_build_filename(folder, "config", NULL);
+    g_assert_true(chmod(home, 0755) == 0 && mkdir(folder, 0755) == 0 && chmod(folder, 0755) == 0);
+    g_assert_true(g_file_set_contents_full(path, "", 0, G_FILE_SET_CONTENTS_NONE, 0, NULL));
+    g_setenv("HOME", home, TRUE);
+    g_assert_cmpstr(g_get_home_dir(), ==, home);
+
+    g_unsetenv("AWS_CONFIG_FILE");
+    g_autoptr(floe_aws_config) usual = load_without_privilege();
+    g_assert_no_error(usual->error);
+    g_setenv("AWS_CONFIG_FILE", path, TRUE);
+    g_autoptr(floe_aws_config) named = load_without_privilege();
+    assert_mentions(named->error, path);
+    g_assert_true(remove(path) == 0 && remove(folder) == 0 && remove(home) == 0);
+}
+
 static void test_container_endpoint_must_be_secure_or_local(void)
 {
     isolate_from_aws();
@@ -149,6 +198,8 @@ int main(int argc, char **argv)
     ADD_TEST("aws_config", endpoints_go_from_the_specific_to_the_general);
     ADD_TEST("aws_config", own_endpoints_follow_the_region);
     ADD_TEST("aws_config", absent_profile_does_not_lead_to_aws);
+    ADD_TEST("aws_config", profile_puts_no_bucket_before_an_ip_address);
+    ADD_TEST("aws_config", unreadable_file_is_an_error_only_if_named);
     ADD_TEST("aws_config", container_endpoint_must_be_secure_or_local);
     ADD_TEST("aws_config", relative_uri_wins_and_cannot_change_the_host);
     ADD_TEST("aws_config", instance_address_heeds_its_variables);
