@@ -79,6 +79,14 @@ static bool may_go_on(const struct floe_aws_search *search, const GByteArray *ou
                      "longer --timeout");
 }
 
+/* One that has become another user's, as under sudo, cannot be killed and is not waited for. */
+static void end_child(pid_t child)
+{
+    kill(-child, SIGKILL);
+    if (kill(child, SIGKILL) == 0)
+        waitpid(child, NULL, 0);
+}
+
 /* It is the exit that counts, not the pipe's end, which an agent that it starts may hold. */
 static bool collect(const struct floe_aws_search *search, pid_t child, int fd, GByteArray *output,
                     GError **error)
@@ -86,8 +94,7 @@ static bool collect(const struct floe_aws_search *search, pid_t child, int fd, G
     int status = 0;
     while (waitpid(child, &status, WNOHANG) == 0) {
         if (!may_go_on(search, output, error)) {
-            kill(-child, SIGKILL);
-            waitpid(child, NULL, 0);
+            end_child(child);
             return false;
         }
         drain(fd, TICK_MS, output);

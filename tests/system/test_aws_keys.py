@@ -1,6 +1,7 @@
 """The AWS credential chain: each source, its renewal, and what it says when it fails."""
 
 import os
+import sys
 import threading
 from pathlib import Path
 
@@ -117,6 +118,12 @@ def test_process_that_hangs_is_killed_with_its_children(floefs, server, copy):
     assert "profile default: credential_process does not end" in error_line(copy("--timeout", "3s"))
     child = Path("/proc") / (floefs.folder / "child").read_text().strip()
     wait_until(lambda: not (child / "exe").exists(), "the child to die")
+
+
+def test_process_that_leaves_its_group_is_killed_too(floefs, server, copy):
+    script = "import os, time; os.setpgid(0, os.getpgid(os.getppid())); time.sleep(100)"
+    write_profiles(floefs, f"[default]\ncredential_process = {sys.executable} -Sc '{script}'\n")
+    assert "credential_process does not end" in error_line(copy("--timeout", "1s"))
 
 
 def test_role_is_assumed_at_a_real_sts(floefs, server, minio, proxy, copy):
