@@ -111,6 +111,9 @@ static bool begin_get(void *data, const struct floe_http_response *response, GEr
     if (!parse_extent(response, &sent, &size) || sent.offset != asked.offset ||
         sent.size != floe_range_clamp(asked, size).size)
         return fail_misfit(get, error);
+    /* A 200 of one byte would fit the test of its own size. */
+    if (get->doubted_size > 0 && !floe_http_header(response, "Content-Range"))
+        return fail_misfit(get, error);
     if (get->doubted_size > 0) {
         get->trusted_size = size == get->doubted_size ? size : get->trusted_size;
         return detour(get, 0, error);

@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import io
+import itertools
 import os
 import re
 import time
@@ -16,7 +17,7 @@ from harness import tables
 from harness.aws_keys import KeyServer, signed_with
 from harness.proxy import Fault
 from harness.soak import IS_SOAK
-from harness.traffic import is_fetch, is_fetch_of
+from harness.traffic import is_data_fetch, is_fetch, is_fetch_of
 from harness.waiting import wait_until
 from harness.watch import OFTEN
 
@@ -85,12 +86,12 @@ class Table:
         assert is_right, f"wrong bytes in {uri} from {offset}"
         return True
 
-    def assert_converges(self, floefs, mount, proxy):
+    def assert_converges(self, floefs, mount, proxy, cache="cache"):
         proxy.heal()
         wait_until(lambda: floefs.run("prefetch", mount.path).returncode == 0, "a whole copy")
         mount.unmount()
         proxy.cut()
-        mount = floefs.mount(self.primary.uri)
+        mount = floefs.mount(self.primary.uri, at=mount.path.name, cache=cache)
         assert mount.status()["offline_ready"]
         for uri in self.primary.data_files():
             assert self.path(mount, uri).stat().st_size == len(self.contents[uri])
@@ -112,28 +113,33 @@ def table(s3, shared_warehouse):
     return Table(primary, {uri: s3.get(uri) for uri in s3.sizes(primary.uri)})
 
 
-@pytest.mark.parametrize("is_size_known", [False, True])
-def test_lasting_fault_gives_eio_in_time_and_leaves_no_trace(floefs, proxy, table, is_size_known):
+def test_lasting_fault_gives_eio_in_time_and_leaves_no_trace(floefs, proxy, table):
     """Polls succeed meanwhile, so the store never counts as down."""
     options = ("--no-background", "--timeout", f"{TIMEOUT_S}s", *OFTEN)
-    mount = floefs.mount(table.primary.uri, *options)
+    mounts = {
+        name: floefs.mount(table.primary.uri, *options, at=name, cache=f"{name}-cache")
+        for name in ("size-unknown", "size-known")
+    }
+    for mount in mounts.values():
+        os.listdir(mount.path / "data")
     faults = faults_for(table.contents)
     uris = dict(zip(faults, table.primary.data_files(), strict=True))
-    os.listdir(mount.path / "data")
     for kind, uri in uris.items():
-        if is_size_known:
-            table.path(mount, uri).stat()
+        table.path(mounts["size-known"], uri).stat()
         proxy.add(replace(faults[kind], when=is_fetch_of(uri)))
 
-    def outcome(kind):
+    def outcome(case):
+        name, kind = case
         start = time.monotonic()
-        was_read = table.read(mount, uris[kind], MIDDLE, 4096)
+        was_read = table.read(mounts[name], uris[kind], MIDDLE, 4096)
         return "read" if was_read else "EIO" if time.monotonic() - start < PATIENCE_S else "late"
 
-    with ThreadPoolExecutor(len(faults)) as pool:
-        outcomes = dict(zip(faults, pool.map(outcome, faults), strict=True))
-    assert outcomes == dict.fromkeys(faults, "EIO")
-    table.assert_converges(floefs, mount, proxy)
+    cases = list(itertools.product(mounts, faults))
+    with ThreadPoolExecutor(len(cases)) as pool:
+        outcomes = dict(zip(cases, pool.map(outcome, cases), strict=True))
+    assert outcomes == dict.fromkeys(cases, "EIO")
+    for name, mount in mounts.items():
+        table.assert_converges(floefs, mount, proxy, cache=f"{name}-cache")
 
 
 def test_passing_fault_in_the_first_reply_is_not_believed(floefs, proxy, table):
@@ -143,6 +149,34 @@ def test_passing_fault_in_the_first_reply_is_not_believed(floefs, proxy, table):
             proxy.add(replace(fault, when=is_fetch_of(uri), times=2))
     mount = floefs.mount(table.primary.uri, "--no-background")
     mount.prefetch()
+    table.assert_converges(floefs, mount, proxy)
+
+
+def test_reply_that_calls_a_file_all_but_empty_is_not_served(floefs, s3, proxy, events):
+    """The files are small, so that the first request for each starts at byte 0."""
+    no_range = {"Content-Range": None}
+    faults = [
+        Fault(status=200, headers=no_range, body=lambda _: b"\n"),
+    ]
+    table = Table(events, {uri: s3.get(uri) for uri in events.data_files()})
+    uris = events.data_files()[: len(faults)]
+    for fault, uri in zip(faults, uris, strict=True):
+        proxy.add(replace(fault, when=is_fetch_of(uri)))
+    mount = floefs.mount(events.uri, "--no-background", "--timeout", "1s", *OFTEN)
+    for uri in uris:
+        assert not table.read(mount, uri, 0, 4096)
+    table.assert_converges(floefs, mount, proxy)
+
+
+def test_break_after_the_last_byte_asks_for_nothing_more(floefs, proxy, table):
+    """With no Content-Length, only the hang-up ends a body, and a reset makes that a failure."""
+    fault = proxy.add(Fault(is_data_fetch, headers={"Content-Length": None}, ending="reset"))
+    mount = floefs.mount(table.primary.uri, "--no-background")
+    mount.prefetch()
+    assert fault.hits > 0
+    for request in proxy.requests(is_data_fetch):
+        first, last = map(int, re.findall(r"\d+", request.headers["range"]))
+        assert first <= last
     table.assert_converges(floefs, mount, proxy)
 
 
