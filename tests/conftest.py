@@ -94,6 +94,15 @@ def events(shared_warehouse):
 
 
 @pytest.fixture(scope="session")
+def medium(shared_warehouse):
+    """One data file of 3.2 MB."""
+    rows = tables.noise(row_count=100_000, column_count=4)
+    primary = shared_warehouse.create("db/medium", rows.schema)
+    primary.add_file("data/0.parquet", rows, compression="none", use_dictionary=False)
+    return primary
+
+
+@pytest.fixture(scope="session")
 def big(shared_warehouse):
     """One data file of just over 100 MB, with 16 columns in 8 row groups."""
     rows = tables.noise(row_count=800_000, column_count=16)

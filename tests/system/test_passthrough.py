@@ -8,22 +8,13 @@ from pathlib import Path
 
 import pytest
 
-from harness import tables
 from harness.prerequisites import missing
 from harness.waiting import wait_until
 
 
 @pytest.fixture(scope="module")
-def table(shared_warehouse):
-    rows = tables.noise(row_count=250_000, column_count=4)
-    primary = shared_warehouse.create("db/passed", rows.schema)
-    primary.add_file("data/0.parquet", rows, compression="none", use_dictionary=False)
-    return primary
-
-
-@pytest.fixture(scope="module")
-def content(table):
-    return table.read(table.data_files()[0])
+def content(medium):
+    return medium.read(medium.data_files()[0])
 
 
 @pytest.fixture
@@ -37,8 +28,8 @@ def passes_through(floefs):
     return True
 
 
-def mount_file(floefs, table, **options):
-    mount = floefs.mount(table.uri, "--no-background", **options)
+def mount_file(floefs, medium, **options):
+    mount = floefs.mount(medium.uri, "--no-background", **options)
     (path,) = (mount.path / "data").iterdir()
     return mount, path
 
@@ -62,8 +53,10 @@ def map_file(path):
         return mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
 
 
-def test_a_complete_file_is_passed_through_if_the_build_can(floefs, table, content, passes_through):
-    mount, path = mount_file(floefs, table)
+def test_a_complete_file_is_passed_through_if_the_build_can(
+    floefs, medium, content, passes_through
+):
+    mount, path = mount_file(floefs, medium)
     mount.prefetch()
 
     assert is_read_by_kernel(floefs, path, content) == passes_through
@@ -71,15 +64,15 @@ def test_a_complete_file_is_passed_through_if_the_build_can(floefs, table, conte
         assert mapped[:] == content
 
 
-def test_a_file_with_holes_is_never_passed_through(floefs, table, content):
-    _, path = mount_file(floefs, table)
+def test_a_file_with_holes_is_never_passed_through(floefs, medium, content):
+    _, path = mount_file(floefs, medium)
     assert not is_read_by_kernel(floefs, path, content)
 
 
 def test_a_file_changes_its_way_only_once_its_last_mapping_has_gone(
-    floefs, table, content, passes_through
+    floefs, medium, content, passes_through
 ):
-    mount, path = mount_file(floefs, table)
+    mount, path = mount_file(floefs, medium)
     with map_file(path) as mapped:
         mount.prefetch()
         assert not is_read_by_kernel(floefs, path, content)
@@ -88,8 +81,8 @@ def test_a_file_changes_its_way_only_once_its_last_mapping_has_gone(
     wait_until(lambda: is_read_by_kernel(floefs, path, content) == passes_through, "the release")
 
 
-def test_opens_that_race_a_copy_and_each_other_all_work(floefs, table, content):
-    mount, path = mount_file(floefs, table)
+def test_opens_that_race_a_copy_and_each_other_all_work(floefs, medium, content):
+    mount, path = mount_file(floefs, medium)
 
     def read_one(number):
         offset = number * 9973 % (len(content) - 100)
@@ -119,8 +112,8 @@ def overlay(floefs, tmp_path_factory):
     subprocess.run(["umount", "--lazy", top / "merged"], check=True)
 
 
-def test_reads_go_on_when_the_kernel_refuses(floefs, table, content, passes_through, overlay):
-    mount, path = mount_file(floefs, table, cache=overlay / "cache")
+def test_reads_go_on_when_the_kernel_refuses(floefs, medium, content, passes_through, overlay):
+    mount, path = mount_file(floefs, medium, cache=overlay / "cache")
     mount.prefetch()
 
     for _ in range(2):
