@@ -217,6 +217,9 @@ static bool on_begin(struct floe_read *read, uint64_t size, const char *tag, GEr
 {
     struct download *download = ((struct transfer *)read)->download;
     bool was_bound = is_bound(download);
+    /* Binding would make it whole, and so serve it before check_whole has seen it. */
+    if (!was_bound && size == 0 && download->claimed_size > 0)
+        return floe_fail(error, EBADMSG, "damaged: cut short at 0 bytes");
     if (!floe_file_check_size(download->kind, size, error) ||
         !floe_object_bind(download->object, size, tag, error))
         return false;

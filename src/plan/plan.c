@@ -56,9 +56,8 @@ static bool check_short(floe_object *object, GError **error)
     if (!mapped)
         return false;
     struct floe_span bytes = floe_span_of_bytes(mapped);
-    bool is_cut = bytes.size == 0 ||
-                  (floe_span_starts_with(bytes, "PAR1") &&
-                   (bytes.size < 8 || memcmp(bytes.data + bytes.size - 4, "PAR1", 4) != 0));
+    bool is_cut = floe_span_starts_with(bytes, "PAR1") &&
+                  (bytes.size < 8 || memcmp(bytes.data + bytes.size - 4, "PAR1", 4) != 0);
     return !is_cut || floe_fail(error, EBADMSG, "damaged: cut short at %zu bytes", bytes.size);
 }
 
