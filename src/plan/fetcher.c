@@ -278,10 +278,10 @@ static bool check_whole(const struct download *download, GError **error)
         !floe_object_size(download->object, &size) || size >= download->claimed_size ||
         download->check_short(download->object, error))
         return true;
+    g_prefix_error(error, "%s: ", download->uri);
     /* A block that has rotted is no reason to throw the others away. */
     if ((*error)->code == EBADMSG)
-        floe_object_discard(download->object);
-    g_prefix_error(error, "%s: ", download->uri);
+        floe_object_condemn(download->object, *error);
     return false;
 }
 
@@ -301,6 +301,8 @@ static void on_done(struct floe_read *read, const GError *error)
         FLOE_LOCK(&download->fetcher->lock);
         g_queue_unlink(&download->transfers, &transfer->link);
         download->fetcher->transfer_bytes -= read->range.size;
+        if (damage)
+            collect_failed(download, FLOE_WHOLE_FILE, &served);
         collect_served(download, &served);
         if (error && error->code == ERANGE && !is_bound(download) && !download->probe_missed)
             download->probe_missed = true;

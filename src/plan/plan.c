@@ -1,6 +1,9 @@
 #include "src/plan/plan.h"
 
 #include "cache/room.h"
+#include "src/format/parquet_format.h"
+
+#include <inttypes.h>
 
 #define BIG_METADATA_BYTES ((size_t)1 << 20)
 
@@ -52,13 +55,17 @@ char *floe_plan_locate(floe_plan *plan, const floe_node *node, GError **error)
  * its closing mark was caught while it was being copied into place. */
 static bool check_short(floe_object *object, GError **error)
 {
-    g_autoptr(GBytes) mapped = floe_object_map(object, error);
-    if (!mapped)
+    uint64_t size;
+    char head[FLOE_PARQUET_MAGIC_SIZE], tail[FLOE_PARQUET_MAGIC_SIZE];
+    if (!floe_object_size(object, &size) || size < sizeof head)
+        return true;
+    if (!floe_object_read(object, (struct floe_range){0, sizeof head}, head, error) ||
+        !floe_object_read(object, (struct floe_range){size - sizeof tail, sizeof tail}, tail,
+                          error))
         return false;
-    struct floe_span bytes = floe_span_of_bytes(mapped);
-    bool is_cut = floe_span_starts_with(bytes, "PAR1") &&
-                  (bytes.size < 8 || memcmp(bytes.data + bytes.size - 4, "PAR1", 4) != 0);
-    return !is_cut || floe_fail(error, EBADMSG, "damaged: cut short at %zu bytes", bytes.size);
+    bool is_cut = memcmp(head, FLOE_PARQUET_MAGIC, sizeof head) == 0 &&
+                  (size < sizeof head + sizeof tail || memcmp(head, tail, sizeof tail) != 0);
+    return !is_cut || floe_fail(error, EBADMSG, "damaged: cut short at %" PRIu64 " bytes", size);
 }
 
 /* A new version must leave room for the files without which it could not be read. */

@@ -91,6 +91,7 @@ struct miss {
     floe_request *request;
     struct floe_range range;
     int64_t started_ms;
+    bool is_repeat;
 };
 
 static void fail_miss(const struct miss *miss, const GError *error)
@@ -110,6 +111,31 @@ static void on_bypassed(void *data, struct floe_span bytes, const GError *error)
         floe_reply_bytes(miss->request, bytes);
 }
 
+/* A rewrite that has lost blocks is made again. */
+static floe_task *start_fetch(const floe_reader *reader, struct floe_range range)
+{
+    floe_plan *plan = reader->replica->plan;
+    return reader->node->kind == FLOE_FILE_PLAIN
+               ? floe_plan_fetch(plan, reader->node, range, FLOE_PRIORITY_READ)
+               : floe_plan_rewrite(plan, reader->node->inode, FLOE_PRIORITY_READ);
+}
+
+static void on_fetched(void *data, const GError *failure);
+
+/* A block beside those that were fetched may only now prove damaged. */
+static void reply_or_fetch_again(struct miss miss)
+{
+    g_autoptr(GError) error = NULL;
+    if (reply_from_cache(miss.reader, miss.request, miss.range, &error))
+        return;
+    if (error->code != ENODATA || miss.is_repeat) {
+        fail_miss(&miss, error);
+        return;
+    }
+    miss.is_repeat = true;
+    floe_task_then(start_fetch(miss.reader, miss.range), on_fetched, g_memdup2(&miss, sizeof miss));
+}
+
 static void on_fetched(void *data, const GError *failure)
 {
     g_autofree struct miss *miss = data;
@@ -121,21 +147,11 @@ static void on_fetched(void *data, const GError *failure)
         return;
     }
     floe_health_report(reader->replica->health, reader->node->table, FLOE_CONCERN_READ, failure);
-    g_autoptr(GError) error = NULL;
     if (lacks_room)
         floe_bypass_read(reader->replica->bypass, reader->node, reader->object, miss->range,
                          on_bypassed, g_memdup2(miss, sizeof *miss));
-    else if (!reply_from_cache(miss->reader, miss->request, miss->range, &error))
-        fail_miss(miss, error);
-}
-
-/* A rewrite that has lost blocks is made again. */
-static floe_task *start_fetch(const floe_reader *reader, struct floe_range range)
-{
-    floe_plan *plan = reader->replica->plan;
-    return reader->node->kind == FLOE_FILE_PLAIN
-               ? floe_plan_fetch(plan, reader->node, range, FLOE_PRIORITY_READ)
-               : floe_plan_rewrite(plan, reader->node->inode, FLOE_PRIORITY_READ);
+    else
+        reply_or_fetch_again(*miss);
 }
 
 static void note_read(const floe_reader *reader, struct floe_range range)
@@ -151,7 +167,7 @@ static void read_missing(floe_reader *reader, floe_request *request, struct floe
         floe_reply_error(request, EIO);
         return;
     }
-    struct miss miss = {reader, request, range, floe_now_ms()};
+    struct miss miss = {reader, request, range, floe_now_ms(), false};
     floe_task *fetch = start_fetch(reader, range);
     note_read(reader, range);
     floe_task_then(fetch, on_fetched, g_memdup2(&miss, sizeof miss));

@@ -80,6 +80,13 @@ static enum floe_name_life name_life_of(const floe_node *node)
     return floe_node_is_above_files(node) ? FLOE_NAME_MAY_GO : FLOE_NAME_LASTS;
 }
 
+/* A file that is shorter than its table says may yet prove to have been caught half-written,
+ * and be fetched again at another size. That is settled once it is whole. */
+static bool may_grow(const floe_node *node, uint64_t size, bool is_complete)
+{
+    return node->kind == FLOE_FILE_PLAIN && size < node->size && !is_complete;
+}
+
 static struct floe_attr attr_of(floe_tree *tree, const floe_node *node)
 {
     struct floe_attr attr = {.inode = node->inode,
@@ -93,7 +100,7 @@ static struct floe_attr attr_of(floe_tree *tree, const floe_node *node)
     struct floe_object_state served =
         floe_object_peek(txn, floe_plan_served_object(tree->replica->plan, node));
     attr.size = served.size_known ? served.size : MIN(node->size, FLOE_OBJECT_MAX_BYTES);
-    attr.size_is_guess = !served.size_known;
+    attr.size_is_guess = !served.size_known || may_grow(node, served.size, served.complete);
     return attr;
 }
 
@@ -207,8 +214,8 @@ static void resume_getattr(void *data, const GError *failure)
     if (self->node->kind != FLOE_FILE_PLAIN && fail_if(self, error))
         return;
     struct floe_attr attr = attr_of(self->tree, self->node);
-    if (object)
-        attr.size_is_guess = !floe_object_size(object, &attr.size);
+    if (object && floe_object_size(object, &attr.size))
+        attr.size_is_guess = may_grow(self->node, attr.size, floe_object_is_durable(object));
     floe_reply_attr(self->request, attr);
 }
 

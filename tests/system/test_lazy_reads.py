@@ -93,3 +93,21 @@ def test_blocks_that_were_read_stay_pinned_across_a_remount(floefs, proxy, big, 
 
     floefs.mount(big.uri, "--no-background", "--timeout", "2s")
     assert read_range(big_file, MIDDLE, 4096) == content[MIDDLE : MIDDLE + 4096]
+
+
+def test_a_read_over_an_absent_and_a_rotten_block_fetches_both(floefs, big, big_file, content):
+    read_range(big_file, MIDDLE, 4096)
+    floefs.succeed("unmount", big_file.parents[1])
+    cached = max(floefs.cache.glob("objects/*/*"), key=lambda path: path.stat().st_size)
+    with cached.open("r+b") as file:
+        file.seek(MIDDLE)
+        file.write(b"harm")
+
+    floefs.mount(big.uri, "--no-background")
+    # The kernel would repeat a failed read of the page cache, and so hide the failure.
+    with (
+        open(os.open(big_file, os.O_RDONLY | os.O_DIRECT), "rb") as file,
+        mmap.mmap(-1, 8192) as aligned,
+    ):
+        assert os.preadv(file.fileno(), [aligned], MIDDLE - 4096) == 8192
+        assert aligned[:] == content[MIDDLE - 4096 : MIDDLE + 4096]
