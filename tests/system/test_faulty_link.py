@@ -156,6 +156,8 @@ def test_reply_that_calls_a_file_all_but_empty_is_not_served(floefs, s3, proxy, 
     """The files are small, so that the first request for each starts at byte 0."""
     no_range = {"Content-Range": None}
     faults = [
+        Fault(error=(416, "InvalidRange")),
+        Fault(status=200, headers=no_range, body=lambda _: b""),
         Fault(status=200, headers=no_range, body=lambda _: b"\n"),
     ]
     table = Table(events, {uri: s3.get(uri) for uri in events.data_files()})
