@@ -108,12 +108,18 @@ static bool cross_off(struct walk *walk, uint64_t inode)
     return false;
 }
 
-/* Of the walks that foresaw a file, the one that has been right most often. */
+static bool is_better(const struct walk *walk, const struct walk *other)
+{
+    return walk->hits != other->hits ? walk->hits > other->hits : walk->used > other->used;
+}
+
+/* Of the walks that foresaw a file, the one that has been right most often, or else the
+ * latest. The others stay in the running. */
 static struct walk *find_walk(floe_trail *trail, uint64_t inode)
 {
     struct walk *best = NULL;
     for (struct walk *walk = trail->walks; walk < trail->walks + MAX_WALKS; walk++) {
-        if (cross_off(walk, inode) && (!best || walk->hits > best->hits))
+        if (cross_off(walk, inode) && (!best || is_better(walk, best)))
             best = walk;
     }
     return best;
