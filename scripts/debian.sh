@@ -32,8 +32,11 @@ need_packages() {
         return 0
     fi
     say "Installing with apt-get: ${missing[*]}"
-    as_root apt-get -qq update >&2 || say "apt-get update failed; trying the lists at hand"
-    as_root env DEBIAN_FRONTEND=noninteractive \
+    # apt-get fails, rather than waits, if another run of the tests is using it.
+    mkdir -p "$top/build"
+    as_root flock "$top/build" apt-get -qq update >&2 ||
+        say "apt-get update failed; trying the lists at hand"
+    as_root flock "$top/build" env DEBIAN_FRONTEND=noninteractive \
         apt-get -qq install -y --no-install-recommends "${missing[@]}" >&2
 }
 
