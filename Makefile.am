@@ -37,6 +37,7 @@ libfloe_a_SOURCES = \
 	fuse/ops.c \
 	fuse/passthrough.c fuse/passthrough.h \
 	fuse/server.c fuse/server.h \
+	fuse/statx.c fuse/statx.h \
 	fuse/tree.h \
 	src/format/avro.c src/format/avro.h \
 	src/format/avro_container.c src/format/avro_container.h \

@@ -1,5 +1,6 @@
 #include "base/fd.h"
 #include "fuse/internal.h"
+#include "fuse/statx.h"
 
 #include <fcntl.h>
 #include <poll.h>
@@ -61,7 +62,8 @@ static bool mount_session(floe_server *server, const struct floe_mount *mount, G
     struct capture capture = capture_start();
     server->session = new_session(server, mount);
     bool mounted = server->session && fuse_set_signal_handlers(server->session) == 0 &&
-                   fuse_session_mount(server->session, mount->mountpoint) == 0;
+                   fuse_session_mount(server->session, mount->mountpoint) == 0 &&
+                   floe_statx_decline(server->session);
     g_autofree char *said = capture_end(capture);
     if (!server->session)
         return floe_fail(error, EINVAL, "bad -o: %s", said);

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import subprocess
 
 import pytest
 
@@ -68,3 +69,8 @@ def test_unknown_name_is_enoent(floefs, events):
     mount = floefs.mount(events.uri, "--no-background")
     with pytest.raises(FileNotFoundError):
         (mount.path / "metadata/v2.metadata.json").stat()
+
+
+def test_asking_for_a_birth_time_is_answered(floefs, events):
+    hint = floefs.mount(events.uri, "--no-background").path / "metadata/version-hint.text"
+    assert subprocess.check_output(["stat", "--format", "%W %s", hint], text=True) == "0 1\n"
