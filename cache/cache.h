@@ -37,5 +37,9 @@ typedef void floe_flushed_fn(void *data, const GError *error);
  * An earlier batch may have failed, so only the index says what is durable. */
 void floe_cache_flush(floe_cache *cache, floe_flushed_fn *done, void *data);
 
+/* Says that someone is reading what is being written. Writing it to the disk then waits
+ * for a pause, for a few seconds at most, unless a flush is asked for. */
+void floe_cache_note_reader(floe_cache *cache);
+
 /* Blocks while so many files await a sync that a bulk writer should pause. */
 void floe_cache_throttle(floe_cache *cache);

@@ -9,6 +9,8 @@
 
 /* How long written blocks gather before a batch starts unasked. */
 #define GATHER_MS 100
+/* Readers need no sync, and a busy disk slows them, so they put a batch off by up to this. */
+#define MAX_GATHER_MS 5000
 /* Each object that awaits a sync holds a descriptor. */
 #define MAX_BACKLOG 400
 
@@ -25,6 +27,7 @@ struct floe_flusher {
     GPtrArray *dirty; /* floe_object, for the next batch */
     GArray *waiters;  /* struct waiter, for the next batch */
     bool stopping;
+    _Atomic int64_t read_ms; /* the latest; needs no lock */
 };
 
 struct member {
@@ -82,15 +85,21 @@ static bool is_urgent(const floe_flusher *flusher)
     return flusher->stopping || flusher->waiters->len > 0 || flusher->dirty->len >= MAX_BACKLOG;
 }
 
+static int64_t start_of_batch(const floe_flusher *flusher, int64_t first_ms)
+{
+    int64_t after_reads_ms = flusher->read_ms + GATHER_MS;
+    return CLAMP(after_reads_ms, first_ms + GATHER_MS, first_ms + MAX_GATHER_MS);
+}
+
 /* Returns false once there is nothing left to do and the cache is closing. */
 static bool take_batch(floe_flusher *flusher, GPtrArray **objects, GArray **waiters)
 {
     FLOE_LOCK(&flusher->lock);
     while (flusher->dirty->len == 0 && !is_urgent(flusher))
         pthread_cond_wait(&flusher->changed, &flusher->lock);
-    int64_t start_ms = floe_now_ms() + GATHER_MS;
-    while (!is_urgent(flusher) && floe_now_ms() < start_ms)
-        floe_cond_wait_until(&flusher->changed, &flusher->lock, start_ms);
+    int64_t first_ms = floe_now_ms();
+    while (!is_urgent(flusher) && floe_now_ms() < start_of_batch(flusher, first_ms))
+        floe_cond_wait_until(&flusher->changed, &flusher->lock, start_of_batch(flusher, first_ms));
 
     for (guint i = 0; i < flusher->dirty->len; i++)
         ((floe_object *)flusher->dirty->pdata[i])->queued = false;
@@ -167,6 +176,16 @@ void floe_cache_flush(floe_cache *cache, floe_flushed_fn *done, void *data)
     struct waiter waiter = {done, data};
     g_array_append_val(flusher->waiters, waiter);
     pthread_cond_broadcast(&flusher->changed);
+}
+
+void floe_cache_note_reader(floe_cache *cache)
+{
+    cache->flusher->read_ms = floe_now_ms();
+}
+
+bool floe_flusher_yields(const floe_flusher *flusher)
+{
+    return floe_now_ms() < flusher->read_ms + GATHER_MS;
 }
 
 void floe_cache_throttle(floe_cache *cache)

@@ -171,5 +171,7 @@ uint64_t floe_ledger_footprint(floe_txn *txn);
 /* flusher.c */
 floe_flusher *floe_flusher_new(floe_cache *cache);
 void floe_flusher_free(floe_flusher *flusher);
+/* Whether the disk is being left to readers. */
+bool floe_flusher_yields(const floe_flusher *flusher);
 /* Takes over a reference, unless the object is queued already. */
 bool floe_flusher_add(floe_flusher *flusher, floe_object *object);

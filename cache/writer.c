@@ -67,7 +67,8 @@ static void write_back(void *owner, void *data)
 static void start_write_back(floe_writer *writer)
 {
     uint64_t end = writer->offset - writer->offset % FLOE_BLOCK_BYTES;
-    if (end < writer->written_back + WRITE_BACK_BYTES)
+    if (end < writer->written_back + WRITE_BACK_BYTES ||
+        floe_flusher_yields(writer->object->cache->flusher))
         return;
     struct stretch stretch = {floe_object_ref(writer->object),
                               {writer->written_back, end - writer->written_back}};

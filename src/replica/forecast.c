@@ -402,3 +402,12 @@ void floe_forecast_expect(floe_forecast *forecast, const floe_interest *interest
     forecast->lead_bytes = MAX(forecast->lead_bytes, interest->lead_bytes);
     foretell_columns(forecast, forecast->chunks, interest->reach_bytes, ranges);
 }
+
+void floe_forecast_retract(floe_forecast *forecast, struct floe_range range)
+{
+    if (!forecast->chunks)
+        return;
+    for (struct chunk *chunk = chunk_from(forecast, range.offset);
+         chunk < chunks_end(forecast) && chunk->offset < floe_range_end(range); chunk++)
+        chunk->is_foretold = false;
+}

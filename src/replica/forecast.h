@@ -36,3 +36,6 @@ floe_interest *floe_forecast_note(floe_forecast *forecast, struct floe_range rea
 
 /* Foretells the start of a file from the interest shown in another. */
 void floe_forecast_expect(floe_forecast *forecast, const floe_interest *interest, GArray *ranges);
+
+/* Takes back a range that could not be fetched for now, so that later reads foretell it again. */
+void floe_forecast_retract(floe_forecast *forecast, struct floe_range range);

@@ -12,7 +12,7 @@
 #define MIB ((uint64_t)1 << 20)
 
 /* The one budget: with this much on its way, only what readers have come to is added. */
-#define MAX_FETCHING_KIB (512U << 10)
+#define MAX_FETCHING_KIB (160U << 10)
 
 /* How far the guessed files may lie ahead. Each holds a descriptor while it is fetched. */
 #define MAX_LEAD_FILES 128
@@ -91,11 +91,13 @@ static void fetch_ranges(floe_watched *watched, const GArray *ranges, bool is_in
     floe_readahead *readahead = watched->readahead;
     for (guint i = 0; i < ranges->len; i++) {
         struct floe_range range = g_array_index(ranges, struct floe_range, i), gap;
-        if ((is_inherited || i > 0) && readahead->fetching_kib >= MAX_FETCHING_KIB)
-            return;
-        if (floe_object_find_gap(watched->object, range, &gap))
+        if ((is_inherited || i > 0) && readahead->fetching_kib >= MAX_FETCHING_KIB) {
+            FLOE_LOCK(&readahead->lock);
+            floe_forecast_retract(watched->forecast, range);
+        } else if (floe_object_find_gap(watched->object, range, &gap)) {
             fetch(readahead, watched->node, range,
                   is_inherited ? FLOE_PRIORITY_PREFETCH : FLOE_PRIORITY_READAHEAD);
+        }
     }
 }
 
@@ -333,6 +335,7 @@ void floe_watched_note_read(floe_watched *watched, struct floe_range range)
         interest = floe_forecast_note(forecast_of(watched), range, ranges);
     }
     watched->readahead->plan->read_ms = floe_now_ms();
+    floe_cache_note_reader(watched->readahead->plan->cache);
     fetch_ranges(watched, ranges, false);
     pass_on(watched, interest);
 }

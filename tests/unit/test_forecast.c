@@ -179,6 +179,16 @@ static void test_the_reach_grows_with_what_is_read(void)
     assert_foretold(&f, "x. x. x. x. x. x. x. x. x. x. .. ..");
 }
 
+static void test_what_is_retracted_is_foretold_again(void)
+{
+    g_auto(fixture) f = parquet_of(2, 4, MIB);
+    read_through(&f, chunk_at(&f, 0, 0));
+    floe_forecast_retract(f.forecast, chunk_at(&f, 3, 0));
+    g_array_set_size(f.ranges, 0);
+    read_through(&f, chunk_at(&f, 1, 0));
+    assert_foretold(&f, ".. x. .. x.");
+}
+
 static void test_a_huge_chunk_is_foretold_a_window_at_a_time(void)
 {
     g_auto(fixture) f = parquet_of(2, 1, 400 * MIB);
@@ -235,6 +245,7 @@ int main(int argc, char **argv)
     ADD_TEST("forecast", the_magic_the_footer_and_single_pages_foretell_nothing);
     ADD_TEST("forecast", reads_before_the_footer_count_once_it_is_known);
     ADD_TEST("forecast", the_reach_grows_with_what_is_read);
+    ADD_TEST("forecast", what_is_retracted_is_foretold_again);
     ADD_TEST("forecast", a_huge_chunk_is_foretold_a_window_at_a_time);
     ADD_TEST("forecast", columns_carry_over_to_another_file_by_field_id);
     ADD_TEST("forecast", in_another_format_a_run_foretells_a_window);
