@@ -62,6 +62,7 @@ libfloe_a_SOURCES = \
 	src/catalog/rest_tables.c src/catalog/rest_tables.h \
 	src/catalog/rest_vending.c src/catalog/rest_vending.h \
 	src/catalog/rest_walk.c src/catalog/rest_walk.h \
+	src/catalog/rollback.h \
 	src/catalog/source.c src/catalog/source.h \
 	src/catalog/sql.c src/catalog/sql.h \
 	src/catalog/sql_database.h \
@@ -156,6 +157,7 @@ libfloe_a_SOURCES = \
 	src/plan/pack.c src/plan/pack.h \
 	src/plan/place.c src/plan/place.h \
 	src/plan/plan.c src/plan/plan.h \
+	src/plan/retention.h \
 	src/plan/rewrite.c \
 	src/plan/scan.c \
 	src/plan/survey.c src/plan/survey.h \

@@ -7,7 +7,7 @@
 
 #define FORMAT_FILE "format"
 #define FORMAT_PREFIX "floefs cache "
-#define FORMAT_VERSION 1
+#define FORMAT_VERSION 2
 
 /* Long enough for a passing `status` to let go. */
 #define OWNER_PATIENCE_MS 500
@@ -89,6 +89,17 @@ static bool write_format(const char *folder, const char *path, GError **error)
     return true;
 }
 
+/* Format 2 only adds records, but an older floefs would free what they protect. The digit is
+ * overwritten in place, which is atomic and takes no room on a full disk. */
+static bool upgrade_format(const char *path, GError **error)
+{
+    g_auto(floe_fd) file = open(path, O_WRONLY | O_CLOEXEC);
+    if (file < 0 || pwrite(file, G_STRINGIFY(FORMAT_VERSION), 1, strlen(FORMAT_PREFIX)) != 1 ||
+        fdatasync(file) != 0)
+        return floe_fail_errno(error, "cannot upgrade its format");
+    return true;
+}
+
 static bool check_format(const char *folder, GError **error)
 {
     g_autofree char *path = g_build_filename(folder, FORMAT_FILE, NULL);
@@ -103,7 +114,7 @@ static bool check_format(const char *folder, GError **error)
         return floe_fail(error, EBADMSG, "its format file is unreadable or not floefs's");
     if (version > FORMAT_VERSION)
         return floe_fail(error, ENOTSUP, "has format %d, which needs a newer floefs", (int)version);
-    return true;
+    return version == FORMAT_VERSION || upgrade_format(path, error);
 }
 
 static bool open_shards(floe_cache *cache, GError **error)

@@ -50,6 +50,7 @@ struct floe_catalog_config {
     char *const *refs; /* --ref; NULL-terminated */
     struct floe_point at;
     struct floe_filter filter; /* a catalog may leave out what it does not want */
+    bool guesses_version;      /* --guess-version */
     floe_stores *stores;
     int64_t timeout_ms;
 };

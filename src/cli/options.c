@@ -5,6 +5,7 @@
 #include "src/cli/mounts.h"
 #include "src/cli/option_table.h"
 #include "src/cli/suggest.h"
+#include "src/plan/retention.h"
 #include "src/store/uri.h"
 
 #define MAX_CLOCK_SKEW_MS 60000
@@ -149,7 +150,7 @@ static floe_options *options_new(void)
         .log_level = "info",
         .timeout_ms = 30000,
         .interval_ms = 5000,
-        .retain_ms = 24 * 3600 * 1000,
+        .retain_ms = FLOE_DEFAULT_RETAIN_MS,
     };
     g_array_set_clear_func(options->remaps, remap_clear);
     return options;

@@ -62,6 +62,8 @@ typedef struct floe_options {
     bool has_retain;
     bool has_snapshot;
     bool publishes_complete;
+    bool guesses_version;
+    bool accepts_drops;
     bool complete;
     bool dry_run;
     bool repair;

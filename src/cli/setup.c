@@ -87,6 +87,7 @@ void floe_options_apply(const floe_options *options, const char *address, floe_s
         .at = floe_point_parse(options->at),
         .filter = {strings_of(options->include), strings_of(options->exclude),
                    floe_source_has_ref_folders(strings_of(options->refs))},
+        .guesses_version = options->guesses_version,
         .timeout_ms = options->timeout_ms,
     };
     setup->cache_folder = options->cache ? g_canonicalize_filename(options->cache, NULL)
@@ -101,6 +102,7 @@ void floe_options_apply(const floe_options *options, const char *address, floe_s
         .publishes_complete = options->publishes_complete,
         .interval_ms = options->interval_ms,
         .retain_ms = options->retain_ms,
+        .has_retain = options->has_retain,
         .is_dry_run = options->dry_run,
         .cache_size = options->cache_size,
         .bwlimit = options->bwlimit,

@@ -1,6 +1,7 @@
 /* What to present as current, in place of what a metadata file says. */
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 
 #define FLOE_NO_SNAPSHOT (-1)
@@ -20,4 +21,7 @@ struct floe_overrides {
 struct floe_pin {
     struct floe_overrides overrides;
     const char *at; /* a point in the table's own history, applied after them; or "" */
+    /* The version was stored by cache format 1 and may have been served, so its rewrite must
+     * keep the very bytes that it had then. */
+    bool is_format_1;
 };

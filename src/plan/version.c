@@ -119,8 +119,11 @@ bool floe_version_same_request(const floe_version *a, const floe_version *b)
 
 struct floe_pin floe_version_pin(const floe_version *version)
 {
-    return (struct floe_pin){version->overrides,
-                             version->flags & FLOE_VERSION_SEARCHES_AT ? version->at : ""};
+    return (struct floe_pin){
+        .overrides = version->overrides,
+        .at = version->flags & FLOE_VERSION_SEARCHES_AT ? version->at : "",
+        .is_format_1 = !(version->flags & FLOE_VERSION_FORMAT_2),
+    };
 }
 
 uint64_t floe_version_stage(floe_txn *txn, floe_table *table, const floe_version *request)
@@ -139,7 +142,8 @@ uint64_t floe_version_stage(floe_txn *txn, floe_table *table, const floe_version
     floe_node_put(txn, &node);
     floe_version version = {
         .inode = node.inode,
-        .flags = request->flags & (FLOE_VERSION_SEARCHES_AT | FLOE_VERSION_COMPLETE),
+        .flags = FLOE_VERSION_FORMAT_2 |
+                 (request->flags & (FLOE_VERSION_SEARCHES_AT | FLOE_VERSION_COMPLETE)),
         .uri = request->uri,
         .stamp = request->stamp,
         .overrides = request->overrides,

@@ -30,6 +30,7 @@ enum floe_version_flag {
     FLOE_VERSION_UNBORN = 1 << 3,   /* `at` is before its first snapshot */
     FLOE_VERSION_COMPLETE = 1 << 4, /* its current snapshot is local */
     FLOE_VERSION_PACKED = 1 << 5,   /* its original has been compressed */
+    FLOE_VERSION_FORMAT_2 = 1 << 6, /* else see `is_format_1` in struct floe_pin */
 };
 
 typedef struct floe_version {

@@ -34,8 +34,8 @@ static bool load(floe_edition *edition, GError **error)
 {
     const struct primary *primary = (struct primary *)edition->origin;
     g_autofree char *uri = floe_locator_remap(&primary->locator, edition->entry->metadata_uri);
-    struct floe_pin pin = {edition->entry->overrides,
-                           primary->catalog->handles_at ? "" : primary->config.at.text};
+    struct floe_pin pin = {.overrides = edition->entry->overrides,
+                           .at = primary->catalog->handles_at ? "" : primary->config.at.text};
     edition->metadata = read_metadata(primary->origin.stores, uri, error);
     if (!edition->metadata || !floe_metadata_pin(edition->metadata, &pin, error))
         return false;

@@ -206,8 +206,8 @@ static bool pin(floe_edition *edition, const json_t *answer, GError **error)
     if (json_unpack((json_t *)answer, "{s[IIII]ss}", "overrides", &ids[0], &ids[1], &ids[2],
                     &ids[3], "at", &at) != 0)
         return floe_fail(error, EPROTO, "the replica does not say how it shows it");
-    struct floe_pin shown = {{ids[0], ids[1], ids[2], ids[3]}, at};
-    struct floe_pin asked = {FLOE_NO_OVERRIDES, borrower->borrowing.at.text};
+    struct floe_pin shown = {{ids[0], ids[1], ids[2], ids[3]}, .at = at};
+    struct floe_pin asked = {FLOE_NO_OVERRIDES, .at = borrower->borrowing.at.text};
     return floe_metadata_pin(edition->metadata, &shown, error) &&
            (g_str_equal(shown.at, asked.at) || floe_metadata_pin(edition->metadata, &asked, error));
 }

@@ -27,6 +27,7 @@ struct floe_replica_config {
     bool is_dry_run; /* keeps that run's --history, by which `status` counts */
     int64_t interval_ms;
     int64_t retain_ms;
+    bool has_retain;     /* so that it replaces the stored retention */
     uint64_t cache_size; /* in bytes; 0 for no limit */
     uint64_t bwlimit;    /* bytes a second for copying; 0 for no limit */
 };

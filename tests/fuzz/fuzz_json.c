@@ -12,11 +12,11 @@ size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t max_size, unsi
 static void check_pins(struct floe_span file)
 {
     const struct floe_pin pins[] = {
-        {FLOE_NO_OVERRIDES, "1"},
-        {FLOE_NO_OVERRIDES, "tag"},
-        {FLOE_NO_OVERRIDES, "2023-11-14T22:13:21"},
-        {{.snapshot_id = 1, .schema_id = 1, .spec_id = 1, .sort_order_id = 1}, ""},
-        {{.snapshot_id = FLOE_NO_SNAPSHOT}, "main"},
+        {FLOE_NO_OVERRIDES, .at = "1"},
+        {FLOE_NO_OVERRIDES, .at = "tag"},
+        {FLOE_NO_OVERRIDES, .at = "2023-11-14T22:13:21"},
+        {{.snapshot_id = 1, .schema_id = 1, .spec_id = 1, .sort_order_id = 1}, .at = ""},
+        {{.snapshot_id = FLOE_NO_SNAPSHOT}, .at = "main"},
     };
     struct floe_rewriter rewriter = rewriter_of_seeds;
     rewriter.pin = &pins[file.size % G_N_ELEMENTS(pins)];

@@ -40,7 +40,7 @@ static json_t *member(const floe_metadata *metadata, const char *key)
 
 static bool pin_at(floe_metadata *metadata, const char *at, GError **error)
 {
-    return floe_metadata_pin(metadata, &(struct floe_pin){FLOE_NO_OVERRIDES, at}, error);
+    return floe_metadata_pin(metadata, &(struct floe_pin){FLOE_NO_OVERRIDES, .at = at}, error);
 }
 
 static floe_metadata *table_at(const char *at)
@@ -158,7 +158,7 @@ static void test_unknown_point_is_named(void)
 static void test_overrides_choose_each_id_by_itself(void)
 {
     g_autoptr(floe_metadata) metadata = new_table();
-    struct floe_pin pin = {FLOE_NO_OVERRIDES, ""};
+    struct floe_pin pin = {FLOE_NO_OVERRIDES, .at = ""};
     pin.overrides.snapshot_id = 12;
     pin.overrides.spec_id = 0;
     ASSERT_OK(floe_metadata_pin(metadata, &pin, &error));
@@ -173,7 +173,7 @@ static void test_overrides_choose_each_id_by_itself(void)
 static void test_override_that_the_file_lacks_is_damage(void)
 {
     g_autoptr(floe_metadata) metadata = new_table();
-    struct floe_pin pin = {FLOE_NO_OVERRIDES, ""};
+    struct floe_pin pin = {FLOE_NO_OVERRIDES, .at = ""};
     pin.overrides.schema_id = 7;
     ASSERT_FAILS(floe_metadata_pin(metadata, &pin, &error), EBADMSG, "schema-id 7");
     pin.overrides.snapshot_id = 99;
