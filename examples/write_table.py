@@ -1,4 +1,4 @@
-"""Writes the demo table db.events into a local warehouse, with PyIceberg.
+"""Writes the demo table db.events into a local warehouse and its catalog.db, with PyIceberg.
 
 usage: write_table.py WAREHOUSE
 """

@@ -29,13 +29,16 @@ def without_measures(text):
     return re.sub(r" +", " ", re.sub(r"\d{10,}|[\d.]+ [kM]B|\b\d+s\b", "*", text))
 
 
-def test_the_transcript_is_what_floefs_prints(floefs, s3, tmp_path):
-    buckets = {"s3://prod": "readme-prod", "s3://backup": "readme-backup"}
-    ours = {"/mnt/lake": str(floefs.mountpoint())}
-    for theirs, bucket in buckets.items():
+def test_the_transcript_is_what_floefs_prints(floefs, s3, proxy, tmp_path):
+    catalog = tmp_path / "catalog.db"
+    ours = {
+        "/mnt/lake": str(floefs.mountpoint()),
+        "/srv/catalog.db": str(catalog),
+        "s3://backup": "s3://readme-backup",
+    }
+    for bucket in ("readme-prod", "readme-backup"):
         s3.client.create_bucket(Bucket=bucket)
-        ours[theirs] = f"s3://{bucket}"
-    warehouse = tables.Warehouse("s3://readme-prod/wh", tmp_path / "catalog.db", s3)
+    warehouse = tables.Warehouse("s3://readme-prod/wh", catalog, s3)
     events = warehouse.write("db/events", *(tables.events(first) for first in (0, 100, 200)))
     warehouse.write("db/users", tables.events(0))
 
@@ -43,9 +46,12 @@ def test_the_transcript_is_what_floefs_prints(floefs, s3, tmp_path):
         return re.sub("|".join(ours), lambda match: ours[match[0]], text)
 
     commands = transcript()
-    assert len(commands) >= 2
+    assert commands[0][0].startswith("mount sqlite:")
+    assert commands[-1][0].startswith("unmount")
     for command, output in commands:
         if command.startswith("unmount"):
+            catalog.unlink()
+            proxy.cut()
             assert engines.read_rows(here("/mnt/lake/db/events")) == events.rows()
         with Terminal(floefs, *shlex.split(here(command)), columns=200) as terminal:
             terminal.read_to_end()
