@@ -64,6 +64,7 @@ libfloe_a_SOURCES = \
 	src/catalog/rest_walk.c src/catalog/rest_walk.h \
 	src/catalog/rollback.h \
 	src/catalog/source.c src/catalog/source.h \
+	src/catalog/spelling.c src/catalog/spelling.h \
 	src/catalog/sql.c src/catalog/sql.h \
 	src/catalog/sql_database.h \
 	src/catalog/sql_postgres.c \

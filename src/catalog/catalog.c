@@ -10,6 +10,8 @@
 #include "src/iceberg/pathmap.h"
 #include "src/store/uri.h"
 
+#define MAX_PASSED_OVER 1000000
+
 struct floe_catalog_entry floe_catalog_entry_copy(const struct floe_catalog_entry *entry)
 {
     return (struct floe_catalog_entry){g_strdup(entry->path),
@@ -46,12 +48,14 @@ floe_listing *floe_listing_new(void)
 {
     floe_listing *listing = g_new0(floe_listing, 1);
     listing->entries = g_ptr_array_new_with_free_func(entry_free);
+    listing->passed_over = g_ptr_array_new_with_free_func(g_free);
     return listing;
 }
 
 void floe_listing_free(floe_listing *listing)
 {
     g_ptr_array_unref(listing->entries);
+    g_ptr_array_unref(listing->passed_over);
     g_clear_error(&listing->gap);
     g_free(listing);
 }
@@ -63,6 +67,23 @@ struct floe_catalog_entry *floe_listing_add(floe_listing *listing, const char *p
     entry->overrides = FLOE_NO_OVERRIDES;
     g_ptr_array_add(listing->entries, entry);
     return entry;
+}
+
+void floe_listing_pass_over(floe_listing *listing, const char *path)
+{
+    if (listing->passed_over->len < MAX_PASSED_OVER)
+        g_ptr_array_add(listing->passed_over, g_strdup(path));
+}
+
+char *floe_listing_unmatched(const floe_listing *listing, const struct floe_filter *filter)
+{
+    if (listing->gap || !*filter->include)
+        return NULL;
+    g_autoptr(GPtrArray) paths = g_ptr_array_new();
+    g_ptr_array_extend(paths, listing->passed_over, NULL, NULL);
+    for (guint i = 0; i < listing->entries->len; i++)
+        g_ptr_array_add(paths, ((struct floe_catalog_entry *)listing->entries->pdata[i])->path);
+    return floe_filter_unmatched(filter, paths);
 }
 
 char *floe_catalog_path(const char *folder, const char *name)

@@ -29,7 +29,8 @@ bool floe_catalog_entry_equal(const struct floe_catalog_entry *a,
 /* A table that a listing without a gap lacks has been dropped. */
 typedef struct floe_listing {
     GPtrArray *entries;
-    GError *gap; /* why tables may be missing */
+    GPtrArray *passed_over; /* char *: paths that the catalog saw, and left out for the filter */
+    GError *gap;            /* why tables may be missing */
 } floe_listing;
 
 floe_listing *floe_listing_new(void);
@@ -38,6 +39,13 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(floe_listing, floe_listing_free)
 
 /* Adds an entry that has only its path. */
 struct floe_catalog_entry *floe_listing_add(floe_listing *listing, const char *path);
+
+/* Notes a table, or a whole namespace that is excluded, which the filter does not want. */
+void floe_listing_pass_over(floe_listing *listing, const char *path);
+
+/* As floe_filter_unmatched, over the entries and what was passed over. A listing with a gap
+ * cannot tell, and gives NULL. */
+char *floe_listing_unmatched(const floe_listing *listing, const struct floe_filter *filter);
 
 /* The path of `name` in `folder`, which is a path or "". Any name gets one segment. */
 char *floe_catalog_path(const char *folder, const char *name);

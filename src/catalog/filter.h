@@ -1,6 +1,7 @@
 /* Which tables --include and --exclude choose. */
 #pragma once
 
+#include <glib.h>
 #include <stdbool.h>
 
 struct floe_filter {
@@ -15,3 +16,8 @@ bool floe_filter_wants(const struct floe_filter *filter, const char *path);
 
 /* Whether an --include asks for the table, rather than there being none. */
 bool floe_filter_names(const struct floe_filter *filter, const char *path);
+
+/* `paths` are those of the tables that are known to exist. Returns NULL if every --include matches
+ * one of them, or else a message that names each glob that does not, and its nearest table. A glob
+ * that points into what --exclude leaves out needs no match, since nobody looks there. */
+char *floe_filter_unmatched(const struct floe_filter *filter, const GPtrArray *paths);

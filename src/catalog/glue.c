@@ -72,8 +72,12 @@ static bool take_table(struct floe_walk *walk, const json_t *table, const char *
     const json_t *parameters = json_object_get(table, "Parameters");
     const char *type = floe_json_string(parameters, "table_type");
     if (!type || g_ascii_strcasecmp(type, "iceberg") != 0 ||
-        !floe_filter_wants(walk->filter, path) || !g_hash_table_add(walk->seen, g_strdup(path)))
+        !g_hash_table_add(walk->seen, g_strdup(path)))
         return true;
+    if (!floe_filter_wants(walk->filter, path)) {
+        floe_listing_pass_over(walk->listing, path);
+        return true;
+    }
     if (walk->listing->entries->len >= MAX_TABLES)
         return floe_fail(error, E2BIG, "the catalog has over %d tables; choose with --include",
                          MAX_TABLES);

@@ -24,6 +24,7 @@ struct floe_nessie_commit {
     bool seeks_time; /* `hash` is still the head's, from which the first page looks back */
     floe_paging pages;
     GArray *tables;
+    GPtrArray *passed_over; /* paths of the tables that the filter does not want */
     GError *error;
 };
 
@@ -40,6 +41,7 @@ void floe_nessie_commit_free(floe_nessie_commit *commit)
     g_free(commit->hash);
     floe_paging_clear(&commit->pages);
     g_array_unref(commit->tables);
+    g_ptr_array_unref(commit->passed_over);
     g_clear_error(&commit->error);
     g_free(commit);
 }
@@ -94,8 +96,11 @@ static bool note_entry(floe_nessie_commit *commit, const json_t *entry, GError *
     g_autofree char *path = path_of(commit, json_object_get(entry, "name"));
     if (!type || !path)
         return floe_nessie_lacks(error, "an entry's type or name");
-    if (!floe_filter_wants(&commit->config->filter, path))
+    if (!floe_filter_wants(&commit->config->filter, path)) {
+        if (commit->passed_over->len < MAX_TABLES)
+            g_ptr_array_add(commit->passed_over, g_steal_pointer(&path));
         return true;
+    }
     if (commit->tables->len >= MAX_TABLES)
         return floe_fail(error, E2BIG, "it holds over %d tables; choose some with --include",
                          MAX_TABLES);
@@ -174,6 +179,7 @@ floe_nessie_commit *floe_nessie_commit_read(floe_api *api, const struct floe_cat
         .hash = g_strdup(head->hash),
         .seeks_time = config->at.kind == FLOE_POINT_TIME,
         .tables = g_array_new(false, false, sizeof(struct table)),
+        .passed_over = g_ptr_array_new_with_free_func(g_free),
     };
     g_array_set_clear_func(commit->tables, table_clear);
     ask_for_page(commit);
@@ -192,6 +198,8 @@ bool floe_nessie_commit_is(const floe_nessie_commit *commit, const char *hash)
 
 void floe_nessie_commit_list(const floe_nessie_commit *commit, floe_listing *listing)
 {
+    for (guint i = 0; i < commit->passed_over->len; i++)
+        floe_listing_pass_over(listing, commit->passed_over->pdata[i]);
     for (guint i = 0; i < commit->tables->len; i++) {
         const struct table *table = &g_array_index(commit->tables, struct table, i);
         struct floe_catalog_entry *entry = floe_listing_add(listing, table->path);

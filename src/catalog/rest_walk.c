@@ -109,6 +109,8 @@ static bool take_table(const struct survey *survey, const json_t *identifier, GE
     g_autofree char *route = g_strjoin("/", survey->route, segment, NULL);
     if (floe_filter_wants(poll->walk.filter, path))
         poll->found(poll->data, path, route);
+    else
+        floe_listing_pass_over(poll->walk.listing, path);
     return true;
 }
 

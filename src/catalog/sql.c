@@ -130,6 +130,8 @@ static void on_table(void *data, const struct floe_sql_row *row)
                  "has over " G_STRINGIFY(MAX_TABLES) " tables; choose some with --include");
     else if (floe_filter_wants(&tables->self->config.filter, path))
         add_table(tables, path, value_of(row, "metadata_location"));
+    else
+        floe_listing_pass_over(tables->listing, path);
 }
 
 static bool open_database(struct sql_catalog *self, GError **error)
