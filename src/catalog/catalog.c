@@ -48,6 +48,7 @@ floe_listing *floe_listing_new(void)
 {
     floe_listing *listing = g_new0(floe_listing, 1);
     listing->entries = g_ptr_array_new_with_free_func(entry_free);
+    listing->groups = g_ptr_array_new_with_free_func(g_free);
     listing->passed_over = g_ptr_array_new_with_free_func(g_free);
     return listing;
 }
@@ -55,6 +56,7 @@ floe_listing *floe_listing_new(void)
 void floe_listing_free(floe_listing *listing)
 {
     g_ptr_array_unref(listing->entries);
+    g_ptr_array_unref(listing->groups);
     g_ptr_array_unref(listing->passed_over);
     g_clear_error(&listing->gap);
     g_free(listing);

@@ -29,6 +29,7 @@ bool floe_catalog_entry_equal(const struct floe_catalog_entry *a,
 /* A table that a listing without a gap lacks has been dropped. */
 typedef struct floe_listing {
     GPtrArray *entries;
+    GPtrArray *groups;      /* char *: each group that exists and was listed, even with no table */
     GPtrArray *passed_over; /* char *: paths that the catalog saw, and left out for the filter */
     GError *gap;            /* why tables may be missing */
 } floe_listing;

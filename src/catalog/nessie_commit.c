@@ -198,6 +198,7 @@ bool floe_nessie_commit_is(const floe_nessie_commit *commit, const char *hash)
 
 void floe_nessie_commit_list(const floe_nessie_commit *commit, floe_listing *listing)
 {
+    g_ptr_array_add(listing->groups, g_strdup(commit->ref));
     for (guint i = 0; i < commit->passed_over->len; i++)
         floe_listing_pass_over(listing, commit->passed_over->pdata[i]);
     for (guint i = 0; i < commit->tables->len; i++) {
