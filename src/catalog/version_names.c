@@ -3,13 +3,30 @@
 #include "src/iceberg/pathmap.h"
 
 #define MAX_DIGITS 18
+/* Of each style, beside the highest and the last written. */
+#define MAX_SERIES_ENDS 4
+
+#define CURE "give the table's catalog, or the metadata file, as the source"
+
+enum style {
+    STYLE_HADOOP,  /* v7 */
+    STYLE_CATALOG, /* 00007-UUID, and any other with a number */
+    STYLE_UNNUMBERED,
+};
+
+struct file {
+    struct floe_candidate candidate;
+    enum style style;
+    /* Files of one style share a run if no number between theirs is missing. */
+    unsigned run;
+    bool has_twin; /* another of its style has its number */
+    bool may_be_current;
+};
 
 struct floe_candidates {
-    GPtrArray *highest; /* struct floe_candidate, all of one number */
-    GPtrArray *unnumbered;
-    struct floe_candidate *restart; /* the latest of those numbered 0 */
-    unsigned starts;                /* how many they are */
+    GPtrArray *files; /* struct file; at the end, by style and then from the highest number down */
     bool has_hint;
+    int64_t hint_modified_ms;
 };
 
 /* The name without its ending; NULL if it has none of them. */
@@ -47,77 +64,151 @@ int64_t floe_metadata_number(const char *name)
     return stem ? number_of(stem) : -1;
 }
 
-static void candidate_free(void *data)
+static enum style style_of(const char *stem)
 {
-    struct floe_candidate *candidate = data;
-    g_free(candidate->name);
-    g_free(candidate->tag);
-    g_free(candidate);
+    if (number_of(stem) < 0)
+        return STYLE_UNNUMBERED;
+    return stem[0] == 'v' && !strchr(stem, '-') ? STYLE_HADOOP : STYLE_CATALOG;
+}
+
+bool floe_check_committed_name(const char *name, GError **error)
+{
+    g_autofree char *stem = stem_of(name);
+    if (stem && style_of(stem) == STYLE_HADOOP)
+        return true;
+    return floe_fail(error, ENOTUNIQ,
+                     "only a catalog can tell whether %s was committed, and whether its table "
+                     "still exists; " CURE ", or add --guess-version",
+                     name);
+}
+
+static void file_free(void *data)
+{
+    struct file *file = data;
+    g_free(file->candidate.name);
+    g_free(file->candidate.tag);
+    g_free(file);
 }
 
 floe_candidates *floe_candidates_new(void)
 {
     floe_candidates *candidates = g_new0(floe_candidates, 1);
-    candidates->highest = g_ptr_array_new_with_free_func(candidate_free);
-    candidates->unnumbered = g_ptr_array_new_with_free_func(candidate_free);
+    candidates->files = g_ptr_array_new_with_free_func(file_free);
     return candidates;
 }
 
 void floe_candidates_free(floe_candidates *candidates)
 {
-    g_ptr_array_unref(candidates->highest);
-    g_ptr_array_unref(candidates->unnumbered);
-    g_clear_pointer(&candidates->restart, candidate_free);
+    g_ptr_array_unref(candidates->files);
     g_free(candidates);
-}
-
-static const struct floe_candidate *at(const GPtrArray *array, guint index)
-{
-    return array->pdata[index];
-}
-
-static struct floe_candidate *candidate_new(const char *name, const char *tag, int64_t number,
-                                            int64_t modified_ms)
-{
-    struct floe_candidate candidate = {g_strdup(name), g_strdup(tag), number, modified_ms};
-    return g_memdup2(&candidate, sizeof candidate);
 }
 
 void floe_candidates_add(floe_candidates *candidates, const char *name, const char *tag,
                          int64_t modified_ms)
 {
-    candidates->has_hint |= g_str_equal(name, FLOE_HINT_FILE);
+    if (g_str_equal(name, FLOE_HINT_FILE)) {
+        candidates->has_hint = true;
+        candidates->hint_modified_ms = modified_ms;
+    }
     g_autofree char *stem = stem_of(name);
     if (!stem || name[0] == '.')
         return;
-    int64_t number = number_of(stem);
-    candidates->starts += number == 0;
-    if (number == 0 && (!candidates->restart || modified_ms > candidates->restart->modified_ms)) {
-        g_clear_pointer(&candidates->restart, candidate_free);
-        candidates->restart = candidate_new(name, tag, number, modified_ms);
+    struct file *file = g_new(struct file, 1);
+    *file = (struct file){
+        .candidate = {.name = g_strdup(name),
+                      .tag = g_strdup(tag),
+                      .number = number_of(stem),
+                      .modified_ms = modified_ms},
+        .style = style_of(stem),
+    };
+    g_ptr_array_add(candidates->files, file);
+}
+
+static int compare_files(const void *left, const void *right)
+{
+    const struct file *a = *(struct file *const *)left, *b = *(struct file *const *)right;
+    if (a->style != b->style)
+        return a->style < b->style ? -1 : 1;
+    if (a->candidate.number != b->candidate.number)
+        return a->candidate.number > b->candidate.number ? -1 : 1;
+    return strcmp(a->candidate.name, b->candidate.name);
+}
+
+/* `files` are of one style, from the highest number down. */
+static void find_runs(struct file **files, guint count)
+{
+    for (guint i = 1; i < count; i++) {
+        int64_t step = files[i - 1]->candidate.number - files[i]->candidate.number;
+        files[i]->run = files[i - 1]->run + (step > 1);
+        if (step == 0)
+            files[i - 1]->has_twin = files[i]->has_twin = true;
     }
-    int64_t highest = candidates->highest->len > 0 ? at(candidates->highest, 0)->number : -1;
-    if (number >= 0 && number < highest)
-        return;
-    if (number > highest)
-        g_ptr_array_set_size(candidates->highest, 0);
-    g_ptr_array_add(number >= 0 ? candidates->highest : candidates->unnumbered,
-                    candidate_new(name, tag, number, modified_ms));
+}
+
+/* Marks the files that may each be the last of a series: the highest, the last written, those
+ * below a gap, and those where two series stop overlapping. Only the latter two show in a copy,
+ * whose times are in any order. A lone pair of twins is a failed commit and its retry. */
+static void mark_series_ends(struct file **files, guint count)
+{
+    struct file *latest = files[0];
+    unsigned ends = 0;
+    for (guint first = 0, next = 0; first < count; first = next) {
+        const struct file *file = files[first];
+        while (next < count && files[next]->candidate.number == file->candidate.number)
+            next++;
+        bool is_top_of_run = first == 0 || files[first - 1]->run != file->run;
+        bool is_above_single =
+            next < count && files[next]->run == file->run && !files[next]->has_twin;
+        bool is_end =
+            is_top_of_run || (file->has_twin && !files[first - 1]->has_twin && !is_above_single);
+        ends += is_end;
+        for (guint i = first; i < next; i++) {
+            files[i]->may_be_current = is_end && ends <= 1 + MAX_SERIES_ENDS;
+            if (files[i]->candidate.modified_ms > latest->candidate.modified_ms)
+                latest = files[i];
+        }
+    }
+    latest->may_be_current = true;
+}
+
+void floe_candidates_end(floe_candidates *candidates)
+{
+    GPtrArray *all = candidates->files;
+    g_ptr_array_sort(all, compare_files);
+    struct file **files = (struct file **)all->pdata;
+    for (guint first = 0, next = 0; first < all->len; first = next) {
+        while (next < all->len && files[next]->style == files[first]->style)
+            next++;
+        find_runs(files + first, next - first);
+        mark_series_ends(files + first, next - first);
+    }
+    candidates->files = g_ptr_array_new_with_free_func(file_free);
+    for (guint i = 0; i < all->len; i++) {
+        if (files[i]->may_be_current)
+            g_ptr_array_add(candidates->files, files[i]);
+        else
+            file_free(files[i]);
+    }
+    g_free(g_ptr_array_free(all, FALSE));
 }
 
 bool floe_candidates_exist(const floe_candidates *candidates)
 {
-    return candidates->highest->len + candidates->unnumbered->len > 0;
+    return candidates->files->len > 0;
 }
 
-bool floe_candidates_need_hint(const floe_candidates *candidates)
+bool floe_candidates_need_hint(const floe_candidates *candidates, bool may_guess)
 {
-    return candidates->has_hint &&
-           (candidates->highest->len > 1 || candidates->unnumbered->len > 0);
+    if (!candidates->has_hint || candidates->files->len == 0)
+        return false;
+    const struct file *first = candidates->files->pdata[0];
+    if (candidates->files->len > 1 || first->style == STYLE_UNNUMBERED)
+        return true;
+    return first->style == STYLE_CATALOG && !may_guess;
 }
 
-/* The one candidate that the hint names by stem, name or path; or NULL. */
-static const struct floe_candidate *hinted(const GPtrArray *array, struct floe_span hint)
+/* The one file that the hint names by stem, name or path, or a vN by its number; or NULL. */
+static const struct file *find_hinted(const GPtrArray *files, struct floe_span hint)
 {
     g_autofree char *text = floe_span_to_string(hint);
     if (!text)
@@ -125,59 +216,143 @@ static const struct floe_candidate *hinted(const GPtrArray *array, struct floe_s
     const char *wanted = g_strstrip(text + (g_str_has_prefix(text, "\xef\xbb\xbf") ? 3 : 0));
     wanted = strrchr(wanted, '/') ? strrchr(wanted, '/') + 1 : wanted;
 
-    const struct floe_candidate *match = NULL;
-    for (guint i = 0; i < array->len; i++) {
-        g_autofree char *stem = stem_of(at(array, i)->name);
-        if (!g_str_equal(wanted, stem) && !g_str_equal(wanted, at(array, i)->name))
+    const struct file *match = NULL;
+    for (guint i = 0; i < files->len; i++) {
+        const struct file *file = files->pdata[i];
+        g_autofree char *stem = stem_of(file->candidate.name);
+        bool has_number = file->style == STYLE_HADOOP && g_str_equal(wanted, stem + 1);
+        if (!has_number && !g_str_equal(wanted, stem) && !g_str_equal(wanted, file->candidate.name))
             continue;
         if (match)
             return NULL;
-        match = at(array, i);
+        match = file;
     }
     return match;
 }
 
-static int compare_names(const void *a, const void *b)
+struct choice {
+    const floe_candidates *candidates;
+    const struct floe_chooser *chooser;
+    const struct file *hinted;
+    GError *error; /* why a file could not be read; the choice then fails */
+};
+
+/* NULL for a file that has gone or is damaged, and after an error. */
+static const struct floe_metadata_identity *identify(struct choice *choice, const struct file *file)
 {
-    return strcmp((*(struct floe_candidate *const *)a)->name,
-                  (*(struct floe_candidate *const *)b)->name);
+    if (choice->error)
+        return NULL;
+    const struct floe_chooser *chooser = choice->chooser;
+    const struct floe_metadata_identity *identity =
+        chooser->identify(chooser->data, &file->candidate, &choice->error);
+    if (!identity && (choice->error->code == ENOENT || choice->error->code == EBADMSG))
+        g_clear_error(&choice->error);
+    return identity;
 }
 
-static const char cure[] = "give the metadata file, or the table's catalog, as the source";
-
-/* A copy's times are in any order, so they count only beside a second series of names. */
-static bool is_outlived(const floe_candidates *candidates, const struct floe_candidate *highest)
+/* Whether `a` is known to have come after `b`. */
+static bool supersedes(struct choice *choice, const struct file *a, const struct file *b)
 {
-    const struct floe_candidate *restart = candidates->restart;
-    return restart && highest->number > 0 && restart->modified_ms > highest->modified_ms &&
-           (candidates->starts > 1 || (highest->name[0] == 'v') != (restart->name[0] == 'v'));
+    bool is_numbered_alike = a->style == b->style && a->style != STYLE_UNNUMBERED;
+    bool is_higher = is_numbered_alike && a->candidate.number > b->candidate.number;
+    bool is_written_earlier = a->candidate.modified_ms < b->candidate.modified_ms;
+    bool is_written_later = a->candidate.modified_ms > b->candidate.modified_ms;
+
+    /* A Hadoop table's own readers go by the hint. */
+    if (is_higher && a->style == STYLE_HADOOP && a == choice->hinted) {
+        if (a->run == b->run || choice->candidates->hint_modified_ms >= b->candidate.modified_ms)
+            return true;
+    }
+
+    const struct floe_metadata_identity *of_a = identify(choice, a), *of_b = identify(choice, b);
+    bool is_twin = is_numbered_alike && a->candidate.number == b->candidate.number;
+    if (!of_a || !of_b) {
+        if (is_twin)
+            return a == choice->hinted;
+        return !is_written_earlier && (is_higher || !is_numbered_alike);
+    }
+
+    bool is_same_table = g_str_equal(of_a->uuid, of_b->uuid);
+    if (is_numbered_alike && is_same_table) {
+        if (is_twin)
+            return a == choice->hinted;
+        /* Writers' clocks differ, so they count only where the table's history may have forked. */
+        bool is_ancestor = a->run == b->run && !b->has_twin;
+        return is_higher && (is_ancestor || of_a->updated_ms >= of_b->updated_ms);
+    }
+
+    /* Between two series, the writers' clocks and the store's must not disagree. */
+    if (of_a->updated_ms < of_b->updated_ms || is_written_earlier)
+        return false;
+    if (of_a->updated_ms > of_b->updated_ms || a == choice->hinted)
+        return true;
+    /* The store's alone may be those of a copy. */
+    return a->candidate.number > b->candidate.number && (is_same_table || is_written_later);
 }
 
-static void fail_to_choose(GPtrArray *array, GError **error)
+/* Files without a number are commits under way, unless the hint names one of them. */
+static guint count_rivals(const struct choice *choice)
 {
-    g_ptr_array_sort(array, compare_names);
-    if (array->len == 1)
-        floe_fail(error, ENOTUNIQ, "%s has no version number, so it may not be committed; %s",
-                  at(array, 0)->name, cure);
-    else
-        floe_fail(error, ENOTUNIQ, "%s and %s%s could each be the current version; %s",
-                  at(array, 0)->name, at(array, 1)->name, array->len > 2 ? " (and more)" : "",
-                  cure);
+    const GPtrArray *files = choice->candidates->files;
+    if (choice->hinted && choice->hinted->style == STYLE_UNNUMBERED)
+        return files->len;
+    guint count = 0;
+    while (count < files->len && ((struct file *)files->pdata[count])->style != STYLE_UNNUMBERED)
+        count++;
+    return count;
 }
 
-const struct floe_candidate *floe_candidates_choose(floe_candidates *candidates,
-                                                    struct floe_span hint, GError **error)
+static void fail_to_choose(const struct file *a, const struct file *b, GError **error)
 {
-    GPtrArray *highest = candidates->highest;
-    const struct floe_candidate *chosen = hinted(candidates->unnumbered, hint);
-    if (!chosen)
-        chosen = highest->len == 1 ? at(highest, 0) : hinted(highest, hint);
-    if (!chosen)
-        fail_to_choose(highest->len > 0 ? highest : candidates->unnumbered, error);
-    if (!chosen || !is_outlived(candidates, chosen))
-        return chosen;
     floe_fail(error, ENOTUNIQ,
-              "%s has the highest number, but a new series began after it with %s; %s",
-              chosen->name, candidates->restart->name, cure);
+              "%s and %s could each be the current version, and --guess-version cannot choose "
+              "between them; " CURE,
+              a->candidate.name, b->candidate.name);
+}
+
+/* The one of the first `count` files that supersedes all the others. */
+static const struct file *find_newest(struct choice *choice, guint count, GError **error)
+{
+    struct file *const *files = (struct file **)choice->candidates->files->pdata;
+    const struct file *newest = files[0], *rival = NULL;
+    for (guint i = 1; i < count; i++) {
+        if (!supersedes(choice, newest, files[i]) && supersedes(choice, files[i], newest))
+            newest = files[i];
+    }
+    for (guint i = 0; i < count && !rival; i++) {
+        if (files[i] != newest && !supersedes(choice, newest, files[i]))
+            rival = files[i];
+    }
+    if (choice->error)
+        g_propagate_error(error, choice->error);
+    else if (rival)
+        fail_to_choose(newest, rival, error);
+    else
+        return newest;
     return NULL;
+}
+
+const struct floe_candidate *floe_candidates_choose(const floe_candidates *candidates,
+                                                    const struct floe_chooser *chooser,
+                                                    GError **error)
+{
+    struct choice choice = {.candidates = candidates,
+                            .chooser = chooser,
+                            .hinted = find_hinted(candidates->files, chooser->hint)};
+    guint count = count_rivals(&choice);
+    if (count == 0) {
+        const struct file *first = candidates->files->pdata[0];
+        floe_fail(error, ENOTUNIQ,
+                  "%s has no version number, so it may not be committed, and --guess-version does "
+                  "not take it; " CURE,
+                  first->candidate.name);
+        return NULL;
+    }
+    const struct file *newest = find_newest(&choice, count, error);
+    if (!newest)
+        return NULL;
+    bool is_vouched_for = chooser->may_guess || newest == choice.hinted;
+    if (!is_vouched_for && !floe_check_committed_name(newest->candidate.name, error))
+        return NULL;
+    return &newest->candidate;
 }

@@ -1,9 +1,13 @@
-/* Picks a table's current metadata file from the names in its metadata folder.
+/* Picks a table's current metadata file from the files in its metadata folder.
  *
- * The highest number wins, because a hint is written after its commit and may be
- * stale, empty or missing. The hint only settles what numbers cannot. But numbers
- * start again when a table is made anew or moves into a catalog, and the old files
- * stay. A first version that was written after the highest gives that away. */
+ * A file named vN is committed, since making that name is the commit. Any other is written before
+ * its catalog is asked, and stays if the commit fails or the table is dropped. So it is taken only
+ * if the hint names it, or if the user allows a guess.
+ *
+ * Within one series of names the highest number wins, because a hint is written after its commit
+ * and may be stale. But numbers start again when a table is made anew or moves into a catalog, and
+ * the old files stay. Where the listing shows signs of that, the files that may each end a series
+ * are read, and the one that was written last wins. */
 #pragma once
 
 #include "base/error.h"
@@ -14,6 +18,9 @@ bool floe_is_metadata_name(const char *name);
 
 /* The number in such a name, or -1. */
 int64_t floe_metadata_number(const char *name);
+
+/* Passes a vN name. Any other fails as floe_candidates_choose does when it may not guess. */
+bool floe_check_committed_name(const char *name, GError **error);
 
 struct floe_candidate {
     char *name;
@@ -32,11 +39,32 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(floe_candidates, floe_candidates_free)
 void floe_candidates_add(floe_candidates *candidates, const char *name, const char *tag,
                          int64_t modified_ms);
 
+/* Call it once, after the last file. It keeps only the few that may be current. */
+void floe_candidates_end(floe_candidates *candidates);
+
 bool floe_candidates_exist(const floe_candidates *candidates);
 
 /* Whether there is a hint, and reading it could change the choice. */
-bool floe_candidates_need_hint(const floe_candidates *candidates);
+bool floe_candidates_need_hint(const floe_candidates *candidates, bool may_guess);
 
-/* There must be a candidate. Fails with ENOTUNIQ, naming the files, if there is no telling. */
-const struct floe_candidate *floe_candidates_choose(floe_candidates *candidates,
-                                                    struct floe_span hint, GError **error);
+/* What a metadata file says of itself. */
+struct floe_metadata_identity {
+    char *uuid;
+    int64_t updated_ms;
+};
+
+struct floe_chooser {
+    struct floe_span hint;
+    bool may_guess;
+    /* Reads a file, and may be asked for it again. The result must outlive the choice. Fails with
+     * ENOENT if the file has gone, and with EBADMSG if it is damaged. */
+    const struct floe_metadata_identity *(*identify)(void *data, const struct floe_candidate *file,
+                                                     GError **error);
+    void *data;
+};
+
+/* There must be a candidate. Fails with ENOTUNIQ, naming the files, if there is no telling, or if
+ * the choice would be a guess that is not allowed. */
+const struct floe_candidate *floe_candidates_choose(const floe_candidates *candidates,
+                                                    const struct floe_chooser *chooser,
+                                                    GError **error);

@@ -39,7 +39,7 @@ class Mount:
 def floefs(rig, uri, *options, binary=None, cache=None):
     def command(mountpoint, empty_cache):
         places = [uri, mountpoint, "--cache", cache or empty_cache]
-        return [binary or rig.floefs, "mount", "-f", *places, *options]
+        return [binary or rig.floefs, "mount", "-f", "--guess-version", *places, *options]
 
     return mounted(rig, command)
 

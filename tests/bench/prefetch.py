@@ -31,7 +31,7 @@ def time_copy(rig, dataset, target, name):
     if name in PEERS:
         command = PEERS[name](rig.endpoint, dataset, target)
     else:
-        command = [rig.floefs, "prefetch", dataset.uri, "--cache", target]
+        command = [rig.floefs, "prefetch", dataset.uri, "--guess-version", "--cache", target]
     os.sync()  # What earlier runs left dirty must not be charged to this one.
     before = rig.link.traffic()
     # floefs syncs what it has written before it exits.

@@ -46,7 +46,7 @@ def command_for(rig, target, dataset, uri, name):
         return peers.rclone_between(config, dataset, uri)
     config.write_text(section("source", dataset.uri, ours) + section("target far", uri, theirs))
     config.chmod(0o600)
-    return [rig.floefs, "push", "--config", config]
+    return [rig.floefs, "push", "--guess-version", "--config", config]
 
 
 def check_copy(rig, target, dataset, uri):

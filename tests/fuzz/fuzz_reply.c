@@ -10,6 +10,13 @@
 #include "src/store/webhdfs_reply.h"
 #include "tests/fuzz/fuzz.h"
 
+static const struct floe_metadata_identity *identify(void *data, const struct floe_candidate *file,
+                                                     GError **error)
+{
+    static const struct floe_metadata_identity tables[] = {{"a", 1}, {"a", 2}, {"b", 2}};
+    return &tables[g_str_hash(file->name) % G_N_ELEMENTS(tables)];
+}
+
 /* The current metadata file is one of those listed. */
 static void check_choice(const struct floe_s3_page *page)
 {
@@ -17,11 +24,13 @@ static void check_choice(const struct floe_s3_page *page)
     for (guint i = 0; i < page->keys->len; i++)
         floe_candidates_add(candidates, page->keys->pdata[i], page->tags->pdata[i],
                             g_array_index(page->times_ms, int64_t, i));
+    floe_candidates_end(candidates);
     if (!floe_candidates_exist(candidates))
         return;
     struct floe_span hint = floe_span_of_string(page->next_token ? page->next_token : "");
+    struct floe_chooser chooser = {.hint = hint, .may_guess = true, .identify = identify};
     GError *error = NULL;
-    const struct floe_candidate *chosen = floe_candidates_choose(candidates, hint, &error);
+    const struct floe_candidate *chosen = floe_candidates_choose(candidates, &chooser, &error);
     if (!accepted(chosen, &error))
         return;
     g_assert_true(floe_is_metadata_name(chosen->name));

@@ -37,6 +37,8 @@ class Pipeline:
         self._log = floefs.folder / f"pipeline-{uuid.uuid4().hex}.log"
         guard = Path(__file__).with_name("beam_guard.py")
         command = [sys.executable, "-B", "-S", "-P", guard, PIPELINE, "--floefs", floefs.binary]
+        if floefs.guesses_version and arguments:
+            arguments = [*arguments, "--guess-version"]
         with self._log.open("wb") as log:
             self.process = subprocess.Popen(
                 [*command, *options, "--", *arguments],

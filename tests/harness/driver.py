@@ -19,6 +19,7 @@ COMMAND_TIMEOUT_S = 60
 # A read of a wedged mount ignores the signal that times a test out; ending the daemon frees it.
 WATCHDOG_S = 630 if soak.IS_SOAK else 150
 WATCHDOG_GRACE_S = 30
+COMMANDS_WITH_SOURCE = ("mount", "prefetch", "status", "verify", "gc", "push", "plan", "apply")
 
 
 def binary_under_test():
@@ -47,9 +48,13 @@ class Floefs:
     """One user's floefs. Home, caches and mountpoints all lie in `folder`, which is private.
 
     `env` may be changed between commands. `cache` is what `mount` passes as --cache by default.
+
+    Most tests name a PyIceberg table by its folder, so commands get --guess-version. A test of
+    floefs's own default, or of a release without that option, sets `guesses_version` to False.
     """
 
-    def __init__(self, binary, folder, env):
+    def __init__(self, binary, folder, env, guesses_version=True):
+        self.guesses_version = guesses_version
         self.binary = binary
         self.folder = folder
         self.cache = folder / "cache"
@@ -68,6 +73,8 @@ class Floefs:
             "stdout": subprocess.PIPE,
             "stderr": subprocess.PIPE,
         }
+        if self.guesses_version and arguments and arguments[0] in COMMANDS_WITH_SOURCE:
+            arguments = (arguments[0], "--guess-version", *arguments[1:])
         child = subprocess.Popen(
             [*wrapper, self.binary, *arguments],
             env=self.env,

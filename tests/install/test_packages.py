@@ -152,7 +152,8 @@ def test_debian_package_installs_runs_and_goes(workshop, from_tarball, floefs, e
 
         system.path("/etc/floefs/lake.conf").write_text(f"cache = {floefs.cache}\n")
         system.path("/etc/fstab").write_text(
-            f"{events.uri} {mountpoint} fuse.floefs config=/etc/floefs/lake.conf,_netdev,nofail\n"
+            f"{events.uri} {mountpoint} fuse.floefs "
+            "config=/etc/floefs/lake.conf,guess-version,_netdev,nofail\n"
         )
         system.succeed("mount", mountpoint)
         assert read_rows(mountpoint, wrapper=system.wrapper) == events.rows()

@@ -54,7 +54,7 @@ def test_fstab_line_mounts_once(floefs, system, mount_from_fstab, events):
     source = events.uri.replace("s3://", "s3a://") + "/"
     options = (
         f"defaults,config={config},cache={floefs.cache},_netdev,nofail,noexec,no-background,"
-        'x-systemd.mount-timeout=5min,exclude="a,b",token=unseen'
+        'x-systemd.mount-timeout=5min,exclude="a,b",token=unseen,guess-version'
     )
     for _ in range(2):
         result = mount_from_fstab(source, options, "--all")
@@ -72,7 +72,7 @@ def test_fstab_line_mounts_once(floefs, system, mount_from_fstab, events):
 
 def test_fstab_may_leave_the_source_to_the_config(floefs, system, mount_from_fstab, events):
     config = floefs.folder / "lake.conf"
-    config.write_text(f"source = {events.uri}\n")
+    config.write_text(f"source = {events.uri}\nguess-version\n")
     assert mount_from_fstab("none", f"config={config}").returncode == 0
     assert system.succeed("cat", floefs.mountpoint() / HINT) == "1"
 
@@ -81,7 +81,7 @@ def test_bad_fstab_line_mounts_nothing_and_says_why(system, mount_from_fstab, ev
     for source, options, exit_code, words in [
         (events.uri, "interval=often", 1, "is not a time"),
         (events.uri, "cache", 1, "cache needs =DIR"),
-        (events.uri, "cahce=/c", 32, "cahce"),
+        (events.uri, "guess-version,cahce=/c", 32, "cahce"),
         (f"{events.uri}-absent", "defaults", 32, "-absent"),
     ]:
         assert words in error_line(mount_from_fstab(source, options), exit_code)
@@ -211,9 +211,11 @@ def test_ordinary_user_mounts_through_fusermount3(desktop, events):
     floefs, system = desktop
     command, mountpoint = [*AS_USER, floefs.binary], floefs.folder / "mnt"
 
-    shared = system.run(*command, "mount", events.uri, mountpoint, "-o", "allow_other")
+    shared = system.run(
+        *command, "mount", events.iceberg.metadata_location, mountpoint, "-o", "allow_other"
+    )
     assert "user_allow_other" in error_line(shared)
-    system.succeed(*command, "mount", events.uri, mountpoint)
+    system.succeed(*command, "mount", events.iceberg.metadata_location, mountpoint)
     ((_, _, flags),) = system.mounts()
     assert f"user_id={NOBODY}" in flags
     system.succeed(*command, "prefetch", mountpoint)
@@ -221,7 +223,7 @@ def test_ordinary_user_mounts_through_fusermount3(desktop, events):
 
     # What a killed daemon leaves is cleared away without root too.
     floefs.kill()
-    system.succeed(*command, "mount", events.uri, mountpoint)
+    system.succeed(*command, "mount", events.iceberg.metadata_location, mountpoint)
     system.succeed(*AS_USER, "cp", "-r", mountpoint, floefs.folder / "copy")
     for uri in events.data_files():
         assert (floefs.folder / "copy" / events.relative(uri)).read_bytes() == events.read(uri)
@@ -233,11 +235,19 @@ def test_ordinary_user_is_told_what_only_root_can_do(desktop, events):
     floefs, system = desktop
     command, mountpoint = [*AS_USER, floefs.binary], floefs.folder / "mnt"
     mountpoint.mkdir()
-    refused = system.run(*command, "mount", events.uri, mountpoint)
+    refused = system.run(*command, "mount", events.iceberg.metadata_location, mountpoint)
     assert "choose a folder that you own" in error_line(refused)
 
     cache = ["--cache", floefs.folder / "cache"]
-    system.succeed(floefs.binary, "mount", events.uri, mountpoint, "-o", "allow_other", *cache)
+    system.succeed(
+        floefs.binary,
+        "mount",
+        events.iceberg.metadata_location,
+        mountpoint,
+        "-o",
+        "allow_other",
+        *cache,
+    )
     assert "its own user and root" in error_line(system.run(*command, "status", mountpoint))
     assert "sudo" in error_line(system.run(*command, "unmount", mountpoint))
 
