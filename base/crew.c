@@ -54,6 +54,7 @@ bool floe_crew_run(floe_pool *pool, unsigned width, size_t count, floe_turn_fn *
         lanes[i] = (struct lane){&crew, i};
         floe_pool_push(pool, FLOE_PRIORITY_PREFETCH, run_lane, &lanes[i]);
     }
+    floe_pool_help(pool);
     floe_latch_drain(&crew.lanes);
     if (crew.error)
         g_propagate_error(error, crew.error);

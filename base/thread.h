@@ -4,6 +4,7 @@
 #include <glib.h>
 #include <pthread.h>
 #include <signal.h>
+#include <stdbool.h>
 #include <stdint.h>
 #include <time.h>
 
@@ -48,6 +49,14 @@ sigset_t floe_stop_signals(void);
 /* Blocks them for this thread and those that it starts. Returns the mask as it was. */
 sigset_t floe_block_stop_signals(void);
 
-/* Starts a thread that takes no stop signals, so that they reach the main one.
- * Aborts, as GLib does without memory, if the system has no thread to give. */
+/* Starts a thread that takes no stop signals, so that they reach the main one. False if the
+ * system has no thread to give. */
+bool floe_thread_try(pthread_t *thread, const char *name, void *(*run)(void *), void *data);
+
+/* The same for a thread that floefs cannot do without. It waits a few seconds for pools to give
+ * one up, and then logs an error and ends the process with exit code 1. */
 pthread_t floe_thread_start(const char *name, void *(*run)(void *), void *data);
+
+/* About how many more threads `ulimit -u` and the control group allow; none for a while after one
+ * has been refused. It is cheap, and may be a second old. */
+int64_t floe_threads_available(void);

@@ -57,6 +57,7 @@ floe_scheduler *floe_scheduler_new(void)
     scheduler->running = g_hash_table_new(task_hash, task_equal);
     scheduler->workers =
         floe_pool_new("worker", CLAMP(g_get_num_processors(), MIN_WORKERS, MAX_WORKERS), NULL);
+    floe_pool_expedite(scheduler->workers);
     return scheduler;
 }
 

@@ -1,5 +1,6 @@
 #include "src/store/watchdog.h"
 
+#include "base/pool.h"
 #include "base/thread.h"
 
 #define TICK_MS 20
@@ -11,7 +12,7 @@
 struct floe_watchdog {
     int64_t timeout_ms;
     const atomic_bool *cancelled;
-    pthread_t thread;
+    floe_pool *thread; /* runs while there are watches */
 
     pthread_mutex_t lock; /* guards the rest, and every watch */
     pthread_cond_t changed;
@@ -19,6 +20,7 @@ struct floe_watchdog {
     GQueue live;         /* watches that have not ended */
     unsigned unfinished; /* those too that have been disowned */
     int64_t hold_until_ms;
+    bool is_running;
     bool stopping;
 };
 
@@ -57,13 +59,12 @@ static struct ending take_ending(floe_watch *watch)
     return (struct ending){watch->end, watch->request};
 }
 
-/* Returns false when it is time to stop. */
+/* Returns false once there is nothing to watch. */
 static bool collect_overdue(floe_watchdog *watchdog, GArray *endings)
 {
     FLOE_LOCK(&watchdog->lock);
-    while (watchdog->live.length == 0 && !watchdog->stopping)
-        pthread_cond_wait(&watchdog->changed, &watchdog->lock);
-    if (watchdog->live.length == 0)
+    watchdog->is_running = watchdog->live.length > 0;
+    if (!watchdog->is_running)
         return false;
     floe_cond_wait_until(&watchdog->changed, &watchdog->lock, floe_now_ms() + TICK_MS);
     for (GList *link = watchdog->live.head, *next; link; link = next) {
@@ -78,7 +79,7 @@ static bool collect_overdue(floe_watchdog *watchdog, GArray *endings)
     return true;
 }
 
-static void *run(void *data)
+static void run(void *owner, void *data)
 {
     floe_watchdog *watchdog = data;
     g_autoptr(GArray) endings = g_array_new(FALSE, FALSE, sizeof(struct ending));
@@ -94,7 +95,6 @@ static void *run(void *data)
             ending.end(ending.request, error);
         }
     }
-    return NULL;
 }
 
 floe_watchdog *floe_watchdog_new(int64_t timeout_ms, const atomic_bool *cancelled)
@@ -104,7 +104,7 @@ floe_watchdog *floe_watchdog_new(int64_t timeout_ms, const atomic_bool *cancelle
     watchdog->cancelled = cancelled;
     pthread_mutex_init(&watchdog->lock, NULL);
     pthread_cond_init(&watchdog->changed, NULL);
-    watchdog->thread = floe_thread_start("watchdog", run, watchdog);
+    watchdog->thread = floe_pool_new("watchdog", 1, NULL);
     return watchdog;
 }
 
@@ -124,7 +124,7 @@ bool floe_watchdog_free(floe_watchdog *watchdog)
         watchdog->stopping = true;
         pthread_cond_broadcast(&watchdog->changed);
     }
-    pthread_join(watchdog->thread, NULL);
+    floe_pool_free(watchdog->thread);
     if (has_stuck_work(watchdog))
         return false;
     pthread_cond_destroy(&watchdog->changed);
@@ -140,8 +140,9 @@ floe_watch *floe_watch_new(floe_watchdog *watchdog, floe_watch_end_fn *end, void
     FLOE_LOCK(&watchdog->lock);
     g_queue_push_tail_link(&watchdog->live, &watch->link);
     watchdog->unfinished++;
-    if (watchdog->live.length == 1)
-        pthread_cond_broadcast(&watchdog->changed);
+    if (!watchdog->is_running)
+        floe_pool_push(watchdog->thread, FLOE_PRIORITY_READ, run, watchdog);
+    watchdog->is_running = true;
     return watch;
 }
 
