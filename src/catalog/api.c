@@ -162,7 +162,7 @@ static bool try_again(floe_api *api, const floe_exchange *exchange, const GError
     struct call *call = exchange->data;
     if (api->failures_in_a_row >= MAX_CALLS)
         return false;
-    if (error->code == EIO && call->retries < MAX_RETRIES) {
+    if (error->code == EAGAIN && call->retries < MAX_RETRIES) {
         rest(api, call, FIRST_BACKOFF_MS << call->retries++);
         return true;
     }
@@ -203,6 +203,8 @@ static void conclude(floe_api *api, const floe_exchange *exchange)
     g_autoptr(json_t) json = NULL;
     if (!read_answer(api, exchange, &json, &error) && try_again(api, exchange, error))
         return;
+    if (error && error->code == EAGAIN)
+        error->code = EHOSTDOWN;
     api->failures_in_a_row = error ? api->failures_in_a_row + 1 : 0;
     end_call(exchange->data,
              &(struct floe_api_reply){error, exchange->status, json, exchange->etag});

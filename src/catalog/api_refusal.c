@@ -33,8 +33,8 @@ static int code_of_type(const char *type)
         const char *type;
         int code;
     } types[] = {
-        {"ThrottlingException", EIO},          {"OperationTimeoutException", EIO},
-        {"InternalServiceException", EIO},     {"FederationSourceRetryableException", EIO},
+        {"ThrottlingException", EAGAIN},       {"OperationTimeoutException", EAGAIN},
+        {"InternalServiceException", EAGAIN},  {"FederationSourceRetryableException", EAGAIN},
         {"EntityNotFoundException", ENOENT},   {"AccessDeniedException", EACCES},
         {"ExpiredTokenException", EACCES},     {"UnrecognizedClientException", EACCES},
         {"InvalidSignatureException", EACCES}, {"IncompleteSignatureException", EACCES},
@@ -52,8 +52,8 @@ static int code_of(long status, const char *type)
         return EACCES;
     if (status == 404)
         return ENOENT;
-    if (status == 408 || status == 429 || (status >= 500 && status != 501))
-        return EIO;
+    if (floe_http_is_transient(status))
+        return EAGAIN;
     return code_of_type(type);
 }
 
@@ -82,7 +82,7 @@ bool floe_api_explain(const floe_exchange *exchange, const floe_auth *auth, GErr
     if (code == EACCES)
         return floe_fail(error, code, "%s denies access with HTTP %ld%s; %s", server, status, words,
                          floe_auth_cure(auth));
-    if (code == EIO)
+    if (code == EAGAIN)
         return floe_fail(error, code, "%s keeps answering HTTP %ld%s", server, status, words);
     if (status / 100 == 3)
         return floe_fail(error, code,

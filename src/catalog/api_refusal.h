@@ -3,7 +3,7 @@
 
 #include "src/catalog/auth.h"
 
-/* Sets an error with cause and cure, and a code from api.h's list, in which EIO
+/* Sets an error with cause and cure, and a code from api.h's list, in which EAGAIN
  * means that a retry may help. Reads Iceberg's, Nessie's and AWS's error documents.
  * Returns false. */
 bool floe_api_explain(const floe_exchange *exchange, const floe_auth *auth, GError **error);

@@ -14,14 +14,17 @@
 /* Outside EC2 nothing answers, and a public bucket waits this long to be read. */
 #define USUAL_PROBE_MS 1000
 
-/* Any other answer is an error with `code`. */
+/* Any other answer is an error with `code`, or with `transient_code` if it may pass. */
 static bool ask_for_200(const struct floe_aws_search *search, floe_exchange *exchange, int code,
-                        GError **error)
+                        int transient_code, GError **error)
 {
     exchange->is_direct = true;
     g_autoptr(GError) cause = NULL;
     if (!floe_aws_ask(search, exchange, &cause))
-        return floe_fail(error, code, "%s", cause->message);
+        return floe_fail(error, cause->code == EHOSTDOWN ? transient_code : code, "%s",
+                         cause->message);
+    if (floe_http_is_transient(exchange->status))
+        code = transient_code;
     return exchange->status == 200 || floe_fail(error, code, "%s answers HTTP %ld; %s",
                                                 exchange->server, exchange->status, exchange->cure);
 }
@@ -105,7 +108,8 @@ floe_keys *floe_container_keys(const struct floe_aws_search *search, GError **er
     g_autoptr(floe_exchange) exchange = floe_aws_exchange_new(
         search, server, "check the AWS_CONTAINER_* variables and the container's role");
     exchange->url = g_steal_pointer(&url);
-    if (!authorize(search, exchange, error) || !ask_for_200(search, exchange, EACCES, error))
+    if (!authorize(search, exchange, error) ||
+        !ask_for_200(search, exchange, EACCES, EHOSTDOWN, error))
         return NULL;
     return floe_aws_keys_from_json(floe_span_of_bytes(exchange->answer), error);
 }
@@ -162,7 +166,7 @@ static char *open_session(const struct floe_aws_search *search, const char *url,
     exchange->method = "PUT";
     exchange->body = "";
     g_ptr_array_add(exchange->headers, g_strdup("x-aws-ec2-metadata-token-ttl-seconds: 300"));
-    return ask_for_200(&probe, exchange, ENOENT, error) ? first_line(exchange) : NULL;
+    return ask_for_200(&probe, exchange, ENOENT, ENOENT, error) ? first_line(exchange) : NULL;
 }
 
 /* A role's keys; for "", the list of roles. */
@@ -175,7 +179,7 @@ static floe_exchange *get_role(const struct floe_aws_search *search, const char 
         instance_exchange(search, url, path, "check the instance's role");
     int code = *role ? EACCES : ENOENT;
     if (!add_token(exchange, "x-aws-ec2-metadata-token", session, code, error) ||
-        !ask_for_200(search, exchange, code, error))
+        !ask_for_200(search, exchange, code, EHOSTDOWN, error))
         return NULL;
     return g_steal_pointer(&exchange);
 }

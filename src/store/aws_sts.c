@@ -47,8 +47,14 @@ static floe_keys *post(const struct floe_aws_search *search, const GString *form
     if (exchange->status == 200)
         return floe_aws_keys_from_xml(answer, error);
     g_autofree char *code = floe_aws_error_code(answer, token);
-    floe_fail(error, EACCES, "%s answers HTTP %ld%s%s; check the role and whom it trusts", server,
-              exchange->status, *code ? " " : "", code);
+    /* STS throttles, and reports a silent identity provider, with a 400. */
+    if (floe_http_is_transient(exchange->status) || g_str_has_prefix(code, "Throttling") ||
+        g_str_equal(code, "IDPCommunicationError"))
+        floe_fail(error, EHOSTDOWN, "%s answers HTTP %ld%s%s for now", server, exchange->status,
+                  *code ? " " : "", code);
+    else
+        floe_fail(error, EACCES, "%s answers HTTP %ld%s%s; check the role and whom it trusts",
+                  server, exchange->status, *code ? " " : "", code);
     return NULL;
 }
 

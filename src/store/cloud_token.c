@@ -48,8 +48,9 @@ static floe_keys *keys_from(const struct token_source *tokens, const floe_exchan
     }
     const char *code = floe_json_string(json, "error");
     bool is_shown = floe_aws_is_fit_to_show(code, exchange->body);
-    floe_fail(error, EACCES, "%s gives no token (HTTP %ld%s%s); %s", exchange->server,
-              exchange->status, is_shown ? " " : "", is_shown ? code : "", tokens->cure);
+    floe_fail(error, floe_http_is_transient(exchange->status) ? EHOSTDOWN : EACCES,
+              "%s gives no token (HTTP %ld%s%s); %s", exchange->server, exchange->status,
+              is_shown ? " " : "", is_shown ? code : "", tokens->cure);
     return NULL;
 }
 

@@ -36,6 +36,12 @@ struct floe_http_response {
     void *transfer;
 };
 
+/* Whether a status means that the server is busy or failing for now. */
+static inline bool floe_http_is_transient(long status)
+{
+    return status == 408 || status == 429 || (status >= 500 && status != 501);
+}
+
 /* Valid until the next look-up; NULL if absent. */
 const char *floe_http_header(const struct floe_http_response *response, const char *name);
 

@@ -99,7 +99,8 @@ floe_keys *floe_lease_take(floe_lease *lease, const floe_keys *rejected, GError 
     if (lease->keys && lease->keys != rejected && floe_wall_ms() < lease->expiry_ms)
         return floe_keys_ref(lease->keys);
     if (lease->failure && floe_now_ms() < lease->rest_until_ms)
-        floe_fail(error, EACCES, "%s", lease->failure->message);
+        floe_fail(error, lease->failure->code == EHOSTDOWN ? EHOSTDOWN : EACCES, "%s",
+                  lease->failure->message);
     else
         want(lease);
     return NULL;

@@ -23,8 +23,8 @@ void floe_lease_free(floe_lease *lease);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(floe_lease, floe_lease_free)
 
 /* The keys to use in place of `rejected`, which may be NULL. NULL with no error means
- * that they are being fetched: ask again soon. Whatever the source's error, the code is
- * EACCES, so that a missing token file is never taken for a missing object. */
+ * that they are being fetched: ask again soon. The code is EHOSTDOWN if the source is failing
+ * for now, and else EACCES, so that a missing token file is never taken for a missing object. */
 floe_keys *floe_lease_take(floe_lease *lease, const floe_keys *rejected, GError **error);
 
 /* Asks for a renewal, unless `keys` have been replaced already. */
