@@ -137,6 +137,7 @@ libfloe_a_SOURCES = \
 	src/iceberg/pathmap.c src/iceberg/pathmap.h \
 	src/iceberg/pin.c src/iceberg/pin.h \
 	src/iceberg/point.c src/iceberg/point.h \
+	src/iceberg/properties.c src/iceberg/properties.h \
 	src/iceberg/vectors.c src/iceberg/vectors.h \
 	src/mirror/backfill.c src/mirror/backfill.h \
 	src/mirror/change.c src/mirror/change.h \
@@ -328,6 +329,7 @@ UNIT_TESTS = \
 	tests/unit/test_pin \
 	tests/unit/test_point \
 	tests/unit/test_pool \
+	tests/unit/test_properties \
 	tests/unit/test_puffin \
 	tests/unit/test_room \
 	tests/unit/test_s3_reply \

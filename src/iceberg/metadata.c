@@ -3,6 +3,7 @@
 #include "src/format/codec.h"
 #include "src/iceberg/path_field.h"
 #include "src/iceberg/pin.h"
+#include "src/iceberg/properties.h"
 #include "src/store/uri.h"
 
 #include <inttypes.h>
@@ -158,6 +159,7 @@ floe_metadata *floe_metadata_parse(struct floe_span bytes, GError **error)
 void floe_metadata_free(floe_metadata *metadata)
 {
     json_decref(metadata->json);
+    json_decref(metadata->dropped_refs);
     g_free(metadata);
 }
 
@@ -245,7 +247,7 @@ static bool rewrite_path(void *rewriter, json_t *path, struct floe_reference *fi
     return floe_json_rewrite_path(path, rewriter, error);
 }
 
-/* Left alone, these would send a writer to the primary. */
+/* Cache format 1 kept these properties, and pointed them into the replica. */
 static bool rewrite_folders(const json_t *properties, const struct floe_rewriter *rewriter,
                             GError **error)
 {
@@ -266,6 +268,12 @@ static bool rewrite_folders(const json_t *properties, const struct floe_rewriter
     return true;
 }
 
+void floe_metadata_drop_private(floe_metadata *metadata)
+{
+    floe_properties_clean_metadata(metadata->json);
+    metadata->metadata_folder = NULL;
+}
+
 bool floe_metadata_rewrite(struct floe_span bytes, const struct floe_rewriter *rewriter,
                            struct floe_output *output, GError **error)
 {
@@ -277,8 +285,13 @@ bool floe_metadata_rewrite(struct floe_span bytes, const struct floe_rewriter *r
 bool floe_metadata_write(floe_metadata *metadata, const struct floe_rewriter *rewriter,
                          struct floe_output *output, GError **error)
 {
+    if (rewriter->pin && rewriter->pin->is_format_1) {
+        if (!rewrite_folders(json_object_get(metadata->json, "properties"), rewriter, error))
+            return false;
+    } else {
+        floe_metadata_drop_private(metadata);
+    }
     if (!each_path(metadata, rewrite_path, (void *)rewriter, error) ||
-        !rewrite_folders(json_object_get(metadata->json, "properties"), rewriter, error) ||
         !set_text(json_object_get(metadata->json, "location"), rewriter->location, error))
         return false;
     json_array_clear(json_object_get(metadata->json, "metadata-log"));

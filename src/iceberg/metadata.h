@@ -16,6 +16,7 @@ typedef struct floe_metadata {
     const char *uuid;            /* "" if there is none */
     int64_t snapshot_id;
     int64_t updated_ms;
+    json_t *dropped_refs; /* the branches and tags that pin.h has left out, by name; or NULL */
 } floe_metadata;
 
 /* Fails with EBADMSG for damage, EFBIG past a limit, and ENOTSUP for encryption or
@@ -49,8 +50,11 @@ GArray *floe_metadata_snapshot_ids(const floe_metadata *metadata);
 bool floe_metadata_scan(const floe_metadata *metadata, floe_reference_fn *visit, void *data,
                         GError **error);
 
-/* Writes plain JSON. Its metadata-log is empty: the primary's versions are not
- * served, and the replica's own come and go while this file may never change. */
+/* Removes what properties.h says is to stay behind. */
+void floe_metadata_drop_private(floe_metadata *metadata);
+
+/* Writes plain JSON, without private properties. Its metadata-log is empty: the primary's versions
+ * are not served, and the replica's own come and go while this file may never change. */
 bool floe_metadata_rewrite(struct floe_span bytes, const struct floe_rewriter *rewriter,
                            struct floe_output *output, GError **error);
 

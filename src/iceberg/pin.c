@@ -1,5 +1,7 @@
 #include "src/iceberg/pin.h"
 
+#include "base/log.h"
+#include "base/thread.h"
 #include "src/iceberg/point.h"
 
 #include <inttypes.h>
@@ -41,68 +43,167 @@ static bool is_later(const json_t *snapshot, const json_t *chosen)
                : time_of(snapshot) > time_of(chosen);
 }
 
-static bool is_other(const json_t *snapshot, const json_t *chosen)
+/* A table from snapshot ids, which it copies, to snapshots, which it borrows. */
+static GHashTable *snapshot_map_new(void)
 {
-    return snapshot != chosen;
+    return g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, NULL);
 }
 
-typedef bool drop_fn(const json_t *snapshot, const json_t *chosen);
-
-/* Returns the ids of the snapshots that stay. */
-static GHashTable *drop_snapshots(json_t *json, const json_t *chosen, drop_fn *drops)
+static bool map_put(GHashTable *map, int64_t id, const json_t *snapshot)
 {
-    GHashTable *kept = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, NULL);
-    json_t *snapshots = json_object_get(json, "snapshots");
-    for (size_t i = json_array_size(snapshots); i-- > 0;) {
-        const json_t *snapshot = json_array_get(snapshots, i);
-        int64_t id = id_of(snapshot);
-        if (!chosen || drops(snapshot, chosen))
-            json_array_remove(snapshots, i);
-        else
-            g_hash_table_add(kept, g_memdup2(&id, sizeof id));
+    return g_hash_table_insert(map, g_memdup2(&id, sizeof id), (void *)snapshot);
+}
+
+static const json_t *map_get(GHashTable *map, int64_t id)
+{
+    return g_hash_table_lookup(map, &id);
+}
+
+/* Without a log, the snapshots themselves are the best record of what was current. */
+static const json_t *history_of(const json_t *json)
+{
+    const json_t *log = json_object_get(json, "snapshot-log");
+    return json_array_size(log) > 0 ? log : json_object_get(json, "snapshots");
+}
+
+/* Each snapshot's parent. One that has none in the file, because its parent has expired or it
+ * replaced the table, follows the snapshot that was current before it. */
+static GHashTable *find_parents(const json_t *json, GHashTable *snapshots)
+{
+    GHashTable *parents = snapshot_map_new();
+    const json_t *history = history_of(json), *all = json_object_get(json, "snapshots");
+    for (size_t i = json_array_size(history); i-- > 0;) {
+        const json_t *before = i > 0 ? json_array_get(history, i - 1) : NULL;
+        map_put(parents, id_of(json_array_get(history, i)), map_get(snapshots, id_of(before)));
     }
+    for (size_t i = 0; i < json_array_size(all); i++) {
+        const json_t *snapshot = json_array_get(all, i);
+        const json_t *parent =
+            map_get(snapshots, floe_json_integer(snapshot, "parent-snapshot-id", FLOE_NO_SNAPSHOT));
+        if (parent)
+            map_put(parents, id_of(snapshot), parent);
+    }
+    return parents;
+}
+
+static void add_ancestry(GHashTable *reached, GHashTable *parents, const json_t *snapshot)
+{
+    while (snapshot && map_put(reached, id_of(snapshot), snapshot))
+        snapshot = map_get(parents, id_of(snapshot));
+}
+
+static gboolean is_unreached(void *id, void *snapshot, void *reached)
+{
+    return !g_hash_table_contains(reached, id);
+}
+
+/* Takes out of `kept` what neither `chosen` nor a branch or tag within `kept` leads to. */
+static void drop_unreached(const json_t *json, const json_t *chosen, GHashTable *kept)
+{
+    g_autoptr(GHashTable) parents = find_parents(json, kept);
+    g_autoptr(GHashTable) reached = snapshot_map_new();
+    add_ancestry(reached, parents, chosen);
+    const char *name;
+    json_t *ref;
+    json_object_foreach (json_object_get(json, "refs"), name, ref) {
+        if (!g_str_equal(name, "main"))
+            add_ancestry(reached, parents, map_get(kept, id_of(ref)));
+    }
+    g_hash_table_foreach_remove(kept, is_unreached, reached);
+}
+
+/* Which snapshots stay beside the chosen one. */
+struct cut {
+    bool keeps_earlier;
+    bool keeps_later;
+    bool keeps_unreached; /* those that were rolled back, or staged and never published */
+    bool is_format_1;
+};
+
+static GHashTable *find_kept(const json_t *json, const json_t *chosen, struct cut cut)
+{
+    GHashTable *kept = snapshot_map_new();
+    const json_t *snapshots = json_object_get(json, "snapshots");
+    for (size_t i = 0; i < json_array_size(snapshots); i++) {
+        const json_t *snapshot = json_array_get(snapshots, i);
+        bool is_later_one = !chosen || is_later(snapshot, chosen);
+        if (snapshot == chosen || (is_later_one ? cut.keeps_later : cut.keeps_earlier))
+            map_put(kept, id_of(snapshot), snapshot);
+    }
+    if (!cut.keeps_unreached)
+        drop_unreached(json, chosen, kept);
     return kept;
 }
 
-static bool is_kept(GHashTable *kept, const json_t *item)
+static void drop_items(json_t *items, GHashTable *kept, int64_t latest_ms)
 {
-    int64_t id = id_of(item);
-    return g_hash_table_contains(kept, &id);
+    for (size_t i = json_array_size(items); i-- > 0;) {
+        const json_t *item = json_array_get(items, i);
+        if (!map_get(kept, id_of(item)) || time_of(item) > latest_ms)
+            json_array_remove(items, i);
+    }
 }
 
-static void drop_mentions(json_t *json, GHashTable *kept, const json_t *chosen)
+/* As the specification asks, the log starts after the last snapshot that is left out. Time travel
+ * into a gap would otherwise find the snapshot before it. */
+static void drop_log_before_gap(json_t *log, GHashTable *kept, int64_t latest_ms)
 {
-    static const char *const lists[] = {"snapshot-log", "statistics", "partition-statistics"};
-    for (size_t k = 0; k < G_N_ELEMENTS(lists); k++) {
-        json_t *items = json_object_get(json, lists[k]);
-        for (size_t i = json_array_size(items); i-- > 0;) {
-            const json_t *item = json_array_get(items, i);
-            if (!is_kept(kept, item) || time_of(item) > time_of(chosen))
-                json_array_remove(items, i);
-        }
+    bool has_gap = false;
+    for (size_t i = json_array_size(log); i-- > 0;) {
+        const json_t *entry = json_array_get(log, i);
+        if (!map_get(kept, id_of(entry)) && time_of(entry) < latest_ms)
+            has_gap = true;
+        if (has_gap)
+            json_array_remove(log, i);
     }
-    json_t *refs = json_object_get(json, "refs"), *ref;
+}
+
+static void drop_refs(floe_metadata *metadata, GHashTable *kept)
+{
+    json_t *refs = json_object_get(metadata->json, "refs"), *ref;
     const char *name;
     void *next;
     json_object_foreach_safe (refs, next, name, ref) {
-        if (!is_kept(kept, ref) || g_str_equal(name, "main"))
-            json_object_del(refs, name);
+        if (map_get(kept, id_of(ref)) || g_str_equal(name, "main"))
+            continue;
+        if (!metadata->dropped_refs)
+            metadata->dropped_refs = json_object();
+        json_object_set(metadata->dropped_refs, name, ref);
+        json_object_del(refs, name);
     }
 }
 
-/* `chosen` is NULL for a table without rows. */
-static void make_current(json_t *json, const json_t *chosen, drop_fn *drops)
+/* `main` keeps its retention settings, without which an expiry in the replica would use others. */
+static void move_main(json_t *refs, const json_t *chosen, struct cut cut)
 {
-    g_autoptr(GHashTable) kept = drop_snapshots(json, chosen, drops);
-    drop_mentions(json, kept, chosen);
-    json_int_t id = id_of(chosen);
-    json_object_set_new(json, "current-snapshot-id", json_integer(id));
+    if (!chosen || cut.is_format_1)
+        json_object_del(refs, "main");
     if (!chosen)
         return;
-    json_object_set_new(json_object_get(json, "refs"), "main",
-                        json_pack("{sIss}", "snapshot-id", id, "type", "branch"));
-    json_t *log = json_object_get(json, "snapshot-log");
-    if (id_of(json_array_get(log, json_array_size(log) - 1)) != id)
+    json_t *moved = json_pack("{sIss}", "snapshot-id", (json_int_t)id_of(chosen), "type", "branch");
+    json_object_update_missing(moved, json_object_get(refs, "main"));
+    json_object_set_new(refs, "main", moved);
+}
+
+/* `chosen` is NULL for a table without rows. */
+static void make_current(floe_metadata *metadata, const json_t *chosen, struct cut cut)
+{
+    json_t *json = metadata->json, *log = json_object_get(json, "snapshot-log");
+    g_autoptr(GHashTable) kept = find_kept(json, chosen, cut);
+    int64_t latest_ms = cut.keeps_later ? INT64_MAX : time_of(chosen);
+    if (!cut.is_format_1)
+        drop_log_before_gap(log, kept, latest_ms);
+    drop_items(log, kept, latest_ms);
+    drop_items(json_object_get(json, "statistics"), kept, latest_ms);
+    drop_items(json_object_get(json, "partition-statistics"), kept, latest_ms);
+    drop_items(json_object_get(json, "snapshots"), kept, INT64_MAX);
+    drop_refs(metadata, kept);
+    move_main(json_object_get(json, "refs"), chosen, cut);
+
+    json_int_t id = id_of(chosen);
+    metadata->snapshot_id = id;
+    json_object_set_new(json, "current-snapshot-id", json_integer(id));
+    if (chosen && id_of(json_array_get(log, json_array_size(log) - 1)) != id)
         json_array_append_new(log, json_pack("{sIsI}", "timestamp-ms", (json_int_t)time_of(chosen),
                                              "snapshot-id", id));
 }
@@ -134,7 +235,8 @@ static bool choose(json_t *json, const struct choice *choice, int64_t id, GError
     return true;
 }
 
-static bool apply(floe_metadata *metadata, const struct floe_overrides *ids, GError **error)
+static bool apply(floe_metadata *metadata, const struct floe_overrides *ids, struct cut cut,
+                  GError **error)
 {
     json_t *json = metadata->json;
     if (ids->snapshot_id != FLOE_AS_RECORDED && ids->snapshot_id != metadata->snapshot_id) {
@@ -143,8 +245,7 @@ static bool apply(floe_metadata *metadata, const struct floe_overrides *ids, GEr
             return floe_fail(error, EBADMSG,
                              "damaged: it lacks snapshot %" PRId64 ", which the catalog names",
                              ids->snapshot_id);
-        make_current(json, snapshot, is_later);
-        metadata->snapshot_id = ids->snapshot_id;
+        make_current(metadata, snapshot, cut);
     }
     return choose(json, &schemas, ids->schema_id, error) &&
            choose(json, &specs, ids->spec_id, error) &&
@@ -209,8 +310,7 @@ static const json_t *snapshot_at(const floe_metadata *metadata, const struct flo
                                  GError **error)
 {
     const json_t *json = metadata->json, *log = json_object_get(json, "snapshot-log");
-    /* Without a log, the snapshots themselves are the best record of what was current. */
-    const json_t *history = json_array_size(log) > 0 ? log : json_object_get(json, "snapshots");
+    const json_t *history = history_of(json);
     const json_t *found = NULL;
     for (size_t i = 0; i < json_array_size(history); i++) {
         const json_t *entry = json_array_get(history, i);
@@ -259,14 +359,56 @@ static bool find_point(floe_metadata *metadata, const struct floe_point *point,
 
 bool floe_metadata_pin(floe_metadata *metadata, const struct floe_pin *pin, GError **error)
 {
+    struct cut cut = {
+        .keeps_earlier = true, .keeps_unreached = true, .is_format_1 = pin->is_format_1};
+    if (!apply(metadata, &pin->overrides, cut, error))
+        return false;
     struct floe_point point = floe_point_parse(pin->at);
+    if (point.kind == FLOE_POINT_NONE)
+        return true;
     struct floe_overrides ids = FLOE_NO_OVERRIDES;
-    return apply(metadata, &pin->overrides, error) &&
-           (point.kind == FLOE_POINT_NONE ||
-            (find_point(metadata, &point, &ids, error) && apply(metadata, &ids, error)));
+    int64_t current_id = metadata->snapshot_id;
+    cut.keeps_unreached = pin->is_format_1;
+    if (!find_point(metadata, &point, &ids, error) || !apply(metadata, &ids, cut, error))
+        return false;
+    /* The point may be the present, to which the table was rolled back. Its branches then stay. */
+    const json_t *current = find_snapshot(metadata->json, current_id);
+    if (current && metadata->snapshot_id == current_id && !pin->is_format_1)
+        make_current(metadata, current, (struct cut){.keeps_earlier = true, .keeps_later = true});
+    return true;
 }
 
 void floe_metadata_keep_current(floe_metadata *metadata)
 {
-    make_current(metadata->json, find_snapshot(metadata->json, metadata->snapshot_id), is_other);
+    make_current(metadata, find_snapshot(metadata->json, metadata->snapshot_id),
+                 (struct cut){.keeps_unreached = true});
+}
+
+/* Whether this process has yet to name that reference of that table. */
+static bool is_news(const char *table, const char *ref)
+{
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* guards `named` */
+    static GHashTable *named;
+    FLOE_LOCK(&lock);
+    if (!named)
+        named = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    return g_hash_table_add(named, g_strjoin("\n", table, ref, NULL));
+}
+
+void floe_metadata_warn_of_dropped_refs(const floe_metadata *metadata, const char *table)
+{
+    if (!*table)
+        table = metadata->location;
+    g_autoptr(GString) names = g_string_new(NULL);
+    const char *name;
+    json_t *ref;
+    json_object_foreach (metadata->dropped_refs, name, ref) {
+        bool is_tag = g_strcmp0(floe_json_string(ref, "type"), "tag") == 0;
+        if (is_news(table, name))
+            g_string_append_printf(names, "%s%s %s", names->len ? ", " : "",
+                                   is_tag ? "tag" : "branch", name);
+    }
+    if (names->len > 0)
+        floe_log_at(FLOE_LOG_WARNING, "%s: the history that is left out takes with it %s", table,
+                    names->str);
 }

@@ -188,6 +188,7 @@ static bool attempt(void *data, GError **error)
             shipment->visitor->data,
             &(struct floe_mirror_version){parcel->commit, parcel->key, edition, folder}, error);
 
+    floe_metadata_drop_private(metadata);
     g_autofree char *name =
         floe_mirror_metadata_name(shipment->entry->metadata_uri, metadata->json);
     if (!open_depot(shipment, edition, folder, error) ||
@@ -225,7 +226,7 @@ static void keep_content(struct floe_parcel *parcel, const char *location)
     json_object_del(parcel->content, "id");
     /* Old clients kept a copy of the metadata, paths and all, in the content. */
     json_object_del(parcel->content, "metadata");
-    floe_mirror_drop_paths(json_object_get(parcel->content, "properties"));
+    floe_mirror_drop_private(json_object_get(parcel->content, "properties"));
     if (location)
         json_object_set_new(parcel->content, "metadataLocation", floe_json_text(location));
 }

@@ -1,6 +1,7 @@
 #include "src/mirror/layout.h"
 
 #include "src/iceberg/pathmap.h"
+#include "src/iceberg/properties.h"
 #include "src/store/uri.h"
 
 #define DIGEST_DIGITS 16
@@ -44,14 +45,14 @@ bool floe_mirror_find_file(floe_courier *courier, const char *uri, struct floe_s
            floe_fail(error, EEXIST, "%s is another file; remove it, or choose another target", uri);
 }
 
-void floe_mirror_drop_paths(json_t *properties)
+void floe_mirror_drop_private(json_t *properties)
 {
+    floe_properties_drop_private(properties);
     const char *name;
     json_t *value;
     void *next;
     json_object_foreach_safe (properties, next, name, value) {
-        if (g_regex_match_simple("^(location(_?uri)?|(.*\\.)?write\\..*\\.path)$", name,
-                                 G_REGEX_CASELESS, 0))
+        if (g_regex_match_simple("^location(_?uri)?$", name, G_REGEX_CASELESS, 0))
             json_object_del(properties, name);
     }
 }

@@ -17,5 +17,5 @@ char *floe_mirror_metadata_name(const char *uri, json_t *json);
 bool floe_mirror_find_file(floe_courier *courier, const char *uri, struct floe_span bytes,
                            bool *is_held, GError **error);
 
-/* Removes the properties of a namespace or a view that would send a writer to the primary. */
-void floe_mirror_drop_paths(json_t *properties);
+/* Removes the private properties of a namespace or a view, and the location that it may name. */
+void floe_mirror_drop_private(json_t *properties);

@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "src/catalog/nessie_reply.h"
+#include "src/iceberg/properties.h"
 #include "src/store/uri.h"
 
 #include <inttypes.h>
@@ -268,6 +269,7 @@ static json_t *own_properties(const json_t *entry)
         if (g_str_has_prefix(name, PREFIX) || g_str_equal(name, "_merge_parent"))
             json_object_del(properties, name);
     }
+    floe_properties_drop_private(properties);
     return properties;
 }
 

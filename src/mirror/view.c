@@ -1,6 +1,7 @@
 #include "src/mirror/view.h"
 
 #include "src/catalog/source.h"
+#include "src/iceberg/properties.h"
 #include "src/mirror/layout.h"
 #include "src/store/uri.h"
 
@@ -41,6 +42,8 @@ char *floe_mirror_view(floe_courier *courier, const char *uri, uint64_t *bytes, 
     g_autoptr(json_t) view = read_view(courier->config->origin, uri, error);
     if (!view)
         return NULL;
+    floe_properties_clean_metadata(view);
+    floe_mirror_drop_private(json_object_get(view, "properties"));
     g_autofree char *home = floe_uri_folder(floe_json_string(view, "location"));
     g_autofree char *path = floe_mirror_folder(home, floe_json_string(view, "view-uuid"));
     g_autofree char *name = floe_mirror_metadata_name(uri, view);
@@ -49,7 +52,6 @@ char *floe_mirror_view(floe_courier *courier, const char *uri, uint64_t *bytes, 
     g_autofree char *file = floe_uri_join(folder, name);
 
     json_object_set_new(view, "location", floe_json_text(location));
-    floe_mirror_drop_paths(json_object_get(view, "properties"));
     g_autofree char *text = floe_json_format(view);
     return floe_origin_check_apart(courier->config->origin, home, destination, folder, error) &&
                    put_once(courier, file, floe_span_of_string(text), bytes, error)

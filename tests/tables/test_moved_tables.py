@@ -69,8 +69,7 @@ def test_data_path_in_another_bucket_is_served_under_external(table, other_bucke
     folder = replicate(table.uri)
     (name,) = data_names(folder)
     assert name.startswith("external/")
-    data_path = served.metadata(folder)["properties"]["write.data.path"]
-    assert f"{data_path}/a.parquet" == f"file://{folder}/{name}"
+    assert "write.data.path" not in served.metadata(folder)["properties"]
     assert audit.ids(folder) == read_ids(folder) == left
 
 
@@ -78,7 +77,7 @@ def test_no_write_path_leads_back_to_the_primary(table, lake, replicate):
     table.metadata["properties"] = {name: f"{lake}/{name}" for name in audit.FOLDER_PROPERTIES}
     left = commit_files(table, "data/a.parquet")
     folder = replicate(table.uri)
-    assert served.metadata(folder)["properties"].keys() == set(audit.FOLDER_PROPERTIES)
+    assert served.metadata(folder)["properties"] == {}
     assert audit.ids(folder) == left
 
 

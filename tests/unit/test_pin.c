@@ -191,6 +191,73 @@ static void test_format_one_copies_follow(void)
     g_assert_cmpuint(json_array_size(member(metadata, "partition-spec")), ==, 0);
 }
 
+/* 11, then 12, which was rolled back at second 2.5, and then 13 and 14 on top of 11. */
+static floe_metadata *rolled_back_table(void)
+{
+    floe_metadata *metadata = new_table();
+    const int parents[] = {-1, 11, 11, 13};
+    for (size_t i = 0; i < G_N_ELEMENTS(parents); i++)
+        json_object_set_new(json_array_get(member(metadata, "snapshots"), i), "parent-snapshot-id",
+                            json_integer(parents[i]));
+    json_t *log = member(metadata, "snapshot-log");
+    json_array_insert_new(log, 2, json_pack("{sisi}", "snapshot-id", 11, "timestamp-ms", 2500));
+    json_array_insert_new(log, 3, json_pack("{sisi}", "snapshot-id", 13, "timestamp-ms", 3000));
+    json_object_del(member(metadata, "refs"), "2024-03-01");
+    json_object_set_new(json_object_get(member(metadata, "refs"), "main"), "min-snapshots-to-keep",
+                        json_integer(9));
+    return metadata;
+}
+
+static int64_t snapshots_to_keep(const floe_metadata *metadata)
+{
+    return floe_json_integer(json_object_get(member(metadata, "refs"), "main"),
+                             "min-snapshots-to-keep", 0);
+}
+
+static void test_rolled_back_snapshot_is_left_out(void)
+{
+    const char *const cases[][3] = {{"13", "11 13", "11 13"}, {"14", "11 13 14", "11 13 14"}};
+    for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
+        g_autoptr(floe_metadata) metadata = rolled_back_table();
+        ASSERT_OK(pin_at(metadata, cases[i][0], &error));
+        assert_ids(metadata, "snapshots", cases[i][1]);
+        assert_ids(metadata, "snapshot-log", cases[i][2]);
+        g_assert_cmpint(snapshots_to_keep(metadata), ==, 9);
+    }
+}
+
+static void test_rolled_back_snapshot_stays_for_its_tag(void)
+{
+    g_autoptr(floe_metadata) metadata = rolled_back_table();
+    json_object_set_new(member(metadata, "refs"), "bad", json_pack("{si}", "snapshot-id", 12));
+    ASSERT_OK(pin_at(metadata, "13", &error));
+    assert_ids(metadata, "snapshots", "11 12 13");
+    g_assert_null(metadata->dropped_refs);
+}
+
+static void test_current_history_keeps_the_retention_and_notes_the_refs(void)
+{
+    g_autoptr(floe_metadata) metadata = rolled_back_table();
+    floe_metadata_keep_current(metadata);
+    assert_ids(metadata, "snapshots", "14");
+    g_assert_cmpint(snapshots_to_keep(metadata), ==, 9);
+    g_assert_cmpuint(json_object_size(metadata->dropped_refs), ==, 2);
+    g_assert_nonnull(json_object_get(metadata->dropped_refs, "first"));
+}
+
+static void test_version_of_cache_format_one_is_cut_as_it_was(void)
+{
+    g_autoptr(floe_metadata) metadata = rolled_back_table();
+    struct floe_pin pin = {FLOE_NO_OVERRIDES, .at = "13", .is_format_1 = true};
+    ASSERT_OK(floe_metadata_pin(metadata, &pin, &error));
+    assert_ids(metadata, "snapshots", "11 12 13");
+    assert_ids(metadata, "snapshot-log", "11 12 11 13");
+    assert_new_string(floe_json_format(member(metadata, "refs")),
+                      "{\"side\":{\"snapshot-id\":13,\"type\":\"branch\"},"
+                      "\"first\":{\"snapshot-id\":11,\"type\":\"tag\"},"
+                      "\"main\":{\"snapshot-id\":13,\"type\":\"branch\"}}");
+}
+
 int main(int argc, char **argv)
 {
     g_test_init(&argc, &argv, NULL);
@@ -206,5 +273,9 @@ int main(int argc, char **argv)
     ADD_TEST("pin", overrides_choose_each_id_by_itself);
     ADD_TEST("pin", override_that_the_file_lacks_is_damage);
     ADD_TEST("pin", format_one_copies_follow);
+    ADD_TEST("pin", rolled_back_snapshot_is_left_out);
+    ADD_TEST("pin", rolled_back_snapshot_stays_for_its_tag);
+    ADD_TEST("pin", current_history_keeps_the_retention_and_notes_the_refs);
+    ADD_TEST("pin", version_of_cache_format_one_is_cut_as_it_was);
     return g_test_run();
 }
