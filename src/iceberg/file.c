@@ -48,16 +48,24 @@ static bool check_readable(enum floe_file_kind kind, struct floe_span bytes, GEr
 {
     if (floe_span_starts_with(bytes, "AGS1"))
         return floe_fail(error, ENOTSUP, "it is encrypted, so its paths cannot be rewritten");
+    /* Deletion vectors may come with no footer, so no parser would miss theirs. */
+    if (kind == FLOE_FILE_VECTORS &&
+        !(floe_file_check_head(bytes, error) && floe_file_check_tail(bytes, error)))
+        return false;
     return floe_file_check_size(kind, bytes.size, error) && check_count(kind, bytes, error);
 }
 
 bool floe_file_check_whole(const struct floe_reference *self, struct floe_span bytes,
                            uint64_t entries, GError **error)
 {
-    return bytes.size >= self->size || entries >= self->entries ||
-           floe_fail(error, EBADMSG,
-                     "damaged: cut short, with %" PRIu64 " of its %" PRIu64 " entries", entries,
-                     self->entries);
+    if (bytes.size >= self->size)
+        return true;
+    if (entries < self->entries)
+        return floe_fail(error, EBADMSG,
+                         "damaged: cut short, with %" PRIu64 " of its %" PRIu64 " entries", entries,
+                         self->entries);
+    /* A list of format v1 need not give counts. */
+    return entries > 0 || floe_fail(error, EBADMSG, "damaged: cut short after its header");
 }
 
 bool floe_file_check_short(floe_peek_fn *peek, void *file, uint64_t size, GError **error)

@@ -25,7 +25,8 @@ struct floe_reference {
     enum floe_file_kind kind;
     const char *path;
     uint64_t size;
-    uint64_t entries; /* its records; for a manifest list, a lower bound */
+    uint64_t entries; /* its records; for a manifest list, its snapshot's live files */
+    int64_t added_by; /* the id of the snapshot that added it; 0 if not recorded */
     bool is_history;  /* from a metadata file: the current snapshot does not name it */
     bool is_optional; /* statistics, on which no row depends */
 };
@@ -80,6 +81,19 @@ bool floe_file_check_whole(const struct floe_reference *self, struct floe_span b
  * such a short file by its ends, and fails with EBADMSG. */
 typedef bool floe_peek_fn(void *file, struct floe_range range, void *buf, GError **error);
 bool floe_file_check_short(floe_peek_fn *peek, void *file, uint64_t size, GError **error);
+
+/* Fails with EBADMSG if a file of `size` bytes was caught half-written: it starts or ends with
+ * zeros, or does not end as its format does (Parquet, ORC, Avro or Puffin). A size that differs
+ * from the recorded one is no proof by itself. It peeks at 16 bytes of each end, and at more
+ * only of an Avro file that is in doubt. */
+bool floe_file_check_ends(const struct floe_reference *self, floe_peek_fn *peek, void *data,
+                          uint64_t size, GError **error);
+bool floe_file_check_ends_of(const struct floe_reference *self, struct floe_span bytes,
+                             GError **error);
+
+/* The same as far as one end shows it, given any number of a file's first or last bytes. */
+bool floe_file_check_head(struct floe_span head, GError **error);
+bool floe_file_check_tail(struct floe_span tail, GError **error);
 
 /* The same input always gives the same output. `result` starts zeroed. */
 bool floe_file_rewrite(enum floe_file_kind kind, struct floe_span bytes,

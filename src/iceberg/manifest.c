@@ -11,6 +11,7 @@ enum {
 
 struct manifest {
     floe_avro_field *status;
+    floe_avro_field *snapshot_id;
     floe_avro_field *content;
     floe_avro_field *path;
     floe_avro_field *format;
@@ -25,6 +26,7 @@ struct manifest {
     floe_reference_fn *visit;
     void *data;
     uint64_t entries;
+    int64_t added_by; /* which entries without a snapshot id inherit */
     /* For a rewrite: */
     const struct floe_rewriter *rewriter;
 };
@@ -118,7 +120,9 @@ static bool scan_entry(void *data, GError **error)
     struct floe_reference file = {.kind = self.kind,
                                   .path = self.path,
                                   .size = floe_count_field_get(manifest->size),
-                                  .entries = floe_count_field_get(manifest->records)};
+                                  .entries = floe_count_field_get(manifest->records),
+                                  .added_by = manifest->added_by};
+    floe_avro_get_long(manifest->snapshot_id, &file.added_by);
     /* Expiry may have removed a deleted entry's file, so it is never opened. */
     return !self.is_live || manifest->visit(manifest->data, &file, error);
 }
@@ -236,6 +240,7 @@ static bool each_entry(struct floe_span bytes, struct manifest *manifest, floe_a
     if (!file)
         return floe_fail(error, EBADMSG, "damaged: not a manifest");
     manifest->status = floe_avro_select(avro, NULL, 0, "status");
+    manifest->snapshot_id = floe_avro_select(avro, NULL, 1, "snapshot_id");
     manifest->content = floe_avro_select(avro, file, 134, "content");
     manifest->path = floe_avro_select(avro, file, 100, "file_path");
     manifest->format = floe_avro_select(avro, file, 101, "file_format");
@@ -254,7 +259,7 @@ static bool each_entry(struct floe_span bytes, struct manifest *manifest, floe_a
 bool floe_manifest_scan(const struct floe_reference *self, struct floe_span bytes,
                         floe_reference_fn *visit, void *data, GError **error)
 {
-    struct manifest manifest = {.visit = visit, .data = data};
+    struct manifest manifest = {.visit = visit, .data = data, .added_by = self->added_by};
     return each_entry(bytes, &manifest, scan_entry, NULL, error) &&
            floe_file_check_whole(self, bytes, manifest.entries, error);
 }

@@ -1,15 +1,24 @@
 #include "src/iceberg/manifest_list.h"
 
+#include "src/format/avro_container.h"
 #include "src/iceberg/path_field.h"
+
+#include <inttypes.h>
+
+/* Writers that gather records into blocks fill each to far more than this, but for the last. */
+#define MIN_FULL_BLOCK_BYTES 4096
 
 struct list {
     floe_avro_field *path;
     floe_avro_field *length;
-    floe_avro_field *counts[3];
+    floe_avro_field *added_by;
+    floe_avro_field *counts[3]; /* of files added, existing and deleted */
     /* For a scan: */
     floe_reference_fn *visit;
     void *data;
     uint64_t entries;
+    uint64_t live_files;
+    bool lacks_counts;
     /* For a rewrite: */
     const struct floe_rewriter *rewriter;
 };
@@ -32,6 +41,9 @@ static bool scan_entry(void *data, GError **error)
         .kind = FLOE_FILE_MANIFEST, .path = path, .size = floe_count_field_get(list->length)};
     for (size_t i = 0; i < G_N_ELEMENTS(list->counts); i++)
         manifest.entries += floe_count_field_get(list->counts[i]);
+    floe_avro_get_long(list->added_by, &manifest.added_by);
+    list->live_files += manifest.entries - floe_count_field_get(list->counts[2]);
+    list->lacks_counts |= manifest.entries == 0 || floe_avro_is_null(list->counts[1]);
     return path && list->visit(list->data, &manifest, error);
 }
 
@@ -56,6 +68,7 @@ static bool each_entry(struct floe_span bytes, struct list *list, floe_avro_visi
         return false;
     list->path = floe_avro_select(avro, NULL, 500, "manifest_path");
     list->length = floe_avro_select(avro, NULL, 501, "manifest_length");
+    list->added_by = floe_avro_select(avro, NULL, 503, "added_snapshot_id");
     list->counts[0] = floe_avro_select(avro, NULL, 504, "added_files_count");
     list->counts[1] = floe_avro_select(avro, NULL, 505, "existing_files_count");
     list->counts[2] = floe_avro_select(avro, NULL, 506, "deleted_files_count");
@@ -66,15 +79,41 @@ static bool each_entry(struct floe_span bytes, struct list *list, floe_avro_visi
     return floe_avro_each(avro, visit, list, output, error);
 }
 
+/* Whether the writer closed the file after its first block, which it had not filled. */
+static bool is_one_unfilled_block(struct floe_span bytes)
+{
+    struct floe_avro_container avro;
+    g_autoptr(GByteArray) buffer = g_byte_array_new();
+    uint64_t count;
+    struct floe_span records;
+    if (!floe_avro_container_open(&avro, bytes, NULL) ||
+        !floe_avro_container_next(&avro, buffer, &count, &records, NULL))
+        return false;
+    return avro.rest.size == 0 && count > 1 && records.size < MIN_FULL_BLOCK_BYTES;
+}
+
+/* Nothing records a list's length, so only its snapshot's summary shows a cut between blocks.
+ * Summaries can be wrong, and are not held against a list that cannot have been cut. */
+static bool check_whole(const struct floe_reference *self, struct floe_span bytes,
+                        const struct list *list, GError **error)
+{
+    if (list->live_files >= self->entries || list->lacks_counts)
+        return true;
+    if (list->entries > 0 && is_one_unfilled_block(bytes))
+        return true;
+    return floe_fail(error, EBADMSG,
+                     "damaged: cut short, with manifests for %" PRIu64 " of the %" PRIu64
+                     " files in its snapshot's summary",
+                     list->live_files, self->entries);
+}
+
 bool floe_list_scan(const struct floe_reference *self, struct floe_span bytes,
                     floe_reference_fn *visit, void *data, GError **error)
 {
     struct list list = {.visit = visit, .data = data};
     if (!each_entry(bytes, &list, scan_entry, NULL, error))
         return false;
-    return list.entries >= self->entries ||
-           floe_fail(error, EBADMSG,
-                     "damaged: cut short, with no manifest for the files that its snapshot added");
+    return check_whole(self, bytes, &list, error);
 }
 
 bool floe_list_rewrite(struct floe_span bytes, const struct floe_rewriter *rewriter,
