@@ -126,6 +126,7 @@ libfloe_a_SOURCES = \
 	src/format/varint.h \
 	src/iceberg/deletes.c src/iceberg/deletes.h \
 	src/iceberg/file.c src/iceberg/file.h \
+	src/iceberg/file_ends.c \
 	src/iceberg/locator.c src/iceberg/locator.h \
 	src/iceberg/manifest.c src/iceberg/manifest.h \
 	src/iceberg/manifest_list.c src/iceberg/manifest_list.h \

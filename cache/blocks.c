@@ -106,7 +106,6 @@ void floe_object_distrust(floe_object *object, const GArray *blocks)
 {
     FLOE_LOCK(&object->lock);
     mark_absent(object, blocks);
-    memset(object->checked, 0, floe_block_count(object->size) / 8 + 1);
     object->losses++;
     object->cache->losses++;
 }

@@ -1,5 +1,5 @@
-/* Reading, with each block held to its checksum once for as long as its object is
- * open. A block that fails is lost: it counts as absent, but its bytes and its
+/* Reading, with each block held to its checksum every time.
+ * A block that fails is lost: it counts as absent, but its bytes and its
  * checksum stay, so that only the same bytes can take its place. */
 #include "base/fd.h"
 #include "base/log.h"
@@ -41,21 +41,6 @@ static struct floe_range whole_blocks(const floe_object *object, struct floe_ran
     return floe_range_clamp((struct floe_range){start, end - start}, object->size);
 }
 
-static bool is_checked(floe_object *object, struct floe_range range)
-{
-    FLOE_LOCK(&object->lock);
-    uint64_t block = range.offset / FLOE_BLOCK_BYTES, end = floe_block_count(floe_range_end(range));
-    while (block < end && floe_bit_is_set(object->checked, block))
-        block++;
-    return block >= end;
-}
-
-static void mark_checked(floe_object *object, uint64_t block)
-{
-    FLOE_LOCK(&object->lock);
-    floe_bit_set(object->checked, block);
-}
-
 /* A block leaves the fresh ones only once it is in the index, so they are looked at first. */
 static bool load_sums(floe_object *object, uint64_t block, struct floe_sums *sums, GError **error)
 {
@@ -88,7 +73,7 @@ bool floe_object_accept_block(floe_object *object, struct floe_block_sum block, 
     if (before != 0 && before != block.sum)
         return floe_fail(error, ESTALE,
                          "its copy is damaged, and byte %" PRIu64
-                         " on is now not what it was; start again with a new --cache",
+                         " on is now not what it was; put the file back at the primary",
                          block.block * FLOE_BLOCK_BYTES);
     floe_object_add_block(object, block);
     return true;
@@ -113,9 +98,7 @@ static void judge(inspection *self, uint64_t block, struct floe_span bytes,
         return;
     if (!bytes.data || floe_sum_of(bytes) != expected.sum)
         g_array_append_val(self->damaged, expected);
-    else if (sums->held[block % FLOE_GROUP_BLOCKS] != 0)
-        mark_checked(self->object, block);
-    else if (self->recovered)
+    else if (self->recovered && sums->held[block % FLOE_GROUP_BLOCKS] == 0)
         g_array_append_val(self->recovered, expected);
 }
 
@@ -266,11 +249,7 @@ bool floe_object_read(floe_object *object, struct floe_range range, void *buf, G
     if (!floe_object_size(object, &size) || floe_range_clamp(range, size).size != range.size ||
         floe_object_find_gap(object, range, &gap))
         return floe_fail(error, ENODATA, "byte %" PRIu64 " on is not in the cache", range.offset);
-    if (range.size == 0 ||
-        (is_checked(object, range) &&
-         pread(object->fd, buf, range.size, (off_t)range.offset) == (ssize_t)range.size))
-        return true;
-    return read_and_check(object, range, buf, error);
+    return range.size == 0 || read_and_check(object, range, buf, error);
 }
 
 static bool check_whole(floe_object *object, GError **error)
@@ -278,7 +257,7 @@ static bool check_whole(floe_object *object, GError **error)
     struct floe_range whole = {0, object->size};
     g_auto(inspection) self = inspection_of(object);
     self.is_to_serve = true;
-    return is_checked(object, whole) || (inspect(&self, whole, error) && conclude(&self, error));
+    return inspect(&self, whole, error) && conclude(&self, error);
 }
 
 GBytes *floe_object_map(floe_object *object, GError **error)

@@ -54,7 +54,6 @@ struct floe_object {
     char *tag;            /* NULL until bound; then fixed, like `size` */
     uint64_t size;
     uint8_t *present; /* a bit per block, synced or not */
-    uint8_t *checked; /* a bit per block that has been read and found right */
     uint64_t absent_blocks;
     GArray *unsynced; /* struct floe_block_sum, not yet in a batch */
     GArray *syncing;  /* the same, in the batch that is under way */
@@ -116,7 +115,7 @@ void floe_object_queue_for_sync(floe_object *object);
 /* blocks.c */
 /* A floe_block_fn, for an object that is locked or not yet shared. */
 void floe_object_mark_present(void *data, uint64_t block);
-/* Makes the blocks absent, and has all others checked again. */
+/* Makes the blocks absent. */
 void floe_object_distrust(floe_object *object, const GArray *blocks);
 /* Makes all blocks absent for good. */
 void floe_object_drop_all(floe_object *object, const GError *cause);

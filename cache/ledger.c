@@ -61,6 +61,35 @@ struct floe_object_state floe_object_peek(floe_txn *txn, struct floe_object_id i
                                       .local_bytes = header.local_bytes};
 }
 
+struct first_key {
+    bool is_found;
+    struct floe_object_id id;
+};
+
+static bool take_first_key(void *data, struct floe_span key, struct floe_span value)
+{
+    struct first_key *first = data;
+    first->is_found = key.size > sizeof first->id;
+    if (first->is_found)
+        memcpy(first->id.bytes, key.data + 1, sizeof first->id);
+    return !first->is_found;
+}
+
+bool floe_object_seek(floe_txn *txn, struct floe_object_id *id)
+{
+    struct first_key first = {.id = *id};
+    floe_txn_scan(txn, floe_key_of_object(HEADER, *id), 1, take_first_key, &first);
+    *id = first.id;
+    return first.is_found;
+}
+
+bool floe_cache_has_damage(floe_txn *txn)
+{
+    struct first_key first = {0};
+    floe_txn_scan(txn, floe_key_of(LOST), 1, take_first_key, &first);
+    return first.is_found;
+}
+
 char *floe_ledger_tag(floe_txn *txn, struct floe_object_id id)
 {
     struct header header;

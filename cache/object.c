@@ -11,7 +11,6 @@ static void set_identity(floe_object *object, uint64_t size, const char *tag)
     object->size = size;
     object->absent_blocks = floe_block_count(size);
     object->present = g_malloc0(object->absent_blocks / 8 + 1);
-    object->checked = g_malloc0(object->absent_blocks / 8 + 1);
 }
 
 int floe_object_open_by_name(const floe_object *object, int flags)
@@ -60,7 +59,6 @@ static void object_free(floe_object *object)
     g_array_unref(object->unsynced);
     g_array_unref(object->syncing);
     g_free(object->present);
-    g_free(object->checked);
     g_free(object->tag);
     if (object->condemnation)
         g_error_free(object->condemnation);
@@ -233,7 +231,7 @@ static bool check_identity(const floe_object *object, uint64_t size, const char 
     return floe_fail(error, ESTALE,
                      "it changed after part of it was copied (was %s, %" PRIu64
                      " bytes; is %s, %" PRIu64
-                     " bytes); put it back, or start again with a new --cache",
+                     " bytes); put it back at the primary; the rest of the cache is unharmed",
                      object->tag, object->size, tag, size);
 }
 

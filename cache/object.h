@@ -42,6 +42,12 @@ struct floe_object_state {
 /* Answers from the index alone, without opening the object. */
 struct floe_object_state floe_object_peek(floe_txn *txn, struct floe_object_id id);
 
+/* Sets `*id` to that of the first recorded object at or above it; false if there is none. */
+bool floe_object_seek(floe_txn *txn, struct floe_object_id *id);
+
+/* Whether any object has blocks that are lost to damage and not made good. */
+bool floe_cache_has_damage(floe_txn *txn);
+
 /* A new array of the struct floe_range that have been lost to damage and not made good. */
 GArray *floe_object_damage(floe_txn *txn, struct floe_object_id id);
 GArray *floe_object_load_damage(floe_cache *cache, struct floe_object_id id);
@@ -90,7 +96,7 @@ int floe_object_fd(floe_object *object);
 bool floe_object_find_gap(floe_object *object, struct floe_range range, struct floe_range *gap);
 
 /* Fills all of buf or fails; ENODATA means that a block is absent, or has just proved
- * damaged. A block is checked when it is first read. Not inside a write transaction. */
+ * damaged. Every block that it touches is held to its checksum. Not inside a write transaction. */
 bool floe_object_read(floe_object *object, struct floe_range range, void *buf, GError **error);
 
 /* Maps a complete object, checked in the same way. The bytes outlive it and cost no anonymous

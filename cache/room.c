@@ -10,9 +10,10 @@
 
 struct floe_room {
     floe_ballast *ballast;
-    uint64_t limit_bytes; /* 0 for none */
-    pthread_mutex_t lock; /* guards the rest, and each object's `charged_bytes` */
-    int64_t used_bytes;   /* means nothing without a limit */
+    _Atomic uint64_t limit_bytes; /* 0 for none */
+    pthread_mutex_t lock;         /* guards the rest, and each object's `charged_bytes` */
+    int64_t used_bytes;           /* means nothing until there has been a limit */
+    atomic_bool keeps_account;
     struct floe_disk disk;
     int64_t measured_ms;
 };
@@ -31,11 +32,32 @@ void floe_room_free(floe_room *room)
     g_free(room);
 }
 
+/* An open object counts with its charge, in place of what the index records of it. */
+static void open_account(floe_cache *cache)
+{
+    floe_room *room = cache->room;
+    g_autoptr(floe_txn) txn = floe_index_read(cache->index);
+    int64_t used_bytes = (int64_t)floe_ledger_footprint(txn);
+    FLOE_LOCK(&room->lock);
+    GHashTableIter open;
+    g_hash_table_iter_init(&open, cache->objects);
+    for (void *value; g_hash_table_iter_next(&open, NULL, &value);) {
+        const floe_object *object = value;
+        used_bytes += (int64_t)object->charged_bytes;
+        used_bytes -= (int64_t)floe_footprint(floe_object_peek(txn, object->id).local_bytes);
+    }
+    room->used_bytes = used_bytes;
+    room->keeps_account = true;
+}
+
+/* The cache's lock keeps objects from being opened and closed while the account is made. */
 void floe_cache_limit(floe_cache *cache, uint64_t limit_bytes)
 {
-    g_autoptr(floe_txn) txn = floe_index_read(cache->index);
-    cache->room->limit_bytes = limit_bytes;
-    cache->room->used_bytes = (int64_t)floe_ledger_footprint(txn);
+    floe_room *room = cache->room;
+    FLOE_LOCK(&cache->lock);
+    if (limit_bytes > 0 && !room->keeps_account)
+        open_account(cache);
+    room->limit_bytes = limit_bytes;
 }
 
 /* With the lock held, as for the next four. */
@@ -56,8 +78,9 @@ static int64_t left_on_disk(const floe_room *room, enum floe_claim claim)
 
 static int64_t left_of_limit(const floe_room *room, enum floe_claim claim)
 {
-    bool binds = room->limit_bytes > 0 && claim == FLOE_CLAIM_DATA;
-    return binds ? (int64_t)room->limit_bytes - room->used_bytes : INT64_MAX;
+    uint64_t limit_bytes = room->limit_bytes;
+    bool binds = limit_bytes > 0 && claim == FLOE_CLAIM_DATA;
+    return binds ? (int64_t)limit_bytes - room->used_bytes : INT64_MAX;
 }
 
 static bool check_limit(const floe_room *room, enum floe_claim claim, int64_t bytes, GError **error)
@@ -147,7 +170,7 @@ void floe_room_give_back(floe_room *room, int64_t bytes)
 void floe_room_settle(const floe_object *object)
 {
     floe_room *room = object->cache->room;
-    if (room->limit_bytes == 0)
+    if (!room->keeps_account)
         return;
     g_autoptr(floe_txn) txn = floe_index_read(object->cache->index);
     uint64_t kept = floe_footprint(floe_object_peek(txn, object->id).local_bytes);

@@ -17,7 +17,7 @@ enum floe_claim {
     FLOE_CLAIM_DATA,
 };
 
-/* Sets how much the objects may take up in all. Before any is opened. */
+/* Sets how much the objects may take up in all; 0 for no limit. At any time. */
 void floe_cache_limit(floe_cache *cache, uint64_t limit_bytes);
 
 struct floe_vacancy {

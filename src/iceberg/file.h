@@ -27,6 +27,7 @@ struct floe_reference {
     uint64_t size;
     uint64_t entries; /* its records; for a manifest list, its snapshot's live files */
     int64_t added_by; /* the id of the snapshot that added it; 0 if not recorded */
+    bool is_added;    /* from a manifest: it adds the file, and does not just carry it on */
     bool is_history;  /* from a metadata file: the current snapshot does not name it */
     bool is_optional; /* statistics, on which no row depends */
 };

@@ -4,6 +4,7 @@
 #include "src/iceberg/path_field.h"
 
 enum {
+    STATUS_ADDED = 1,
     STATUS_DELETED = 2,
     CONTENT_POSITION_DELETES = 1,
     CONTENT_EQUALITY_DELETES = 2,
@@ -33,6 +34,7 @@ struct manifest {
 
 struct entry {
     bool is_live;
+    bool is_added;
     bool is_position_deletes;
     enum floe_file_kind kind; /* plain unless it is live */
     char *path;
@@ -106,6 +108,7 @@ static bool read_entry(const struct manifest *manifest, entry *self, GError **er
                          "or size",
                          self->path);
     self->is_live = status != STATUS_DELETED;
+    self->is_added = status == STATUS_ADDED;
     self->is_position_deletes = content == CONTENT_POSITION_DELETES;
     return !self->is_position_deletes || read_delete_fields(manifest, self, error);
 }
@@ -121,7 +124,8 @@ static bool scan_entry(void *data, GError **error)
                                   .path = self.path,
                                   .size = floe_count_field_get(manifest->size),
                                   .entries = floe_count_field_get(manifest->records),
-                                  .added_by = manifest->added_by};
+                                  .added_by = manifest->added_by,
+                                  .is_added = self.is_added};
     floe_avro_get_long(manifest->snapshot_id, &file.added_by);
     /* Expiry may have removed a deleted entry's file, so it is never opened. */
     return !self.is_live || manifest->visit(manifest->data, &file, error);

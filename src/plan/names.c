@@ -100,7 +100,8 @@ static bool adopt(floe_txn *txn, const floe_table *table, floe_node *node, GErro
                          node->path);
     if (is_replaced(txn, table, known, node->size))
         return floe_fail(error, EEXIST,
-                         "%s has been replaced by another file; mount with a new --cache",
+                         "%s has been replaced by another file; write its rows under a new name at "
+                         "the primary, as compaction does",
                          node->path);
     node->object = known->object;
     return true;

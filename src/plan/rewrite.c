@@ -138,9 +138,8 @@ static floe_task *start_build(floe_plan *plan, floe_task *waiter, uint64_t inode
 
 static enum floe_step await_children(floe_plan *plan, floe_task *task, const floe_node *node)
 {
-    /* These record no rewritten size, and a scan would check nothing more. */
-    if (node->kind == FLOE_FILE_PARQUET_DELETES || node->kind == FLOE_FILE_VECTORS ||
-        node->kind == FLOE_FILE_METADATA)
+    /* It records no rewritten size. Delete files name nothing, but are local only once scanned. */
+    if (node->kind == FLOE_FILE_METADATA)
         return FLOE_STEP_DONE;
     g_autoptr(GArray) links = floe_links_load_rewritable(plan->index, node->inode);
     if (!links)

@@ -155,9 +155,10 @@ static bool read_xml_page(struct floe_span body, floe_cloud_entry_fn *visit, voi
     for (guint i = 0; parsed && i < page.keys->len; i++) {
         const char *key = page.keys->pdata[i];
         visit(data, &(struct floe_cloud_entry){
-                        key, g_str_has_suffix(key, "/") ? NULL : page.tags->pdata[i],
-                        g_array_index(page.sizes, uint64_t, i),
-                        g_array_index(page.times_ms, int64_t, i)});
+                        .key = key,
+                        .tag = g_str_has_suffix(key, "/") ? NULL : page.tags->pdata[i],
+                        .size = g_array_index(page.sizes, uint64_t, i),
+                        .modified_ms = g_array_index(page.times_ms, int64_t, i)});
     }
     *next_token = g_steal_pointer(&page.next_token);
     floe_s3_page_clear(&page);
@@ -168,10 +169,11 @@ static bool read_xml_page(struct floe_span body, floe_cloud_entry_fn *visit, voi
 static bool visit_item(const json_t *item, floe_cloud_entry_fn *visit, void *data)
 {
     const char *size = floe_json_string(item, "size");
-    struct floe_cloud_entry entry = {floe_json_string(item, "name"),
-                                     floe_json_string(item, "generation"),
-                                     size ? g_ascii_strtoull(size, NULL, 10) : 0,
-                                     floe_iso_time_ms(floe_json_string(item, "updated"))};
+    struct floe_cloud_entry entry = {.key = floe_json_string(item, "name"),
+                                     .tag = floe_json_string(item, "generation"),
+                                     .size = size ? g_ascii_strtoull(size, NULL, 10) : 0,
+                                     .modified_ms =
+                                         floe_iso_time_ms(floe_json_string(item, "updated"))};
     if (!entry.key || !entry.tag)
         return false;
     visit(data, &entry);
