@@ -145,13 +145,13 @@ static void look_further(floe_stores *stores, struct visit *visit)
         floe_stores_list(stores, &visit->list, FLOE_PRIORITY_READAHEAD);
     } else if (floe_filter_wants(&visit->catalog->filter, visit->path) &&
                floe_candidates_need_hint(visit->candidates, visit->catalog->may_guess)) {
-        visit->read =
-            (struct floe_read){begin_request(visit, FLOE_METADATA_FOLDER "/" FLOE_HINT_FILE),
-                               {0, MAX_HINT_BYTES},
-                               on_hint_begin,
-                               on_hint_bytes,
-                               on_hint_read,
-                               0};
+        visit->read = (struct floe_read){
+            .uri = begin_request(visit, FLOE_METADATA_FOLDER "/" FLOE_HINT_FILE),
+            .range = {0, MAX_HINT_BYTES},
+            .begin = on_hint_begin,
+            .write = on_hint_bytes,
+            .done = on_hint_read,
+        };
         floe_stores_read(stores, &visit->read, FLOE_PRIORITY_READAHEAD);
     }
 }
