@@ -188,6 +188,7 @@ libfloe_a_SOURCES = \
 	src/push/ship.c src/push/ship.h \
 	src/replica/audit.c \
 	src/replica/bypass.c src/replica/bypass.h \
+	src/replica/checker.c src/replica/checker.h \
 	src/replica/collector.c src/replica/collector.h \
 	src/replica/control.c src/replica/control.h \
 	src/replica/copier.c src/replica/copier.h \
@@ -214,11 +215,13 @@ libfloe_a_SOURCES = \
 	src/replica/reader.c src/replica/reader.h \
 	src/replica/repair.c \
 	src/replica/replica.c src/replica/replica.h \
+	src/replica/scrub.c src/replica/scrub.h \
 	src/replica/service.c src/replica/service.h \
 	src/replica/settings.c src/replica/settings.h \
 	src/replica/stage.c src/replica/stage.h \
 	src/replica/status.c \
 	src/replica/trail.c src/replica/trail.h \
+	src/replica/traversal.c src/replica/traversal.h \
 	src/replica/tree.c src/replica/tree.h \
 	src/replica/verify.c \
 	src/replica/visibility.c src/replica/visibility.h \

@@ -16,6 +16,8 @@
 #define FOREVER_S (365.0 * 24 * 3600)
 /* The default of 12 lets a few slow reads hold up those that are local. */
 #define MAX_BACKGROUND 1024
+/* As the handle of an open folder; any other has 0. */
+#define INCOMPLETE_FOLDER 1
 
 enum purpose {
     FOR_LOOKUP,
@@ -65,6 +67,13 @@ static void request_free(floe_request *request)
     g_free(request);
     FLOE_LOCK(&server->lock);
     server->requests--;
+}
+
+char *floe_request_program(const floe_request *request)
+{
+    g_autofree char *path = g_strdup_printf("/proc/%d/comm", fuse_req_ctx(request->kernel)->pid);
+    char *name = NULL;
+    return g_file_get_contents(path, &name, NULL, NULL) ? g_strchomp(name) : g_strdup("");
 }
 
 static void remember_guess(floe_server *server, uint64_t inode, uint64_t size)
@@ -151,15 +160,32 @@ void floe_reply_ready(floe_request *request)
     request_free(request);
 }
 
+void floe_reply_incomplete(floe_request *request)
+{
+    fuse_reply_open(request->kernel, &(struct fuse_file_info){.fh = INCOMPLETE_FOLDER});
+    request_free(request);
+}
+
+static bool choose_way(const floe_request *request, struct fuse_file_info *info, GError **error)
+{
+    const floe_server *server = request->server;
+    floe_passthrough *passthrough = server->passthrough;
+    int fd = floe_passthrough_is_offered(passthrough)
+                 ? server->ops->backing_fd(server->tree, request->file, false)
+                 : -1;
+    if (floe_passthrough_open(passthrough, request->kernel, request->inode, fd, info, NULL))
+        return true;
+    fd = server->ops->backing_fd(server->tree, request->file, true);
+    return floe_passthrough_open(passthrough, request->kernel, request->inode, fd, info, error);
+}
+
 static void finish_open(floe_request *request)
 {
     floe_server *server = request->server;
     forget_guess(server, request->inode);
     struct fuse_file_info info = {.fh = (uintptr_t)request->file, .noflush = 1};
-    int fd = server->ops->backing_fd(server->tree, request->file);
     g_autoptr(GError) error = NULL;
-    if (!floe_passthrough_open(server->passthrough, request->kernel, request->inode, fd, &info,
-                               &error)) {
+    if (!choose_way(request, &info, &error)) {
         floe_reply_failure(request, error);
         return;
     }
@@ -247,8 +273,10 @@ static void on_opendir(fuse_req_t kernel, fuse_ino_t folder, struct fuse_file_in
     server->ops->opendir(server->tree, request_new(kernel, FOR_OPENDIR, folder), folder);
 }
 
-/* The kernel's offsets 1 and 2 follow "." and ".."; the tree's cursors come after. */
+/* The kernel's offsets 1 and 2 follow "." and "..", and 3 the mark of an incomplete folder; the
+ * tree's cursors come after. */
 #define DOT_ENTRIES 2
+#define OWN_ENTRIES 3
 
 struct listing {
     fuse_req_t kernel;
@@ -257,10 +285,10 @@ struct listing {
     size_t room;
 };
 
-static bool add_at(struct listing *listing, const char *name, uint64_t inode, bool is_folder,
+static bool add_at(struct listing *listing, const char *name, uint64_t inode, mode_t type,
                    uint64_t next_offset)
 {
-    struct stat attr = {.st_ino = inode, .st_mode = is_folder ? S_IFDIR : S_IFREG};
+    struct stat attr = {.st_ino = inode, .st_mode = type};
     size_t left = listing->room - listing->size;
     size_t size = fuse_add_direntry(listing->kernel, listing->buffer + listing->size, left, name,
                                     &attr, (off_t)next_offset);
@@ -273,7 +301,7 @@ static bool add_at(struct listing *listing, const char *name, uint64_t inode, bo
 static bool add_entry(void *listing, const char *name, uint64_t inode, bool is_folder,
                       uint64_t cursor)
 {
-    return add_at(listing, name, inode, is_folder, cursor + DOT_ENTRIES);
+    return add_at(listing, name, inode, is_folder ? S_IFDIR : S_IFREG, cursor + OWN_ENTRIES);
 }
 
 static void on_readdir(fuse_req_t kernel, fuse_ino_t folder, size_t room, off_t offset,
@@ -283,10 +311,12 @@ static void on_readdir(fuse_req_t kernel, fuse_ino_t folder, size_t room, off_t 
     g_autofree char *buffer = g_malloc(room);
     struct listing listing = {.kernel = kernel, .buffer = buffer, .room = room};
     for (; offset < DOT_ENTRIES; offset++)
-        add_at(&listing, offset == 0 ? "." : "..", folder, true, (uint64_t)offset + 1);
+        add_at(&listing, offset == 0 ? "." : "..", folder, S_IFDIR, (uint64_t)offset + 1);
+    if (offset == DOT_ENTRIES && info->fh == INCOMPLETE_FOLDER)
+        add_at(&listing, FLOE_INCOMPLETE_NAME, folder, 0, OWN_ENTRIES);
+    uint64_t cursor = (uint64_t)MAX(offset, OWN_ENTRIES) - OWN_ENTRIES;
     g_autoptr(GError) error = NULL;
-    if (server->ops->readdir(server->tree, folder, (uint64_t)offset - DOT_ENTRIES, add_entry,
-                             &listing, &error))
+    if (server->ops->readdir(server->tree, folder, cursor, add_entry, &listing, &error))
         fuse_reply_buf(kernel, buffer, listing.size);
     else
         floe_reply_failure(request_new(kernel, FOR_READDIR, folder), error);

@@ -42,6 +42,12 @@ void floe_passthrough_negotiate(floe_passthrough *passthrough, struct fuse_conn_
 #endif
 }
 
+bool floe_passthrough_is_offered(floe_passthrough *passthrough)
+{
+    FLOE_LOCK(&passthrough->lock);
+    return passthrough->is_offered;
+}
+
 /* What the kernel refuses once, for privilege or the cache's file system, it always will. */
 static int try_backing(floe_passthrough *passthrough, fuse_req_t kernel, int fd)
 {

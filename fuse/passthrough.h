@@ -17,8 +17,11 @@ void floe_passthrough_free(floe_passthrough *passthrough);
 /* Asks the kernel for it, as the session starts. */
 void floe_passthrough_negotiate(floe_passthrough *passthrough, struct fuse_conn_info *connection);
 
+/* Whether an inode that is not open yet can be passed through. */
+bool floe_passthrough_is_offered(floe_passthrough *passthrough);
+
 /* Counts an open, and sets its way in `info`. `fd` holds the whole file, or is -1.
- * Fails, counting nothing, if the inode is passed through and no longer may be. */
+ * Fails, counting nothing, if the inode is passed through and `fd` is -1. */
 bool floe_passthrough_open(floe_passthrough *passthrough, fuse_req_t kernel, uint64_t inode, int fd,
                            struct fuse_file_info *info, GError **error);
 

@@ -9,6 +9,7 @@
 
 /* No request holds a thread while it waits, so a few are enough. */
 #define MAX_THREADS 8
+#define MIN_THREADS 2
 
 /* libfuse and fusermount3 explain a failure on stderr and nowhere else. This
  * catches what they say, so that it can become part of one error. */
@@ -90,7 +91,9 @@ floe_server *floe_server_mount(const struct floe_mount *mount, GError **error)
 bool floe_server_run(floe_server *server, GError **error)
 {
     struct fuse_loop_config *config = fuse_loop_cfg_create();
-    fuse_loop_cfg_set_max_threads(config, MAX_THREADS);
+    /* libfuse keeps every thread that it has ever started. */
+    bool is_ample = floe_threads_available() >= 3 * MAX_THREADS;
+    fuse_loop_cfg_set_max_threads(config, is_ample ? MAX_THREADS : MIN_THREADS);
     int result = fuse_session_loop_mt(server->session, config);
     fuse_loop_cfg_destroy(config);
     /* A positive result is the signal that asked for the end. */

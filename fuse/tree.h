@@ -15,7 +15,13 @@
  * itself, the kernel would read 2 MiB past the end of every large read. */
 #define FLOE_REQUEST_BYTES ((uint64_t)128 << 10)
 
+/* The name that floe_reply_incomplete adds to a listing. Looking it up must fail. */
+#define FLOE_INCOMPLETE_NAME "~incomplete"
+
 typedef struct floe_request floe_request;
+
+/* The name of the program that has made a request, or "". */
+char *floe_request_program(const floe_request *request);
 
 /* How long the kernel may trust a name without asking again. */
 enum floe_name_life {
@@ -43,7 +49,7 @@ struct floe_tree_ops {
     void (*lookup)(void *tree, floe_request *request, uint64_t folder, const char *name);
     /* Ends in floe_reply_attr. */
     void (*getattr)(void *tree, floe_request *request, uint64_t inode);
-    /* Ends in floe_reply_ready, once the folder can be listed. */
+    /* Ends in floe_reply_ready or floe_reply_incomplete, once the folder can be listed. */
     void (*opendir)(void *tree, floe_request *request, uint64_t folder);
     /* Lists from the start (cursor 0) or after a cursor. */
     bool (*readdir)(void *tree, uint64_t folder, uint64_t cursor, floe_entry_fn *add, void *listing,
@@ -52,8 +58,9 @@ struct floe_tree_ops {
     void (*open)(void *tree, floe_request *request, uint64_t inode);
     /* Ends in floe_reply_bytes, with all of the range that lies inside the file. */
     void (*read)(void *tree, floe_request *request, void *file, struct floe_range range);
-    /* A borrowed descriptor from which the kernel may read all of the file, or -1. */
-    int (*backing_fd)(void *tree, void *file);
+    /* A borrowed descriptor from which the kernel may read all of the file, or -1. If
+     * `is_needed`, the open fails without one, so the tree may take its time. */
+    int (*backing_fd)(void *tree, void *file, bool is_needed);
     void (*release)(void *tree, void *file);
     /* The value of an extended attribute, to be freed with g_free, or NULL. */
     char *(*getxattr)(void *tree, uint64_t inode, const char *name);
@@ -67,5 +74,8 @@ void floe_reply_absent(floe_request *request, int code);
 void floe_reply_failure(floe_request *request, const GError *cause);
 void floe_reply_attr(floe_request *request, struct floe_attr attr);
 void floe_reply_ready(floe_request *request);
+/* The folder can be listed, but may lack names. Its listing gains one of unknown type, which every
+ * walk of the tree must look up, and so learns of the error. */
+void floe_reply_incomplete(floe_request *request);
 void floe_reply_file(floe_request *request, void *file, uint64_t size);
 void floe_reply_bytes(floe_request *request, struct floe_span bytes);

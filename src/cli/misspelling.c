@@ -19,14 +19,16 @@ static char *intended_address(const char *path)
 bool floe_misspelling_check(const char *path, GError **error)
 {
     g_autofree char *first = g_strndup(path, strcspn(path, "/"));
-    if (floe_uri_scheme_length(path) > 0 || g_file_test(first, G_FILE_TEST_IS_DIR))
+    g_autofree char *address = floe_uri_scheme_length(path) == 0 ? intended_address(path) : NULL;
+    /* Any other name is not looked up, since it may lie in a mount whose daemon hangs. */
+    bool is_suspect = address || g_str_equal(first, "~");
+    if (!is_suspect || g_file_test(first, G_FILE_TEST_IS_DIR))
         return true;
-    if (g_str_equal(first, "~"))
+    if (!address)
         return floe_fail(error, EINVAL, "no shell has expanded the ~ in %s; did you mean %s%s?",
                          path, g_get_home_dir(), path + 1);
-    g_autofree char *address = intended_address(path);
-    return !address || floe_fail(error, EINVAL,
-                                 "an address has :// after its scheme, and a local folder of such "
-                                 "a name is written after ./; did you mean %s?",
-                                 address);
+    return floe_fail(error, EINVAL,
+                     "an address has :// after its scheme, and a local folder of such "
+                     "a name is written after ./; did you mean %s?",
+                     address);
 }

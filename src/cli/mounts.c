@@ -2,13 +2,24 @@
 
 #include "base/fd.h"
 #include "fuse/server.h"
+#include "src/replica/control.h"
+#include "src/replica/tree.h"
+#include "src/store/uri.h"
 
 #include <fcntl.h>
 #include <mntent.h>
-#include <stdlib.h>
+#include <poll.h>
+#include <signal.h>
+#include <sys/mman.h>
 #include <sys/mount.h>
-#include <sys/statfs.h>
+#include <sys/prctl.h>
 #include <sys/wait.h>
+#include <sys/xattr.h>
+
+/* As many as the kernel follows in one path. */
+#define MAX_LINKS 40
+/* The mount of a daemon that has died says so at once. */
+#define DEAD_MOUNT_PATIENCE_MS 1000
 
 static GPtrArray *list_mounts(const char *type_prefix)
 {
@@ -40,30 +51,151 @@ bool floe_mountpoint_is_floefs(const char *mountpoint)
     return is_mounted(mountpoint, FLOE_MOUNT_TYPE);
 }
 
+static bool is_in_any(const char *path, const GPtrArray *mountpoints)
+{
+    for (guint i = 0; i < mountpoints->len; i++) {
+        if (floe_uri_below(path, mountpoints->pdata[i]))
+            return true;
+    }
+    return false;
+}
+
+/* A replica has no symbolic links, so nothing in a mount needs to be looked up. */
+static char *resolve_from(const char *folder, const char *path, const GPtrArray *mountpoints,
+                          int *links_left)
+{
+    char *resolved = g_strdup(path[0] == '/' ? "/" : folder);
+    g_auto(GStrv) names = g_strsplit(path, "/", -1);
+    for (char **name = names; *name; name++) {
+        g_autofree char *parent = resolved;
+        resolved = g_canonicalize_filename(*name, parent);
+        if (*links_left == 0 || is_in_any(resolved, mountpoints))
+            continue;
+        g_autofree char *target = g_file_read_link(resolved, NULL);
+        if (target) {
+            --*links_left;
+            g_free(resolved);
+            resolved = resolve_from(parent, target, mountpoints, links_left);
+        }
+    }
+    return resolved;
+}
+
 char *floe_mountpoint_resolve(const char *path)
 {
-    char resolved[PATH_MAX];
-    if (realpath(path, resolved))
-        return g_strdup(resolved);
-    g_autofree char *absolute = g_canonicalize_filename(path, NULL);
-    g_autofree char *parent = g_path_get_dirname(absolute);
-    if (g_str_equal(parent, absolute))
-        return g_steal_pointer(&absolute);
-    g_autofree char *real_parent = floe_mountpoint_resolve(parent);
-    g_autofree char *name = g_path_get_basename(absolute);
-    return g_build_filename(real_parent, name, NULL);
+    g_autoptr(GPtrArray) mountpoints = floe_mounts_list();
+    char folder[PATH_MAX];
+    int links_left = MAX_LINKS;
+    return resolve_from(getcwd(folder, sizeof folder) ? folder : "/", path, mountpoints,
+                        &links_left);
 }
 
-/* The kernel may answer stat from its cache, but never statfs. */
-bool floe_mount_has_died(int cause)
+/* Starts zeroed. */
+struct attributes {
+    char cache_folder[2 * PATH_MAX];
+    char top[2 * PATH_MAX];
+    int code;
+};
+
+static void read_attributes(const char *mountpoint, struct attributes *found)
 {
-    return cause == ENOTCONN || cause == ECONNABORTED;
+    bool is_read = getxattr(mountpoint, FLOE_XATTR_CACHE, found->cache_folder,
+                            sizeof found->cache_folder - 1) >= 0 &&
+                   getxattr(mountpoint, FLOE_XATTR_PATH, found->top, sizeof found->top - 1) >= 0;
+    found->code = is_read ? 0 : errno;
 }
 
-bool floe_mountpoint_is_dead(const char *mountpoint)
+/* No signal ends a call that a daemon has taken and not answered, and a process cannot exit while
+ * one of its threads is in such a call. So a child makes it, which can be left behind. `found` is
+ * shared with it. False if it did not end in time. */
+static bool read_attributes_in_time(const char *mountpoint, int patience_ms,
+                                    struct attributes *found)
 {
-    struct statfs unused;
-    return statfs(mountpoint, &unused) != 0 && floe_mount_has_died(errno);
+    int ends[2] = {-1, -1};
+    pid_t child = pipe2(ends, O_CLOEXEC) == 0 ? fork() : -1;
+    if (child == 0) {
+        prctl(PR_SET_PDEATHSIG, SIGKILL);
+        /* It must not hold the command's output or locks open. */
+        dup2(ends[1], STDIN_FILENO);
+        closefrom(STDOUT_FILENO);
+        read_attributes(mountpoint, found);
+        _exit(0);
+    }
+    g_auto(floe_fd) ended = ends[0];
+    floe_fd_close(&ends[1]);
+    if (child < 0) {
+        read_attributes(mountpoint, found);
+        return true;
+    }
+    struct pollfd end = {ended, POLLIN, 0};
+    bool is_in_time = TEMP_FAILURE_RETRY(poll(&end, 1, patience_ms)) > 0;
+    kill(child, SIGKILL);
+    if (is_in_time || poll(&end, 1, DEAD_MOUNT_PATIENCE_MS) > 0)
+        waitpid(child, NULL, 0);
+    return is_in_time;
+}
+
+bool floe_mountpoint_ask(const char *mountpoint, int64_t timeout_ms, char **cache_folder,
+                         char **top, GError **error)
+{
+    struct attributes *found =
+        mmap(NULL, sizeof *found, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    if (found == MAP_FAILED)
+        return floe_fail_errno(error, "cannot ask the mount %s", mountpoint);
+    found->code = EINTR;
+    bool is_in_time =
+        read_attributes_in_time(mountpoint, floe_control_patience_ms(timeout_ms), found);
+    int code = is_in_time ? found->code : ETIMEDOUT;
+    if (code == 0) {
+        *cache_folder = g_strdup(found->cache_folder);
+        *top = g_strdup(found->top);
+    }
+    munmap(found, sizeof *found);
+
+    if (code == ETIMEDOUT)
+        return floe_control_fail_silent(mountpoint, timeout_ms, error);
+    if (code == ENOTCONN || code == ECONNABORTED)
+        return floe_fail(error, ENOTCONN, "the daemon behind %s has died; mount it again",
+                         mountpoint);
+    errno = code;
+    return code == 0 || floe_fail_errno(error, "cannot ask the mount %s", mountpoint);
+}
+
+/* In nanoseconds; 0 if it cannot be told. */
+static int64_t cpu_time_of(pid_t process)
+{
+    clockid_t clock;
+    struct timespec used;
+    if (clock_getcpuclockid(process, &clock) != 0 || clock_gettime(clock, &used) != 0)
+        return 0;
+    return used.tv_sec * 1000000000LL + used.tv_nsec;
+}
+
+bool floe_daemon_await(pid_t daemon, int fd, int64_t timeout_ms)
+{
+    struct pollfd event = {fd, POLLIN, 0};
+    int64_t before;
+    do {
+        before = cpu_time_of(daemon);
+        if (TEMP_FAILURE_RETRY(poll(&event, 1, floe_control_patience_ms(timeout_ms))) != 0)
+            return true;
+    } while (cpu_time_of(daemon) != before);
+    return false;
+}
+
+/* Clears away the mount of a daemon that has died. */
+static bool clear_if_dead(const char *mountpoint, GError **error)
+{
+    g_autofree char *cache_folder = NULL, *top = NULL;
+    g_autoptr(GError) cause = NULL;
+    if (floe_mountpoint_ask(mountpoint, DEAD_MOUNT_PATIENCE_MS, &cache_folder, &top, &cause))
+        return true;
+    if (cause->code == ETIMEDOUT)
+        return floe_fail(error, EBUSY,
+                         "%s is already mounted, and its daemon has not answered; it may be "
+                         "stopped or frozen, so resume or kill it",
+                         mountpoint);
+    return cause->code != ENOTCONN || floe_mountpoint_unmount(mountpoint, true, error);
 }
 
 static bool check_device(GError **error)
@@ -93,8 +225,7 @@ bool floe_mountpoint_prepare(const char *mountpoint, bool *made, GError **error)
 {
     if (!check_device(error))
         return false;
-    if (floe_mountpoint_is_floefs(mountpoint) && floe_mountpoint_is_dead(mountpoint) &&
-        !floe_mountpoint_unmount(mountpoint, true, error))
+    if (floe_mountpoint_is_floefs(mountpoint) && !clear_if_dead(mountpoint, error))
         return false;
     /* Other mounts, such as a container's volume, are mounted over if they are empty. */
     if (is_mounted(mountpoint, "fuse"))

@@ -6,21 +6,19 @@
 #include "src/cli/setup.h"
 #include "src/cli/signals.h"
 #include "src/replica/control.h"
-#include "src/replica/tree.h"
 #include "src/store/uri.h"
-
-#include <sys/xattr.h>
-
-static char *get_attribute(const char *path, const char *name)
-{
-    char value[2 * PATH_MAX];
-    ssize_t size = getxattr(path, name, value, sizeof value);
-    return size >= 0 ? g_strndup(value, (size_t)size) : NULL;
-}
 
 char *floe_mount_cache_folder(const char *path)
 {
-    return get_attribute(path, FLOE_XATTR_CACHE);
+    char *cache_folder = NULL;
+    g_autofree char *top = NULL;
+    floe_mountpoint_ask(path, 0, &cache_folder, &top, NULL);
+    return cache_folder;
+}
+
+bool floe_mount_locate(const char *path, char **cache_folder, char **inside, GError **error)
+{
+    return floe_mount_find(path, 30000, cache_folder, inside, error);
 }
 
 static bool ignore_progress(void *data, const json_t *report)
@@ -33,7 +31,8 @@ static json_t *call_owner(const char *cache_folder, const struct floe_call *call
     g_autoptr(GError) cause = NULL;
     g_auto(floe_fd) connection = floe_control_connect(cache_folder, &cause);
     if (connection >= 0)
-        return floe_control_call(connection, call->request, &call->client, error);
+        return floe_control_call(connection, call->request, &call->client,
+                                 call->options->timeout_ms, error);
     floe_fail(error, cause->code, "%s%s", cause->message,
               cause->code == EACCES ? "; it answers only its own user and root" : "");
     return NULL;
@@ -73,7 +72,8 @@ static json_t *call_source(const char *path, const struct floe_call *call, GErro
     json_object_set_new(call->request, "source", json_string(source));
     g_auto(floe_fd) connection = floe_control_connect(cache_folder, NULL);
     if (connection >= 0)
-        return floe_control_call(connection, call->request, &call->client, error);
+        return floe_control_call(connection, call->request, &call->client,
+                                 call->options->timeout_ms, error);
 
     if (call->needs_owner)
         return json_pack("{sb}", "unowned", true);
@@ -93,7 +93,8 @@ static char *mount_around(const char *path)
     return NULL;
 }
 
-bool floe_mount_locate(const char *path, char **cache_folder, char **inside, GError **error)
+bool floe_mount_find(const char *path, int64_t timeout_ms, char **cache_folder, char **inside,
+                     GError **error)
 {
     g_autofree char *resolved =
         floe_uri_scheme_length(path) == 0 ? floe_mountpoint_resolve(path) : NULL;
@@ -101,25 +102,25 @@ bool floe_mount_locate(const char *path, char **cache_folder, char **inside, GEr
     if (!mountpoint)
         return true;
     /* A bind mount's top may be any folder of the replica. */
-    *cache_folder = floe_mount_cache_folder(mountpoint);
-    g_autofree char *top = *cache_folder ? get_attribute(mountpoint, FLOE_XATTR_PATH) : NULL;
-    if (!top)
-        return floe_mount_has_died(errno)
-                   ? floe_fail(error, ENOTCONN, "the daemon behind %s has died; mount it again",
-                               mountpoint)
-                   : floe_fail_errno(error, "cannot ask the mount %s", mountpoint);
+    g_autofree char *top = NULL;
+    if (!floe_mountpoint_ask(mountpoint, timeout_ms, cache_folder, &top, error))
+        return false;
     const char *below = floe_uri_below(resolved, mountpoint);
     *inside = *top ? floe_uri_join(top, below) : g_strdup(below);
     return true;
 }
 
-static json_t *call_path(const char *path, const struct floe_call *call, GError **error)
+static json_t *call_path(const char *path, const struct floe_call *call, bool *is_foreign,
+                         GError **error)
 {
     g_autofree char *cache_folder = NULL, *inside = NULL;
-    if (!floe_mount_locate(path, &cache_folder, &inside, error))
+    if (!floe_mount_find(path, call->options->timeout_ms, &cache_folder, &inside, error)) {
+        *is_foreign = (*error)->code == EACCES;
         return NULL;
+    }
     if (!inside)
         return call_source(path, call, error);
+    *is_foreign = access(cache_folder, X_OK) != 0;
     json_object_set_new(call->request, "path", floe_json_text(inside));
     return call_owner(cache_folder, call, error);
 }
@@ -133,8 +134,11 @@ json_t *floe_target_call(const char *path, const struct floe_call *given)
         call.client.progress = ignore_progress;
     json_object_set_new(request, "history", json_string(floe_history_name(call.options->history)));
     g_autoptr(GError) error = NULL;
-    json_t *answer = call_path(path, &call, &error);
-    return error ? json_pack("{s[o]}", "errors", floe_json_text(error->message)) : answer;
+    bool is_foreign = false;
+    json_t *answer = call_path(path, &call, &is_foreign, &error);
+    if (!error)
+        return answer;
+    return json_pack("{s[o]sb}", "errors", floe_json_text(error->message), "foreign", is_foreign);
 }
 
 static size_t print_lines(const json_t *lines, enum floe_log_level level)

@@ -5,12 +5,15 @@
 #include "src/cli/options.h"
 #include "src/replica/service.h"
 
-/* The cache behind a path in a live mount, or NULL. */
-char *floe_mount_cache_folder(const char *path);
-
 /* If `path` is in a mount, sets its cache and the path in its replica; both start as NULL. The
- * path need not exist: it may name a table that the replica has yet to hear of. */
+ * path need not exist: it may name a table that the replica has yet to hear of. Fails as
+ * floe_mountpoint_ask does. */
+bool floe_mount_find(const char *path, int64_t timeout_ms, char **cache_folder, char **inside,
+                     GError **error);
+
+/* The same, with the default timeout. */
 bool floe_mount_locate(const char *path, char **cache_folder, char **inside, GError **error);
+char *floe_mount_cache_folder(const char *path);
 
 struct floe_call {
     const floe_options *options;
@@ -21,7 +24,8 @@ struct floe_call {
 };
 
 /* Returns the answer. One that stands for a failure to get any has that as its error.
- * "unowned" is true in it if no other process had the cache. */
+ * "unowned" is true in it if no other process had the cache, and "foreign" if the path is in the
+ * mount of another user. */
 json_t *floe_target_call(const char *path, const struct floe_call *given);
 
 /* Prints an answer's warnings and errors. False if it has errors. */

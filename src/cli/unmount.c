@@ -1,9 +1,9 @@
 /* `floefs unmount`. */
 #include "base/fd.h"
 #include "base/log.h"
+#include "base/thread.h"
 #include "src/cli/commands.h"
 #include "src/cli/mounts.h"
-#include "src/cli/target.h"
 #include "src/replica/control.h"
 
 #include <fcntl.h>
@@ -15,29 +15,58 @@
 /* A daemon still there after this long may be kept by a copy of its mount in
  * another namespace, and is told to stop. */
 #define GRACE_MS 1000
+#define LOOK_EVERY_MS 20
 
-static int open_daemon(const char *cache_folder)
+/* 0 if it cannot be seen from here. */
+static pid_t find_daemon(const char *cache_folder)
 {
     g_auto(floe_fd) connection = floe_control_connect(cache_folder, NULL);
-    pid_t daemon = connection >= 0 ? floe_control_peer(connection) : 0;
-    return daemon > 0 ? (int)syscall(SYS_pidfd_open, daemon, 0) : -1;
+    return connection >= 0 ? floe_control_peer(connection) : 0;
 }
 
-static void wait_for_exit(int daemon)
+static bool wait_for_exit(pid_t daemon, int pidfd, int64_t timeout_ms)
 {
-    struct pollfd gone = {daemon, POLLIN, 0};
+    struct pollfd gone = {pidfd, POLLIN, 0};
     if (poll(&gone, 1, GRACE_MS) > 0)
-        return;
-    syscall(SYS_pidfd_send_signal, daemon, SIGTERM, NULL, 0);
-    TEMP_FAILURE_RETRY(poll(&gone, 1, -1));
+        return true;
+    syscall(SYS_pidfd_send_signal, pidfd, SIGTERM, NULL, 0);
+    return floe_daemon_await(daemon, pidfd, timeout_ms);
 }
 
 /* For a daemon that cannot be seen from here: it lets go of its cache last. */
-static void wait_for_cache(const char *cache_folder)
+static bool wait_for_cache(const char *cache_folder, int64_t timeout_ms)
 {
     g_auto(floe_fd) folder = open(cache_folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (folder >= 0)
-        flock(folder, LOCK_SH);
+    int64_t deadline_ms = floe_now_ms() + floe_control_patience_ms(timeout_ms);
+    while (folder >= 0 && flock(folder, LOCK_SH | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+        if (floe_now_ms() >= deadline_ms)
+            return false;
+        g_usleep(LOOK_EVERY_MS * 1000);
+    }
+    return true;
+}
+
+static bool unmount(const char *mountpoint, int64_t timeout_ms, GError **error)
+{
+    g_autofree char *cache_folder = NULL, *top = NULL;
+    g_autoptr(GError) cause = NULL;
+    if (!floe_mountpoint_ask(mountpoint, timeout_ms, &cache_folder, &top, &cause)) {
+        if (cause->code == ETIMEDOUT)
+            return floe_fail(error, ETIMEDOUT, "%s, so resume or kill it, and unmount again",
+                             cause->message);
+        return floe_mountpoint_unmount(mountpoint, cause->code == ENOTCONN, error);
+    }
+    pid_t daemon = find_daemon(cache_folder);
+    g_auto(floe_fd) pidfd = daemon > 0 ? (int)syscall(SYS_pidfd_open, daemon, 0) : -1;
+    if (!floe_mountpoint_unmount(mountpoint, false, error))
+        return false;
+    bool has_gone = pidfd >= 0 ? wait_for_exit(daemon, pidfd, timeout_ms)
+                               : wait_for_cache(cache_folder, timeout_ms);
+    if (has_gone)
+        return true;
+    floe_control_fail_silent(cache_folder, timeout_ms, error);
+    g_prefix_error(error, "%s is unmounted, but ", mountpoint);
+    return false;
 }
 
 enum floe_exit floe_command_unmount(const floe_options *options)
@@ -47,14 +76,7 @@ enum floe_exit floe_command_unmount(const floe_options *options)
         floe_log("%s is not a floefs mountpoint; floefs status lists them", mountpoint);
         return FLOE_EXIT_FAILED;
     }
-    g_autofree char *cache_folder = floe_mount_cache_folder(mountpoint);
-    g_auto(floe_fd) daemon = cache_folder ? open_daemon(cache_folder) : -1;
     g_autoptr(GError) error = NULL;
-    if (!floe_mountpoint_unmount(mountpoint, floe_mountpoint_is_dead(mountpoint), &error))
-        return floe_command_fail(error);
-    if (daemon >= 0)
-        wait_for_exit(daemon);
-    else if (cache_folder)
-        wait_for_cache(cache_folder);
-    return FLOE_EXIT_DONE;
+    return unmount(mountpoint, options->timeout_ms, &error) ? FLOE_EXIT_DONE
+                                                            : floe_command_fail(error);
 }

@@ -97,7 +97,8 @@ static bool count_file(void *data, const struct floe_reached *file)
     return --count->files_left > 0;
 }
 
-/* Until every manifest has been read, the snapshot's summary may know better. */
+/* Until every manifest has been read, the snapshot's summary may know better. It covers files
+ * that older snapshots name too, so it is never added to what has been counted. */
 static void trust_summary(floe_index *index, uint64_t inode, struct floe_tally *tally)
 {
     g_autoptr(floe_version) version = floe_version_load(index, inode, NULL);
@@ -117,11 +118,12 @@ bool floe_survey_tally_within(floe_index *index, uint64_t version, enum floe_his
         tally->is_planned = false;
     tally->current_is_local =
         tally->is_planned && tally->files_local + count.optional_missing == tally->files_total;
-    if (!tally->is_planned)
-        trust_summary(index, version, tally);
+    bool is_current_planned = tally->is_planned;
     if (history == FLOE_HISTORY_ALL && count.files_left > 0 &&
         !floe_survey_walk(index, version, history, seen, count_file, &count))
         tally->is_planned = false;
+    if (!is_current_planned)
+        trust_summary(index, version, tally);
     *result = *tally;
     return count.files_left > 0;
 }

@@ -14,6 +14,8 @@
 #define CLOSING_PATIENCE_MS 2000
 /* Background counting takes at most this share of one core. */
 #define COUNT_DUTY 10
+/* Of a count that an earlier run saved, which may have found damage after that. */
+#define UNKNOWN_LOSSES UINT64_MAX
 
 struct count {
     uint64_t version;
@@ -67,6 +69,7 @@ static void load_record(floe_health *health, struct record *record)
                   &tally->files_total, &tally->files_local, &tally->bytes_total,
                   &tally->bytes_local, &is_planned, &current_is_local);
     record->count.history = history;
+    record->count.losses = UNKNOWN_LOSSES;
     record->count.generation =
         floe_txn_get_number(txn, floe_key_of_number(FLOE_KEY_COUNTED, record->table));
     tally->is_planned = is_planned;

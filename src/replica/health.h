@@ -32,7 +32,8 @@ char *floe_health_error(floe_health *health, uint64_t table, enum floe_concern l
 
 /* The tally of a version. For a table so large that counting takes a while, this is
  * the previous count or a lower bound while a new one is made; it then never overstates
- * what is local. A replica that only looks always gets the true one. */
+ * what is local. The true one is waited for after damage, in place of an outdated count of an
+ * earlier run, and by a replica that only looks. */
 struct floe_tally floe_health_tally(floe_health *health, uint64_t table, uint64_t version,
                                     enum floe_history history);
 

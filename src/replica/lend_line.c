@@ -5,6 +5,7 @@
 #include "src/replica/follower.h"
 #include "src/replica/settings.h"
 
+#include <poll.h>
 #include <sys/socket.h>
 
 /* An owner may end under a call, and another come and go before this process takes over. */
@@ -22,6 +23,7 @@ struct floe_cache_line {
     pthread_mutex_t lock; /* guards the rest */
     floe_replica *replica;
     GHashTable *connections; /* the descriptors of the calls under way */
+    int unanswered;          /* the connection of a call that timed out, or -1 */
     bool is_interrupted;
 };
 
@@ -29,9 +31,12 @@ floe_cache_line *floe_cache_line_new(const struct floe_replica_config *config,
                                      enum floe_takeover takeover)
 {
     floe_cache_line *line = g_new(floe_cache_line, 1);
-    *line = (floe_cache_line){*config, takeover, PTHREAD_MUTEX_INITIALIZER,
+    *line = (floe_cache_line){*config,
+                              takeover,
+                              PTHREAD_MUTEX_INITIALIZER,
                               .lock = PTHREAD_MUTEX_INITIALIZER,
-                              .connections = g_hash_table_new(NULL, NULL)};
+                              .connections = g_hash_table_new(NULL, NULL),
+                              .unanswered = -1};
     return line;
 }
 
@@ -41,6 +46,7 @@ void floe_cache_line_free(floe_cache_line *line)
     g_clear_pointer(&line->control, floe_control_free);
     g_clear_pointer(&line->replica, floe_replica_close);
     g_hash_table_unref(line->connections);
+    floe_fd_close(&line->unanswered);
     g_free(line->source);
     g_free(line);
 }
@@ -112,16 +118,43 @@ static void track(floe_cache_line *line, int connection, bool is_open)
         g_hash_table_remove(line->connections, GINT_TO_POINTER(connection));
 }
 
+/* An owner that runs again, or ends, sends something on the connection that timed out. Until
+ * then calls fail at once, or each file of a push would wait out the timeout. */
+static bool check_not_silent(floe_cache_line *line, GError **error)
+{
+    FLOE_LOCK(&line->lock);
+    if (line->unanswered < 0)
+        return true;
+    struct pollfd state = {line->unanswered, POLLIN, 0};
+    if (poll(&state, 1, 0) == 0)
+        return floe_control_fail_silent("the replica", line->config.catalog.timeout_ms, error);
+    floe_fd_close(&line->unanswered);
+    return true;
+}
+
+static void keep_unanswered(floe_cache_line *line, int connection)
+{
+    FLOE_LOCK(&line->lock);
+    floe_fd_close(&line->unanswered);
+    line->unanswered = connection;
+}
+
 static json_t *call_once(floe_cache_line *line, const json_t *request,
                          const struct floe_client *client, GError **error)
 {
+    if (!check_not_silent(line, error))
+        return NULL;
     g_auto(floe_fd) connection = floe_control_connect(line->config.cache_folder, error);
     if (connection < 0)
         return NULL;
     track(line, connection, true);
-    json_t *answer =
-        check_running(line, error) ? floe_control_call(connection, request, client, error) : NULL;
+    json_t *answer = NULL;
+    if (check_running(line, error))
+        answer =
+            floe_control_call(connection, request, client, line->config.catalog.timeout_ms, error);
     track(line, connection, false);
+    if (!answer && (*error)->code == ETIMEDOUT)
+        keep_unanswered(line, g_steal_fd(&connection));
     if (!json_is_true(json_object_get(answer, "is_stopping")))
         return answer;
     json_decref(answer);

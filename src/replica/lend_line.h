@@ -15,13 +15,14 @@ enum floe_takeover {
     FLOE_TAKEOVER_OFFLINE,
 };
 
-/* What `config` points to must outlive the line. Only its cache matters without a takeover. */
+/* What `config` points to must outlive the line. Without a takeover, only its cache and its
+ * timeout matter. */
 floe_cache_line *floe_cache_line_new(const struct floe_replica_config *config,
                                      enum floe_takeover takeover);
 void floe_cache_line_free(floe_cache_line *line);
 
-/* Returns an answer without errors. If the owner refuses the request, that is EIO. `client`
- * is optional. */
+/* Returns an answer without errors. If the owner refuses the request, that is EIO; if it is
+ * silent for the config's timeout, ETIMEDOUT. `client` is optional. */
 json_t *floe_cache_line_call(floe_cache_line *line, const json_t *request,
                              const struct floe_client *client, GError **error);
 

@@ -27,13 +27,20 @@ struct floe_reader {
     floe_watched *watched; /* NULL if there is nothing to read ahead */
     _Atomic int64_t refuse_until_ms;
     _Atomic int64_t refuse_first_until_ms;
+
+    floe_checker *checker;
+    /* Reading all of a file checks it for passthrough: */
+    struct floe_file_stamp stamp;
+    _Atomic uint8_t *read_blocks; /* a bit for each; NULL if no check has begun */
+    _Atomic uint64_t blocks_left;
 };
 
-floe_reader *floe_reader_new(floe_replica *replica, floe_readahead *readahead, floe_node *node,
-                             floe_object *object)
+floe_reader *floe_reader_new(floe_replica *replica, floe_readahead *readahead,
+                             floe_checker *checker, floe_node *node, floe_object *object)
 {
     floe_reader *reader = g_new0(floe_reader, 1);
     reader->replica = replica;
+    reader->checker = checker;
     reader->node = node;
     reader->object = object;
     reader->size = node->size;
@@ -46,6 +53,7 @@ void floe_reader_free(floe_reader *reader)
 {
     g_clear_pointer(&reader->watched, floe_watched_close);
     g_clear_pointer(&reader->object, floe_object_unref);
+    g_free((void *)reader->read_blocks);
     g_free(reader->node);
     g_free(reader);
 }
@@ -55,12 +63,46 @@ uint64_t floe_reader_size(const floe_reader *reader)
     return reader->size;
 }
 
-int floe_reader_backing_fd(const floe_reader *reader)
+static struct floe_object_id object_id(const floe_reader *reader)
 {
-    /* A failed sync takes blocks away again, and the kernel would read what is left of them. */
-    bool is_worthy =
-        reader->size >= MIN_PASSTHROUGH_BYTES && floe_object_is_durable(reader->object);
-    int fd = is_worthy ? floe_object_fd(reader->object) : -1;
+    return floe_plan_served_object(reader->replica->plan, reader->node);
+}
+
+static void begin_check(floe_reader *reader)
+{
+    if (floe_checker_begin(reader->object, &reader->stamp)) {
+        reader->blocks_left = (reader->size + FLOE_BLOCK_BYTES - 1) / FLOE_BLOCK_BYTES;
+        reader->read_blocks = g_malloc0(reader->blocks_left / 8 + 1);
+    }
+    if (floe_object_is_complete(reader->object))
+        floe_checker_queue(reader->checker, object_id(reader));
+}
+
+/* A read checks the whole of each block that it touches. */
+static void note_checked(floe_reader *reader, struct floe_range range)
+{
+    if (!reader->read_blocks || range.size == 0)
+        return;
+    uint64_t last = (floe_range_end(range) - 1) / FLOE_BLOCK_BYTES;
+    for (uint64_t block = range.offset / FLOE_BLOCK_BYTES; block <= last; block++) {
+        uint8_t bit = (uint8_t)(1 << block % 8);
+        bool is_new = !(atomic_fetch_or(&reader->read_blocks[block / 8], bit) & bit);
+        if (is_new && --reader->blocks_left == 0)
+            floe_checker_end(reader->checker, object_id(reader), reader->stamp);
+    }
+}
+
+int floe_reader_backing_fd(floe_reader *reader, bool is_needed)
+{
+    if (reader->size < MIN_PASSTHROUGH_BYTES)
+        return -1;
+    struct floe_object_id id = object_id(reader);
+    bool has_passed = floe_checker_has_passed(reader->checker, id, reader->object);
+    if (!has_passed && is_needed)
+        has_passed = floe_checker_check_now(reader->checker, id, reader->object);
+    else if (!has_passed)
+        begin_check(reader);
+    int fd = has_passed ? floe_object_fd(reader->object) : -1;
     /* Two caches' read-ahead lie one behind the other, so the disk's must reach further. */
     if (fd >= 0)
         posix_fadvise(fd, 0, 0, POSIX_FADV_SEQUENTIAL);
@@ -196,6 +238,7 @@ static void read_present(floe_reader *reader, floe_request *request, struct floe
     g_autoptr(GError) error = NULL;
     g_autofree uint8_t *buffer = g_malloc(range.size);
     if (read_cache(reader, range, buffer, &error)) {
+        note_checked(reader, range);
         reader->replica->served.hits++;
         reader->replica->served.hit_bytes += range.size;
         floe_reply_bytes(request, (struct floe_span){buffer, range.size});

@@ -7,6 +7,7 @@
 #include "src/replica/health.h"
 #include "src/replica/publisher.h"
 #include "src/replica/reader.h"
+#include "src/replica/traversal.h"
 #include "src/replica/visibility.h"
 
 G_STATIC_ASSERT(FLOE_ROOT_NODE == FLOE_ROOT_INODE);
@@ -15,8 +16,8 @@ struct floe_tree {
     floe_replica *replica;
     floe_readahead *readahead;
     floe_failures *failures;
-    pthread_mutex_t lock; /* guards `planned` */
-    floe_marks *planned;  /* versions whose current snapshot is known to be scanned */
+    floe_checker *checker;
+    floe_traversal *traversal;
 };
 
 floe_tree *floe_tree_new(floe_replica *replica)
@@ -25,8 +26,8 @@ floe_tree *floe_tree_new(floe_replica *replica)
     *tree = (floe_tree){.replica = replica,
                         .readahead = floe_readahead_new(replica->plan),
                         .failures = floe_failures_new(replica),
-                        .planned = floe_marks_new()};
-    pthread_mutex_init(&tree->lock, NULL);
+                        .checker = floe_checker_new(replica),
+                        .traversal = floe_traversal_new(replica)};
     return tree;
 }
 
@@ -34,8 +35,8 @@ void floe_tree_free(floe_tree *tree)
 {
     floe_readahead_free(tree->readahead);
     floe_failures_free(tree->failures);
-    floe_marks_free(tree->planned);
-    pthread_mutex_destroy(&tree->lock);
+    floe_checker_free(tree->checker);
+    floe_traversal_free(tree->traversal);
     g_free(tree);
 }
 
@@ -44,7 +45,6 @@ struct pending {
     floe_tree *tree;
     floe_request *request;
     floe_node *node;
-    uint64_t version; /* for an opendir */
 };
 typedef struct pending pending;
 
@@ -162,12 +162,22 @@ static bool fail_if_broken(floe_tree *tree, floe_request *request, const floe_no
     return error;
 }
 
+static bool fail_if_incomplete(floe_tree *tree, floe_request *request, const floe_node *folder)
+{
+    g_autoptr(GError) gap = floe_traversal_gap(tree->traversal, folder->table);
+    if (gap)
+        floe_reply_failure(request, gap);
+    return gap;
+}
+
 static void lookup(void *data, floe_request *request, uint64_t inode, const char *name)
 {
     floe_tree *tree = data;
     g_autoptr(floe_node) folder = load_node(tree, request, inode);
     if (!folder ||
         (folder->type == FLOE_NODE_METADATA_FOLDER && fail_if_broken(tree, request, folder)))
+        return;
+    if (g_str_equal(name, FLOE_INCOMPLETE_NAME) && fail_if_incomplete(tree, request, folder))
         return;
     g_autoptr(floe_node) node = find_entry(tree, request, inode, name);
     g_autoptr(floe_table) table =
@@ -248,7 +258,8 @@ static void getattr(void *data, floe_request *request, uint64_t inode)
 static void reply_reader(floe_tree *tree, floe_request *request, floe_node *node,
                          floe_object *object)
 {
-    floe_reader *reader = floe_reader_new(tree->replica, tree->readahead, node, object);
+    floe_reader *reader =
+        floe_reader_new(tree->replica, tree->readahead, tree->checker, node, object);
     floe_reply_file(request, reader, floe_reader_size(reader));
 }
 
@@ -274,22 +285,27 @@ static void open_file(void *data, floe_request *request, uint64_t inode)
         wait_for(start_preparing(tree, node), resume_open, (pending){tree, request, .node = node});
 }
 
-static void on_planned(void *data, const GError *error)
+static void reply_to_walk(floe_tree *tree, floe_request *request, uint64_t table)
 {
-    g_autoptr(pending) self = data;
-    if (fail_if(self, error))
-        return;
-    {
-        FLOE_LOCK(&self->tree->lock);
-        floe_marks_add(self->tree->planned, self->version);
-    }
-    floe_reply_ready(self->request);
+    g_autoptr(GError) gap = floe_traversal_gap(tree->traversal, table);
+    if (gap)
+        floe_reply_incomplete(request);
+    else
+        floe_reply_ready(request);
 }
 
-static bool is_planned(floe_tree *tree, uint64_t version)
+static void resume_walk(void *data, const GError *error)
 {
-    FLOE_LOCK(&tree->lock);
-    return floe_marks_has(tree->planned, version);
+    g_autoptr(pending) self = data;
+    if (!fail_if(self, error))
+        reply_to_walk(self->tree, self->request, self->node->table);
+}
+
+static bool is_walk(floe_tree *tree, const floe_request *request, const floe_node *folder)
+{
+    g_autofree char *program = floe_request_program(request);
+    g_autoptr(floe_txn) txn = floe_index_read(tree->replica->index);
+    return floe_traversal_is_walk(txn, folder, program);
 }
 
 /* A namespace's listing is right only once its tables have said whether they want
@@ -336,15 +352,25 @@ static void open_folder(void *data, floe_request *request, uint64_t inode)
     g_autoptr(floe_node) folder = load_node(tree, request, inode);
     if (!folder || fail_if_broken(tree, request, folder))
         return;
-    g_autoptr(floe_table) table = floe_table_load(tree->replica->index, folder->table, NULL);
-    uint64_t version = table && folder->type == FLOE_NODE_FOLDER ? table->published : 0;
-    if (folder->table == 0)
+    if (folder->table == 0) {
         open_namespace(tree, request, inode);
-    else if (version == 0 || is_planned(tree, version))
+        return;
+    }
+    if (!is_walk(tree, request, folder)) {
         floe_reply_ready(request);
+        return;
+    }
+    g_autoptr(GError) error = NULL;
+    g_autoptr(floe_table) table = floe_table_load(tree->replica->index, folder->table, &error);
+    if (!table) {
+        floe_reply_failure(request, error);
+        return;
+    }
+    floe_task *preparing = floe_traversal_prepare(tree->traversal, table, inode == table->inode);
+    if (preparing)
+        wait_for(preparing, resume_walk, (pending){tree, request, g_steal_pointer(&folder)});
     else
-        wait_for(floe_plan_scan_snapshot(tree->replica->plan, version, FLOE_PRIORITY_READ),
-                 on_planned, (pending){tree, request, g_steal_pointer(&folder), version});
+        reply_to_walk(tree, request, table->inode);
 }
 
 struct lister {
@@ -357,8 +383,10 @@ struct lister {
 static bool list_child(void *data, const floe_node *node)
 {
     const struct lister *lister = data;
-    return floe_visibility_of(lister->replica, lister->txn, node) != FLOE_LISTED ||
-           lister->add(lister->listing, node->name, node->inode, floe_node_is_folder(node),
+    if (floe_visibility_of(lister->replica, lister->txn, node) != FLOE_LISTED ||
+        floe_traversal_is_unread(lister->txn, node))
+        return true;
+    return lister->add(lister->listing, node->name, node->inode, floe_node_is_folder(node),
                        node->inode);
 }
 
@@ -377,9 +405,9 @@ static void read_file(void *tree, floe_request *request, void *reader, struct fl
     floe_reader_read(reader, request, range);
 }
 
-static int backing_fd(void *tree, void *reader)
+static int backing_fd(void *tree, void *reader, bool is_needed)
 {
-    return floe_reader_backing_fd(reader);
+    return floe_reader_backing_fd(reader, is_needed);
 }
 
 static void release(void *tree, void *reader)

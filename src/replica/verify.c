@@ -280,7 +280,8 @@ static void audit_holdings(run *self)
             continue;
         g_autofree char *words = g_strconcat(
             error->message,
-            error->code == EBADMSG ? "; that is past repair, so start again with a new --cache"
+            error->code == EBADMSG ? "; that is past repair, so copy the table anew into another "
+                                     "--cache, and keep this one until then"
                                    : "",
             NULL);
         complain(self, holding, words);

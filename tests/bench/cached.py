@@ -1,4 +1,4 @@
-"""Reads of files that are wholly cached, by reader.c, beside plain copies of the same files."""
+"""Reads of files that are wholly cached and checked, by reader.c, beside plain copies of them."""
 
 import contextlib
 import os
@@ -12,6 +12,8 @@ from pathlib import Path
 from bench import datasets, measure, mounts, peers
 from bench.rig import PROGRAMS, Rig
 from bench.row import MAX_ANON_MIB, Figure, Row
+from harness import kernel
+from harness.waiting import wait_until
 
 PLAIN = "plain file"
 PASSTHROUGH = "floefs, passthrough"
@@ -61,13 +63,21 @@ def plain_copy(rig, dataset, names):
         shutil.rmtree(folder)
 
 
+def has_cached_file_open(mount):
+    return any(Path(path).match("objects/*/*") for path in kernel.open_paths(mount.pid))
+
+
 @contextlib.contextmanager
 def floefs_copy(rig, dataset, names, binary):
     # With no poll for commits, any request would be the reader's doing.
     with mounts.floefs(rig, dataset.uri, "--interval", "1h", binary=binary) as mount:
         mount.list_files(dataset)
         measure.time_command([binary, "prefetch", mount.path], rig.environment())
-        yield Copy([mount.path / name for name in names], mount.cache, mount.pid)
+        copy = Copy([mount.path / name for name in names], mount.cache, mount.pid)
+        # A file is passed through once it has been checked, as by reading it, and then closed.
+        copy.read("whole")
+        wait_until(lambda: not has_cached_file_open(mount), "floefs to finish its checks")
+        yield copy
 
 
 @contextlib.contextmanager

@@ -15,7 +15,11 @@ class Value(ctypes.Structure):
         return ctypes.string_at(self.data, self.size)
 
 
-def edit(cache, change):
+def put(cache, key, value):
+    edit(cache, lambda _, old: old, added={key: value})
+
+
+def edit(cache, change, added=None):
     """Gives each key and value to `change`, which returns the new value, or None to remove it."""
     lmdb = ctypes.CDLL(ctypes.util.find_library("lmdb"))
     env, txn, cursor, database = c_void_p(), c_void_p(), c_void_p(), c_uint()
@@ -32,6 +36,8 @@ def edit(cache, change):
             assert lmdb.mdb_del(txn, database, borrow(name), None) == 0
         elif new != old:
             assert lmdb.mdb_put(txn, database, borrow(name), borrow(new), 0) == 0
+    for name, new in (added or {}).items():
+        assert lmdb.mdb_put(txn, database, borrow(name), borrow(new), 0) == 0
     assert lmdb.mdb_txn_commit(txn) == 0
     lmdb.mdb_env_close(env)
 

@@ -1,4 +1,4 @@
-"""Complete files are read by the kernel alone where it can, and give the same bytes where not."""
+"""Checked files are read by the kernel alone where it can, and give the same bytes where not."""
 
 import mmap
 import os
@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from harness import kernel
+from harness.damage import cached_file, flip
 from harness.prerequisites import missing
 from harness.waiting import wait_until
 
@@ -54,15 +55,70 @@ def map_file(path):
         return mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
 
 
-def test_a_complete_file_is_passed_through_if_the_build_can(
+def open_once(floefs, path):
+    """Returns once the check that this starts has ended, where there is one."""
+    path.open("rb").close()
+    floefs.wait_for_release()
+
+
+def test_a_file_is_passed_through_once_it_has_been_read(floefs, medium, content, passes_through):
+    mount, path = mount_file(floefs, medium)
+    mount.prefetch()
+    mount.remount("--no-background")
+
+    assert not is_read_by_kernel(floefs, path, content)
+    floefs.wait_for_release()
+    assert is_read_by_kernel(floefs, path, content) == passes_through
+    with map_file(path) as mapped:
+        assert mapped[:] == content
+
+
+def test_a_file_that_is_only_opened_is_checked_in_the_background(
     floefs, medium, content, passes_through
 ):
     mount, path = mount_file(floefs, medium)
     mount.prefetch()
-
+    open_once(floefs, path)
     assert is_read_by_kernel(floefs, path, content) == passes_through
-    with map_file(path) as mapped:
-        assert mapped[:] == content
+
+
+@pytest.mark.parametrize("moment", ["unmounted", "written", "opened", "checked"])
+def test_a_flipped_bit_is_never_passed_through(floefs, medium, content, moment):
+    mount, path = mount_file(floefs, medium)
+    mount.prefetch()
+    cached = cached_file(floefs.cache, content)
+    if moment == "unmounted":
+        mount.unmount()
+    elif moment == "checked":
+        open_once(floefs, path)
+    before = cached.stat()
+    flip(cached, len(content) // 2)
+    os.utime(cached, ns=(before.st_atime_ns, before.st_mtime_ns))
+    if moment == "unmounted":
+        mount_file(floefs, medium)
+    elif moment == "opened":
+        open_once(floefs, path)
+    for _ in range(2):
+        assert path.read_bytes() == content
+        floefs.wait_for_release()
+
+
+def test_a_file_that_changes_while_it_is_passed_through_is_checked_at_the_next_open(
+    floefs, medium, content, passes_through
+):
+    mount, path = mount_file(floefs, medium)
+    mount.prefetch()
+    open_once(floefs, path)
+    cached = cached_file(floefs.cache, content)
+    with path.open("rb"):
+        cached.chmod(0o600)
+        assert path.read_bytes() == content
+        flip(cached)
+        if passes_through:
+            with pytest.raises(OSError, match="Input/output error"):
+                path.open("rb")
+    floefs.wait_for_release()
+    assert path.read_bytes() == content
 
 
 def test_a_file_with_holes_is_never_passed_through(floefs, medium, content):
@@ -117,6 +173,7 @@ def test_reads_go_on_when_the_kernel_refuses(floefs, medium, content, passes_thr
     mount, path = mount_file(floefs, medium, cache=overlay / "cache")
     mount.prefetch()
 
+    open_once(floefs, path)
     for _ in range(2):
         assert not is_read_by_kernel(floefs, path, content)
     log = (overlay / "cache/floefs.log").read_text()

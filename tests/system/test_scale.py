@@ -60,7 +60,7 @@ def test_the_copier_leaves_old_lists_until_the_current_snapshot_is_local(floefs,
     mount = floefs.mount(table.uri)
     wait_until(lambda: proxy.requests(is_data), "the copier to reach the data")
     assert len(served.metadata(mount.path)["snapshots"]) == SNAPSHOTS
-    assert [path.name for path in (mount.path / "data").iterdir()] == ["a.parquet"]
+    assert len(open_list(mount)) == 1
     assert not proxy.requests(is_old_list)
 
     proxy.heal()

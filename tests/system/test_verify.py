@@ -143,17 +143,15 @@ def test_repair_refuses_a_file_that_has_been_replaced(floefs, table, mount):
     assert "it changed" in error_line(floefs.run("verify", mount.path, "--repair"))
 
 
-def test_repair_drops_what_the_kernel_holds(floefs, table, mount):
+def test_bytes_that_change_under_an_open_file_are_not_served(floefs, table, mount):
     contents = table.get(DATA)
     with open(mount.path / DATA, "rb", buffering=0) as file:
-        # The daemon checks a block once for as long as its file is open.
         kernel.drop_pages(file)
         assert file.read() == contents
         flip(cached_file(floefs.cache, contents))
         kernel.drop_pages(file)
-        assert os.pread(file.fileno(), len(contents), 0) != contents
-        floefs.succeed("verify", mount.path, "--repair")
         assert os.pread(file.fileno(), len(contents), 0) == contents
+    assert "is damaged" in (floefs.cache / "floefs.log").read_text()
 
 
 def test_known_damage_is_not_served_while_another_reader_has_the_file(floefs, proxy, table):
@@ -164,6 +162,8 @@ def test_known_damage_is_not_served_while_another_reader_has_the_file(floefs, pr
     mount = floefs.mount(table.uri, "--no-background", "--timeout", "1s")
     os.listdir(mount.path / "data")
     path = mount.path / "data/large.parquet"
+    assert path.read_bytes() == contents
+    floefs.wait_for_release()
     with path.open("rb") as other:
         flip(cached_file(floefs.cache, contents))
         proxy.cut()
@@ -171,7 +171,7 @@ def test_known_damage_is_not_served_while_another_reader_has_the_file(floefs, pr
         assert_unreadable(path, len(contents) - 1)
         proxy.heal()
         wait_until(lambda: floefs.run("verify", mount.path, "--repair").returncode == 0, "a repair")
-        assert other.read() == contents
+        assert other.read() == path.read_bytes() == contents
 
 
 def test_copier_fetches_damage_again_with_no_commit(floefs, proxy, table):
@@ -287,7 +287,8 @@ def test_offline_a_rewrite_is_made_again_and_data_is_an_error(floefs, proxy, tab
     assert not mount.status()["offline_ready"]
 
 
-def test_large_tables_count_never_outlasts_damage(floefs, proxy, s3):
+@pytest.mark.parametrize("is_killed", [False, True])
+def test_large_tables_count_never_outlasts_damage(floefs, proxy, s3, is_killed):
     table = handmade.Table(handmade.Storage(s3), f"s3://{BUCKET}/{uuid.uuid4().hex}/t")
     model = table.data(DATA, [7])
     table.snapshot(synthetic.phantom_manifest(table, model, 20_001, seed=0), table.manifest(model))
@@ -302,4 +303,7 @@ def test_large_tables_count_never_outlasts_damage(floefs, proxy, s3):
     proxy.cut()
     mount = floefs.mount(table.uri, "--no-background", "--timeout", "1s")
     assert_unreadable(mount.path / DATA)
+    if is_killed:
+        floefs.kill()
+        mount = floefs.mount(table.uri, "--no-background")
     assert mount.status()["files_local"] == 4

@@ -1,5 +1,6 @@
 """`status --watch` on a real terminal and off one, and `status --check`."""
 
+import contextlib
 import json
 import os
 import re
@@ -82,16 +83,25 @@ def test_watch_fits_any_terminal_and_keeps_what_fails_in_view(floefs, lake):
         terminal.picture(lambda lines: len(lines) < 8 and max(map(columns_of, lines)) < 30)
 
 
+def daemon_of(floefs):
+    """A watch and its short-lived children are floefs processes too."""
+    for pid in floefs.processes():
+        with contextlib.suppress(OSError):
+            if "/dev/fuse" in kernel.open_paths(pid):
+                return pid
+    raise AssertionError("no daemon runs")
+
+
 def test_watch_outlives_the_daemon_and_ctrl_c_ends_it_while_one_hangs(floefs, mount, events):
     with Terminal(floefs, *WATCH, mount.path, columns=300) as terminal:
         terminal.picture(mentions("100%"))
-        (daemon,) = set(floefs.processes()) - {terminal.process.pid}
+        daemon = daemon_of(floefs)
         os.kill(daemon, signal.SIGKILL)
         terminal.picture(mentions("has died"))
         floefs.mount(events.uri)
         terminal.picture(mentions("100%"))
 
-        (daemon,) = set(floefs.processes()) - {terminal.process.pid}
+        daemon = daemon_of(floefs)
         with kernel.stopped(daemon):
             line = error_line(floefs.run("status", "--check", mount.path, "--timeout", "1s"))
             assert "has not answered for 1s" in line
