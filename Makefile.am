@@ -52,6 +52,7 @@ libfloe_a_SOURCES = \
 	src/catalog/filter.c src/catalog/filter.h \
 	src/catalog/folder.c src/catalog/folder.h \
 	src/catalog/glue.c src/catalog/glue.h \
+	src/catalog/lookup.c src/catalog/lookup.h \
 	src/catalog/nessie.c src/catalog/nessie.h \
 	src/catalog/nessie_commit.c src/catalog/nessie_commit.h \
 	src/catalog/nessie_heads.c src/catalog/nessie_heads.h \

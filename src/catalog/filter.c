@@ -39,11 +39,23 @@ bool floe_filter_wants(const struct floe_filter *filter, const char *path)
                       !matches_any(filter, filter->exclude, path));
 }
 
+/* Up to its first wildcard, a glob must agree with the path. */
+bool floe_glob_may_match_below(const char *glob, const char *path)
+{
+    size_t length = strcspn(glob, FLOE_GLOB_SPECIALS);
+    /* A name that ends there is no start of a longer one. */
+    g_autofree char *start = glob[length] ? g_strndup(glob, length) : g_strconcat(glob, ".", NULL);
+    g_autofree char *folder = g_strconcat(path, *path ? "." : "", NULL);
+    g_strdelimit(start, "/", '.');
+    g_strdelimit(folder, "/", '.');
+    return g_str_has_prefix(start, folder) || g_str_has_prefix(folder, start);
+}
+
 /* Whether an --exclude takes in the table or namespace that the glob spells out before any
  * wildcard. */
 static bool is_excluded(const struct floe_filter *filter, const char *glob)
 {
-    size_t length = strcspn(glob, "*?[\\");
+    size_t length = strcspn(glob, FLOE_GLOB_SPECIALS);
     if (glob[length] != '\0') {
         while (length > 0 && !strchr("./", glob[length]))
             length--;

@@ -1,5 +1,5 @@
 /* GetTables gives each table's metadata file, so a poll costs one request for
- * each page of databases and of tables, and none for each table. */
+ * each page of databases and of tables, and none for each table that is listed. */
 #include "src/catalog/glue.h"
 
 #include "src/catalog/api_walk.h"
@@ -7,6 +7,7 @@
 #include "src/store/setting.h"
 #include "src/store/uri.h"
 
+#define CONTENT_TYPE "content-type: application/x-amz-json-1.1"
 #define PAGE_SIZE 100
 #define MAX_DATABASES 100000
 #define MAX_TABLES 1000000
@@ -16,21 +17,27 @@ struct glue {
     floe_api *api;
     const char *id; /* NULL for the account's own catalog */
     struct floe_filter filter;
+    GHashTable *known; /* the paths of the tables that are not known to be dropped */
+    bool has_had_tables;
+    GPtrArray *other_names; /* for floe_walk_add_other_names */
 };
 
 struct poll {
-    struct floe_walk walk;
-    const char *id;
+    struct glue *glue;
+    floe_walk *walk;
     unsigned databases;
+    floe_lookup *lookup;
+    bool has_answer; /* to some GetTable */
 };
 
 /* Lists a database's tables, or the databases. */
 struct survey {
     struct floe_pager pager;
+    struct poll *poll;
     char *database;
 };
 
-static void start_survey(struct floe_walk *walk, const char *database, const char *path);
+static void start_survey(struct poll *poll, const char *database, const char *path);
 
 static void put_text(json_t *object, const char *key, const char *text)
 {
@@ -42,11 +49,11 @@ static void request_page(struct floe_pager *pager)
 {
     const struct survey *survey = (struct survey *)pager;
     g_autoptr(json_t) input = json_pack("{si}", "MaxResults", PAGE_SIZE);
-    put_text(input, "CatalogId", ((struct poll *)pager->walk)->id);
+    put_text(input, "CatalogId", survey->poll->glue->id);
     put_text(input, "DatabaseName", survey->database);
     put_text(input, "NextToken", pager->pages.token);
     g_autofree char *body = floe_json_format(input);
-    const char *headers[] = {"content-type: application/x-amz-json-1.1",
+    const char *headers[] = {CONTENT_TYPE,
                              survey->database ? "x-amz-target: AWSGlue.GetTables"
                                               : "x-amz-target: AWSGlue.GetDatabases",
                              NULL};
@@ -54,15 +61,14 @@ static void request_page(struct floe_pager *pager)
     floe_pager_submit(pager, &request);
 }
 
-static bool take_database(struct floe_walk *walk, const char *name, const char *path,
-                          GError **error)
+static bool take_database(struct poll *poll, const char *name, const char *path, GError **error)
 {
-    if (!floe_walk_enters(walk->filter, path) || !g_hash_table_add(walk->seen, g_strdup(path)))
+    if (!floe_walk_takes_namespace(poll->walk, path))
         return true;
-    if (++((struct poll *)walk)->databases > MAX_DATABASES)
+    if (++poll->databases > MAX_DATABASES)
         return floe_fail(error, E2BIG, "the catalog has over %d databases; choose with --include",
                          MAX_DATABASES);
-    start_survey(walk, name, path);
+    start_survey(poll, name, path);
     return true;
 }
 
@@ -103,7 +109,7 @@ static bool take_item(const struct survey *survey, const json_t *item, GError **
         return fail_malformed(error);
     g_autofree char *path = floe_catalog_path(survey->pager.path, name);
     return survey->database ? take_table(survey->pager.walk, item, path, error)
-                            : take_database(survey->pager.walk, name, path, error);
+                            : take_database(survey->poll, name, path, error);
 }
 
 static bool take_page(struct floe_pager *pager, const json_t *page, GError **error)
@@ -116,7 +122,7 @@ static bool take_page(struct floe_pager *pager, const json_t *page, GError **err
         if (!take_item(survey, json_array_get(items, i), error))
             return false;
     }
-    return floe_paging_turn(&pager->pages, floe_json_string(page, "NextToken"), error);
+    return floe_pager_turn(pager, page, (const char *[]){"NextToken", NULL}, error);
 }
 
 static void survey_free(struct floe_pager *pager)
@@ -125,28 +131,147 @@ static void survey_free(struct floe_pager *pager)
     g_free(pager);
 }
 
-static void start_survey(struct floe_walk *walk, const char *database, const char *path)
+static void start_survey(struct poll *poll, const char *database, const char *path)
 {
     static const struct floe_pager_ops ops = {request_page, take_page, NULL, survey_free};
     struct survey *survey = g_new(struct survey, 1);
-    survey->database = g_strdup(database);
-    floe_pager_start(&survey->pager, &ops, walk, path);
+    *survey = (struct survey){.poll = poll, .database = g_strdup(database)};
+    floe_pager_start(&survey->pager, &ops, poll->walk, path);
+}
+
+/* One GetTable. */
+struct question {
+    struct poll *poll;
+    char *path;
+};
+
+static enum floe_finding take_answer(struct poll *poll, const char *path,
+                                     const struct floe_api_reply *reply)
+{
+    floe_listing *listing = poll->walk->listing;
+    const json_t *table = json_object_get(reply->json, "Table");
+    g_autoptr(GError) cause = NULL;
+    if (reply->error)
+        floe_fail_with(&cause, reply->error);
+    else if (!json_is_object(table))
+        floe_fail(&cause, EPROTO, "the catalog's reply is not a Glue table; check glue.endpoint");
+    else
+        take_table(poll->walk, table, path, &cause);
+
+    if (!cause || cause->code == ENOENT) {
+        poll->has_answer |= !cause || poll->glue->has_had_tables;
+        bool is_iceberg = g_hash_table_contains(poll->walk->seen, path);
+        return is_iceberg ? FLOE_FINDING_TABLE : FLOE_FINDING_ABSENT;
+    }
+    /* Keys need not have the right to GetTable. The listing's word then stands, unless the table
+     * may never have been in it. */
+    bool is_unlisted = floe_lookup_is_refusal(cause) && !floe_lookup_is_named(poll->lookup, path);
+    if (g_hash_table_contains(poll->glue->known, path) && !is_unlisted) {
+        floe_listing_add(listing, path)->error = g_steal_pointer(&cause);
+        return FLOE_FINDING_TABLE;
+    }
+    if (!floe_lookup_is_refusal(cause) && !listing->gap)
+        floe_fail(&listing->gap, cause->code, "%s: %s", path, cause->message);
+    return FLOE_FINDING_UNKNOWN;
+}
+
+static void on_answer(void *data, const struct floe_api_reply *reply)
+{
+    g_autofree struct question *question = data;
+    g_autofree char *path = question->path;
+    floe_lookup_note(question->poll->lookup, path, take_answer(question->poll, path, reply));
+}
+
+static void ask_for_table(struct poll *poll, const char *path)
+{
+    g_auto(GStrv) levels = floe_lookup_levels(path);
+    if (!levels || g_strv_length(levels) != 2)
+        return;
+    g_autoptr(json_t) input = json_object();
+    put_text(input, "CatalogId", poll->glue->id);
+    put_text(input, "DatabaseName", levels[0]);
+    put_text(input, "Name", levels[1]);
+    g_autofree char *body = floe_json_format(input);
+    const char *headers[] = {CONTENT_TYPE, "x-amz-target: AWSGlue.GetTable", NULL};
+    struct floe_api_request request = {.path = "/", .headers = headers, .body = body};
+    struct question *question = g_new(struct question, 1);
+    *question = (struct question){.poll = poll, .path = g_strdup(path)};
+    floe_api_submit(poll->glue->api, &request, on_answer, question);
+}
+
+static const char *path_at(const floe_listing *listing, guint index)
+{
+    return ((const struct floe_catalog_entry *)listing->entries->pdata[index])->path;
+}
+
+/* First for the tables that have left the listing, then for those that were never in it. */
+static void ask_for_unlisted(struct poll *poll)
+{
+    const floe_walk *walk = poll->walk;
+    const floe_listing *listing = walk->listing;
+    bool is_whole = !walk->error && !listing->gap && g_hash_table_size(walk->refusals) == 0;
+    for (guint i = 0; i < listing->entries->len; i++)
+        floe_lookup_note(poll->lookup, path_at(listing, i), FLOE_FINDING_TABLE);
+    GHashTableIter iter;
+    g_hash_table_iter_init(&iter, poll->glue->known);
+    for (void *path; g_hash_table_iter_next(&iter, &path, NULL);) {
+        if (g_hash_table_contains(walk->seen, path))
+            continue;
+        /* A listing that failed says nothing, and a throttled catalog needs no more requests. */
+        if (is_whole || floe_lookup_is_named(poll->lookup, path))
+            ask_for_table(poll, path);
+        else
+            floe_lookup_note(poll->lookup, path, FLOE_FINDING_TABLE);
+    }
+    floe_api_run(poll->glue->api);
+    g_auto(GStrv) paths = floe_lookup_paths(poll->lookup);
+    for (char **path = paths; *path; path++)
+        ask_for_table(poll, *path);
+    floe_api_run(poll->glue->api);
+}
+
+static void list_names(void *glue, floe_walk *walk)
+{
+    struct poll poll = {.glue = glue, .walk = walk};
+    start_survey(&poll, NULL, "");
+    floe_walk_run(walk, NULL);
+}
+
+static void remember(struct floe_catalog *catalog, const char *path)
+{
+    struct glue *glue = (struct glue *)catalog;
+    g_hash_table_add(glue->known, g_strdup(path));
+    glue->has_had_tables = true;
 }
 
 static floe_listing *list(struct floe_catalog *catalog, GError **error)
 {
-    const struct glue *glue = (struct glue *)catalog;
+    struct glue *glue = (struct glue *)catalog;
     g_autoptr(floe_listing) listing = floe_listing_new();
-    struct poll poll = {.walk = {.api = glue->api, .filter = &glue->filter, .listing = listing},
-                        .id = glue->id};
-    start_survey(&poll.walk, NULL, "");
-    return floe_walk_run(&poll.walk, error) ? g_steal_pointer(&listing) : NULL;
+    g_auto(floe_walk) walk = floe_walk_make(glue->api, &glue->filter, listing);
+    g_autoptr(floe_lookup) lookup = floe_lookup_new(&glue->filter, "");
+    struct poll poll = {.glue = glue, .walk = &walk, .lookup = lookup};
+    start_survey(&poll, NULL, "");
+    if (!floe_walk_run(&walk, error))
+        return NULL;
+    ask_for_unlisted(&poll);
+    if (!floe_walk_end(&walk, lookup, poll.has_answer, error))
+        return NULL;
+    floe_walk_add_other_names(&walk, &glue->other_names, list_names, glue);
+    if (!listing->gap)
+        g_hash_table_remove_all(glue->known);
+    for (guint i = 0; i < listing->entries->len; i++)
+        remember(catalog, path_at(listing, i));
+    return g_steal_pointer(&listing);
 }
 
 static void catalog_free(struct floe_catalog *catalog)
 {
-    floe_api_free(((struct glue *)catalog)->api);
-    g_free(catalog);
+    struct glue *glue = (struct glue *)catalog;
+    g_clear_pointer(&glue->other_names, g_ptr_array_unref);
+    g_hash_table_unref(glue->known);
+    floe_api_free(glue->api);
+    g_free(glue);
 }
 
 static const char *given_endpoint(GHashTable *settings, const floe_aws_config *aws)
@@ -192,10 +317,11 @@ struct floe_catalog *floe_glue_catalog_new(const struct floe_catalog_config *con
     const char *id = config->source + strlen("glue://");
     struct glue *glue = g_new(struct glue, 1);
     *glue = (struct glue){
-        .catalog = {.list = list, .free = catalog_free},
+        .catalog = {.list = list, .free = catalog_free, .remember = remember},
         .api = floe_api_new(FLOE_DIALECT_GLUE, endpoint, config->settings, config->stores),
         .id = *id ? id : floe_setting(config->settings, "glue.id", NULL),
         .filter = config->filter,
+        .known = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
     };
     return &glue->catalog;
 }

@@ -10,6 +10,7 @@ struct nessie_catalog {
     floe_api *api;
     GHashTable *commits; /* by reference: the last that was read, or tried */
     GPtrArray *pinned;   /* under --at: the heads, once all of them have been read */
+    GHashTable *known;   /* under --include: the paths of the tables not known to be dropped */
     bool has_matched;    /* --ref has chosen some reference */
 };
 
@@ -58,7 +59,7 @@ static floe_listing *gather(const struct nessie_catalog *self, const GPtrArray *
         const floe_nessie_commit *commit = g_hash_table_lookup(self->commits, head->name);
         const GError *problem = head->error ? head->error : floe_nessie_commit_error(commit);
         if (!problem)
-            floe_nessie_commit_list(commit, listing);
+            floe_nessie_commit_list(commit, self->known, listing);
         else if (!listing->gap)
             floe_fail_with(&listing->gap, problem);
         has_any |= !problem;
@@ -77,6 +78,21 @@ static bool check_matched(struct nessie_catalog *self, const GPtrArray *heads, G
            floe_fail(error, ENOENT, "no branch or tag matches --ref %s", self->config.refs[0]);
 }
 
+static void remember(struct floe_catalog *catalog, const char *path)
+{
+    const struct nessie_catalog *self = (struct nessie_catalog *)catalog;
+    if (*self->config.filter.include)
+        g_hash_table_add(self->known, g_strdup(path));
+}
+
+static void remember_listed(struct nessie_catalog *self, const floe_listing *listing)
+{
+    if (!listing->gap)
+        g_hash_table_remove_all(self->known);
+    for (guint i = 0; i < listing->entries->len; i++)
+        remember(&self->catalog, ((struct floe_catalog_entry *)listing->entries->pdata[i])->path);
+}
+
 static floe_listing *list(struct floe_catalog *catalog, GError **error)
 {
     struct nessie_catalog *self = (struct nessie_catalog *)catalog;
@@ -88,6 +104,8 @@ static floe_listing *list(struct floe_catalog *catalog, GError **error)
     read_commits(self, heads);
 
     g_autoptr(floe_listing) listing = gather(self, heads, error);
+    if (listing)
+        remember_listed(self, listing);
     if (!listing || listing->gap || !catalog->handles_at)
         return g_steal_pointer(&listing);
     if (listing->entries->len == 0) {
@@ -104,6 +122,7 @@ static void catalog_free(struct floe_catalog *catalog)
     struct nessie_catalog *self = (struct nessie_catalog *)catalog;
     g_clear_pointer(&self->pinned, g_ptr_array_unref);
     g_hash_table_unref(self->commits);
+    g_hash_table_unref(self->known);
     floe_api_free(self->api);
     g_free(self);
 }
@@ -113,11 +132,15 @@ struct floe_catalog *floe_nessie_catalog_new(const struct floe_catalog_config *c
     bool handles_at = config->at.kind == FLOE_POINT_NAME || config->at.kind == FLOE_POINT_TIME;
     struct nessie_catalog *self = g_new(struct nessie_catalog, 1);
     *self = (struct nessie_catalog){
-        .catalog = {.list = list, .free = catalog_free, .handles_at = handles_at},
+        .catalog = {.list = list,
+                    .free = catalog_free,
+                    .remember = remember,
+                    .handles_at = handles_at},
         .config = *config,
         .api = floe_api_new(FLOE_DIALECT_NESSIE, config->source + strlen("nessie+"),
                             config->settings, config->stores),
         .commits = commits_new(),
+        .known = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
     };
     return &self->catalog;
 }

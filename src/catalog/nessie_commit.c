@@ -2,6 +2,7 @@
  * page's JSON is dropped as soon as its tables are noted, at some 200 bytes each. */
 #include "src/catalog/nessie_commit.h"
 
+#include "src/catalog/lookup.h"
 #include "src/catalog/nessie_reply.h"
 #include "src/store/uri.h"
 
@@ -25,7 +26,13 @@ struct floe_nessie_commit {
     floe_paging pages;
     GArray *tables;
     GPtrArray *passed_over; /* paths of the tables that the filter does not want */
+    GPtrArray *denied;      /* paths that Nessie would neither list nor tell of by name */
     GError *error;
+
+    /* While tables are asked for by name: */
+    floe_lookup *lookup;
+    unsigned questions;
+    GError *refusal; /* of the listing */
 };
 
 static void table_clear(void *data)
@@ -42,16 +49,22 @@ void floe_nessie_commit_free(floe_nessie_commit *commit)
     floe_paging_clear(&commit->pages);
     g_array_unref(commit->tables);
     g_ptr_array_unref(commit->passed_over);
+    g_ptr_array_unref(commit->denied);
     g_clear_error(&commit->error);
     g_free(commit);
+}
+
+static char *folder_of(const floe_nessie_commit *commit)
+{
+    return commit->config->filter.has_ref_folders ? floe_catalog_path("", commit->ref)
+                                                  : g_strdup("");
 }
 
 /* NULL if the key is not a list of names. */
 static char *path_of(const floe_nessie_commit *commit, const json_t *key)
 {
     const json_t *elements = json_object_get(key, "elements");
-    g_autofree char *path =
-        commit->config->filter.has_ref_folders ? floe_catalog_path("", commit->ref) : g_strdup("");
+    g_autofree char *path = folder_of(commit);
     for (size_t i = 0; i < json_array_size(elements); i++) {
         const json_t *element = json_array_get(elements, i);
         const char *name = json_string_value(element);
@@ -138,33 +151,116 @@ static bool note_page(floe_nessie_commit *commit, const struct floe_api_reply *r
     return true;
 }
 
+static char *route_of(const floe_nessie_commit *commit, const char *below)
+{
+    g_autofree char *ref = floe_uri_encode(commit->is_detached ? "" : commit->ref, NULL);
+    GString *route = g_string_new("");
+    g_string_printf(route, "/trees/%s@%s", ref, commit->hash);
+    if (commit->seeks_time)
+        g_string_append_printf(route, "*%" PRId64, MAX(commit->config->at.number, 0));
+    g_string_append(route, below);
+    return g_string_free(route, FALSE);
+}
+
+static void end_reading(floe_nessie_commit *commit)
+{
+    if (commit->refusal && !commit->error && !floe_lookup_covers(commit->lookup, ""))
+        commit->error = g_steal_pointer(&commit->refusal);
+    g_prefix_error(&commit->error, "%s@%s: ", commit->is_detached ? "" : commit->ref, commit->hash);
+    g_clear_error(&commit->refusal);
+    g_clear_pointer(&commit->lookup, floe_lookup_free);
+    floe_paging_clear(&commit->pages);
+}
+
+/* One request for a key's content. */
+struct question {
+    floe_nessie_commit *commit;
+    char *path;
+};
+
+static enum floe_finding take_answer(floe_nessie_commit *commit, const char *path,
+                                     const struct floe_api_reply *reply)
+{
+    if (reply->status == 404)
+        return FLOE_FINDING_ABSENT;
+    if (reply->error && floe_lookup_is_refusal(reply->error))
+        g_ptr_array_add(commit->denied, g_strdup(path));
+    else if (reply->error && !commit->error)
+        floe_fail_with(&commit->error, reply->error);
+    const json_t *content = json_object_get(reply->json, "content");
+    if (g_strcmp0(floe_json_string(content, "type"), "ICEBERG_TABLE") != 0)
+        return FLOE_FINDING_UNKNOWN;
+    struct table table = table_of(g_strdup(path), content);
+    g_array_append_val(commit->tables, table);
+    return FLOE_FINDING_TABLE;
+}
+
+static void on_answer(void *data, const struct floe_api_reply *reply)
+{
+    g_autofree struct question *question = data;
+    g_autofree char *path = question->path;
+    floe_nessie_commit *commit = question->commit;
+    floe_lookup_note(commit->lookup, path, take_answer(commit, path, reply));
+    if (--commit->questions == 0)
+        end_reading(commit);
+}
+
+static void ask_for_table(floe_nessie_commit *commit, const char *path)
+{
+    g_auto(GStrv) levels = floe_lookup_levels(path);
+    char **elements = levels + commit->config->filter.has_ref_folders;
+    /* Dots part a key's elements, and this stands for one inside an element. */
+    for (char **element = elements; *element; element++)
+        g_strdelimit(*element, ".", '\x1d');
+    g_autofree char *key = g_strjoinv(".", elements);
+    g_autofree char *encoded = floe_uri_encode(key, NULL);
+    g_autofree char *below = g_strconcat("/contents/", encoded, NULL);
+    g_autofree char *route = route_of(commit, below);
+    struct question *question = g_new(struct question, 1);
+    *question = (struct question){.commit = commit, .path = g_strdup(path)};
+    commit->questions++;
+    floe_api_submit(commit->api, &(struct floe_api_request){.path = route}, on_answer, question);
+}
+
+static void ask_for_unlisted(floe_nessie_commit *commit)
+{
+    g_autofree char *folder = folder_of(commit);
+    commit->lookup = floe_lookup_new(&commit->config->filter, folder);
+    for (guint i = 0; i < commit->tables->len; i++)
+        floe_lookup_note(commit->lookup, g_array_index(commit->tables, struct table, i).path,
+                         FLOE_FINDING_TABLE);
+    g_auto(GStrv) paths = floe_lookup_paths(commit->lookup);
+    for (char **path = paths; *path; path++)
+        ask_for_table(commit, *path);
+    if (!*paths)
+        end_reading(commit);
+}
+
 static floe_api_fn on_page;
 
 static void ask_for_page(floe_nessie_commit *commit)
 {
-    g_autofree char *ref = floe_uri_encode(commit->is_detached ? "" : commit->ref, NULL);
-    g_autoptr(GString) path = g_string_new("");
-    g_string_printf(path, "/trees/%s@%s", ref, commit->hash);
-    if (commit->seeks_time)
-        g_string_append_printf(path, "*%" PRId64, MAX(commit->config->at.number, 0));
-    g_string_append(path, "/entries");
+    g_autofree char *route = route_of(commit, "/entries");
     const char *query[] = {
         "content",           "true", "max-records", FLOE_NESSIE_PAGE_SIZE, "page-token",
         commit->pages.token, NULL};
-    floe_api_submit(commit->api, &(struct floe_api_request){.path = path->str, .query = query},
-                    on_page, commit);
+    floe_api_submit(commit->api, &(struct floe_api_request){.path = route, .query = query}, on_page,
+                    commit);
 }
 
 static void on_page(void *data, const struct floe_api_reply *reply)
 {
     floe_nessie_commit *commit = data;
-    if (!note_page(commit, reply, &commit->error))
-        g_prefix_error(&commit->error, "%s@%s: ", commit->is_detached ? "" : commit->ref,
-                       commit->hash);
-    else if (commit->pages.token)
+    if (reply->status == 403) {
+        floe_fail_with(&commit->refusal, reply->error);
+        ask_for_unlisted(commit);
+    } else if (!note_page(commit, reply, &commit->error)) {
+        end_reading(commit);
+    } else if (commit->pages.token) {
         ask_for_page(commit);
-    else
-        floe_paging_clear(&commit->pages);
+    } else {
+        ask_for_unlisted(commit);
+    }
 }
 
 floe_nessie_commit *floe_nessie_commit_read(floe_api *api, const struct floe_catalog_config *config,
@@ -179,6 +275,7 @@ floe_nessie_commit *floe_nessie_commit_read(floe_api *api, const struct floe_cat
         .hash = g_strdup(head->hash),
         .seeks_time = config->at.kind == FLOE_POINT_TIME,
         .tables = g_array_new(false, false, sizeof(struct table)),
+        .denied = g_ptr_array_new_with_free_func(g_free),
         .passed_over = g_ptr_array_new_with_free_func(g_free),
     };
     g_array_set_clear_func(commit->tables, table_clear);
@@ -196,19 +293,31 @@ bool floe_nessie_commit_is(const floe_nessie_commit *commit, const char *hash)
     return g_str_equal(commit->hash, hash);
 }
 
-void floe_nessie_commit_list(const floe_nessie_commit *commit, floe_listing *listing)
+static void list_table(const floe_nessie_commit *commit, const struct table *table,
+                       floe_listing *listing)
 {
+    struct floe_catalog_entry *entry = floe_listing_add(listing, table->path);
+    entry->group = g_strdup(commit->ref);
+    entry->metadata_uri = g_strdup(table->metadata_uri);
+    entry->overrides = table->overrides;
+    if (!table->metadata_uri)
+        floe_fail(&entry->error, ENODATA,
+                  "Nessie gives it no metadata location; check the permission to read it");
+}
+
+void floe_nessie_commit_list(const floe_nessie_commit *commit, GHashTable *known,
+                             floe_listing *listing)
+{
+    for (guint i = 0; i < commit->denied->len; i++) {
+        if (g_hash_table_contains(known, commit->denied->pdata[i]))
+            list_table(
+                commit,
+                &(struct table){.path = commit->denied->pdata[i], .overrides = FLOE_NO_OVERRIDES},
+                listing);
+    }
     g_ptr_array_add(listing->groups, g_strdup(commit->ref));
     for (guint i = 0; i < commit->passed_over->len; i++)
         floe_listing_pass_over(listing, commit->passed_over->pdata[i]);
-    for (guint i = 0; i < commit->tables->len; i++) {
-        const struct table *table = &g_array_index(commit->tables, struct table, i);
-        struct floe_catalog_entry *entry = floe_listing_add(listing, table->path);
-        entry->group = g_strdup(commit->ref);
-        entry->metadata_uri = g_strdup(table->metadata_uri);
-        entry->overrides = table->overrides;
-        if (!table->metadata_uri)
-            floe_fail(&entry->error, ENODATA,
-                      "Nessie gives it no metadata location; check the permission to read it");
-    }
+    for (guint i = 0; i < commit->tables->len; i++)
+        list_table(commit, &g_array_index(commit->tables, struct table, i), listing);
 }

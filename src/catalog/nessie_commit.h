@@ -16,8 +16,10 @@ const GError *floe_nessie_commit_error(const floe_nessie_commit *commit);
 
 bool floe_nessie_commit_is(const floe_nessie_commit *commit, const char *hash);
 
-/* Adds its tables, as one group. */
-void floe_nessie_commit_list(const floe_nessie_commit *commit, floe_listing *listing);
+/* Adds its tables, as one group. `known` is the set of paths that have been tables. One that Nessie
+ * now denies is listed with an error, since it may still be there. */
+void floe_nessie_commit_list(const floe_nessie_commit *commit, GHashTable *known,
+                             floe_listing *listing);
 
 /* The ids that a table's content chooses, over those of its metadata file. */
 struct floe_overrides floe_nessie_overrides(const json_t *content);

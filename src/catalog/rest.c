@@ -23,6 +23,8 @@ struct rest {
     bool is_configured;
     GHashTable *tables; /* path -> struct table */
     bool is_full;
+    bool has_had_tables;
+    GPtrArray *other_names; /* for floe_walk_add_other_names */
 };
 
 struct table {
@@ -30,6 +32,7 @@ struct table {
     char *path;
     char *route;    /* NULL while it is only remembered */
     bool is_listed; /* by this poll */
+    bool is_known;  /* to have existed; else an --include only spells its name */
 
     /* From the latest load: */
     char *metadata_uri;
@@ -127,7 +130,9 @@ static struct table *add_table(struct rest *rest, const char *path)
 
 static void remember(struct floe_catalog *catalog, const char *path)
 {
-    add_table((struct rest *)catalog, path);
+    struct rest *rest = (struct rest *)catalog;
+    add_table(rest, path)->is_known = true;
+    rest->has_had_tables = true;
 }
 
 static void on_found(void *data, const char *path, const char *route)
@@ -142,7 +147,7 @@ static void on_found(void *data, const char *path, const char *route)
         table = add_table(rest, path);
     if (table->is_listed)
         return;
-    table->is_listed = true;
+    table->is_listed = table->is_known = true;
     g_free(table->route);
     table->route = g_strdup(route);
     load(table);
@@ -166,20 +171,75 @@ static void load_if_unlisted(void *path, void *data, void *unused)
         load(table);
 }
 
-/* Returns whether the table is dropped. */
-static gboolean report(void *path, void *data, void *listing)
+static void note_finding(void *path, void *data, void *lookup)
+{
+    struct table *table = data;
+    table->is_known |= table->metadata_uri != NULL;
+    if (table->is_absent && !table->is_listed)
+        floe_lookup_note(lookup, path, FLOE_FINDING_ABSENT);
+    else
+        floe_lookup_note(lookup, path, table->is_known ? FLOE_FINDING_TABLE : FLOE_FINDING_UNKNOWN);
+}
+
+static void load_named(struct rest *rest, floe_lookup *lookup)
+{
+    if (!*rest->filter.include)
+        return;
+    g_hash_table_foreach(rest->tables, note_finding, lookup);
+    g_auto(GStrv) paths = floe_lookup_paths(lookup);
+    for (char **path = paths; *path; path++) {
+        g_autofree char *route = floe_rest_route(&rest->server, *path);
+        if (!route)
+            continue;
+        struct table *table = add_table(rest, *path);
+        table->route = g_steal_pointer(&route);
+        load(table);
+    }
+    floe_api_run(rest->server.api);
+    g_hash_table_foreach(rest->tables, note_finding, lookup);
+}
+
+/* A 404 may also be a wrong address's, so it counts only from a catalog that has had tables. */
+static gboolean is_answered(void *path, void *data, void *unused)
 {
     const struct table *table = data;
+    return !table->error || (table->is_absent && table->rest->has_had_tables);
+}
+
+/* Returns whether the table is dropped, or never was one. */
+static gboolean report(void *path, void *data, void *into)
+{
+    const struct table *table = data;
+    floe_listing *listing = into;
     if (table->is_absent && !table->is_listed) {
         floe_grants_retire(table->rest->grants, table->path);
         return TRUE;
     }
+    if (!table->is_known) {
+        if (table->error && !floe_lookup_is_refusal(table->error) && !listing->gap)
+            floe_fail(&listing->gap, table->error->code, "%s: %s", table->path,
+                      table->error->message);
+        return TRUE;
+    }
+    table->rest->has_had_tables = true;
     struct floe_catalog_entry *entry = floe_listing_add(listing, table->path);
     if (table->error)
         entry->error = g_error_copy(table->error);
     else
         entry->metadata_uri = g_strdup(table->metadata_uri);
     return FALSE;
+}
+
+static void on_name(void *data, const char *path, const char *route)
+{
+    floe_listing *listing = data;
+    if (listing->entries->len < MAX_TABLES)
+        floe_listing_add(listing, path);
+}
+
+static void list_names(void *server, floe_walk *walk)
+{
+    floe_rest_walk(server, walk, on_name, walk->listing, NULL);
 }
 
 static int compare_entries(const void *a, const void *b)
@@ -196,16 +256,23 @@ static floe_listing *poll_server(struct rest *rest, GError **error)
     g_hash_table_foreach(rest->tables, unlist, NULL);
     rest->is_full = false;
     /* After a failure the server may be another, with another prefix. */
-    rest->is_configured =
-        floe_rest_walk(&rest->server, &rest->filter, listing, on_found, rest, error);
-    if (!rest->is_configured)
+    rest->is_configured = false;
+    g_auto(floe_walk) walk = floe_walk_make(rest->server.api, &rest->filter, listing);
+    if (!floe_rest_walk(&rest->server, &walk, on_found, rest, error))
         return NULL;
     if (rest->is_full && !listing->gap)
         floe_fail(&listing->gap, E2BIG, "the catalog has over %d tables; choose with --include",
                   MAX_TABLES);
     g_hash_table_foreach(rest->tables, load_if_unlisted, NULL);
     floe_api_run(rest->server.api);
+    g_autoptr(floe_lookup) lookup = floe_lookup_new(&rest->filter, "");
+    load_named(rest, lookup);
+    bool has_answer = g_hash_table_find(rest->tables, is_answered, NULL);
     g_hash_table_foreach_remove(rest->tables, report, listing);
+    if (!floe_walk_end(&walk, lookup, has_answer, error))
+        return NULL;
+    rest->is_configured = true;
+    floe_walk_add_other_names(&walk, &rest->other_names, list_names, &rest->server);
     g_ptr_array_sort(listing->entries, compare_entries);
     return g_steal_pointer(&listing);
 }
@@ -235,6 +302,7 @@ static void catalog_free(struct floe_catalog *catalog)
 {
     struct rest *rest = (struct rest *)catalog;
     g_hash_table_unref(rest->tables);
+    g_clear_pointer(&rest->other_names, g_ptr_array_unref);
     floe_rest_server_clear(&rest->server);
     g_free(rest);
 }

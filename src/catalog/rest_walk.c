@@ -2,14 +2,11 @@
  * All of them run in parallel. */
 #include "src/catalog/rest_walk.h"
 
-#include "src/catalog/api_walk.h"
-#include "src/iceberg/pathmap.h"
-
 #define MAX_DEPTH 16
 #define MAX_NAMESPACES 100000
 
 struct poll {
-    struct floe_walk walk;
+    floe_walk *walk;
     const struct floe_rest_server *server;
     floe_rest_found_fn *found;
     void *data;
@@ -22,6 +19,7 @@ enum subject {
 
 struct survey {
     struct floe_pager pager;
+    struct poll *poll;
     enum subject subject;
     char *name;  /* the namespace's levels, joined; NULL at the top */
     char *route; /* of the listing */
@@ -30,15 +28,10 @@ struct survey {
 static void start_survey(struct poll *poll, enum subject subject, const char *path,
                          const char *name);
 
-static struct poll *poll_of(const struct survey *survey)
-{
-    return (struct poll *)survey->pager.walk;
-}
-
 static void request_page(struct floe_pager *pager)
 {
     const struct survey *survey = (struct survey *)pager;
-    const struct floe_rest_server *server = poll_of(survey)->server;
+    const struct floe_rest_server *server = survey->poll->server;
     g_autofree char *path = g_strconcat(server->root, survey->route, NULL);
     /* An empty token tells the server that we can page. */
     const char *token = pager->pages.token ? pager->pages.token : "";
@@ -76,8 +69,8 @@ static bool is_below(const char *path, const char *folder)
 
 static bool take_namespace(const struct survey *survey, const json_t *levels, GError **error)
 {
-    struct poll *poll = poll_of(survey);
-    const struct floe_walk *walk = &poll->walk;
+    struct poll *poll = survey->poll;
+    floe_walk *walk = poll->walk;
     if (json_array_size(levels) > MAX_DEPTH)
         return floe_fail(error, ELOOP,
                          "namespaces nest over %d deep; leave some out with --exclude", MAX_DEPTH);
@@ -86,13 +79,11 @@ static bool take_namespace(const struct survey *survey, const json_t *levels, GE
     if (!spell(levels, poll->server->separator, path, name))
         return fail_malformed(error);
     /* A server that ignores `parent` repeats the top level. */
-    if (!is_below(path->str, survey->pager.path) || !floe_walk_enters(walk->filter, path->str) ||
-        g_hash_table_contains(walk->seen, path->str))
+    if (!is_below(path->str, survey->pager.path) || !floe_walk_takes_namespace(walk, path->str))
         return true;
-    if (g_hash_table_size(walk->seen) >= MAX_NAMESPACES)
+    if (g_hash_table_size(walk->seen) > MAX_NAMESPACES)
         return floe_fail(error, E2BIG, "the catalog has over %d namespaces; choose with --include",
                          MAX_NAMESPACES);
-    g_hash_table_add(walk->seen, g_strdup(path->str));
     start_survey(poll, TABLES, path->str, name->str);
     start_survey(poll, NAMESPACES, path->str, name->str);
     return true;
@@ -103,14 +94,14 @@ static bool take_table(const struct survey *survey, const json_t *identifier, GE
     const char *name = floe_json_string(identifier, "name");
     if (!name)
         return fail_malformed(error);
-    const struct poll *poll = poll_of(survey);
+    const struct poll *poll = survey->poll;
     g_autofree char *path = floe_catalog_path(survey->pager.path, name);
     g_autofree char *segment = floe_rest_segment(name);
     g_autofree char *route = g_strjoin("/", survey->route, segment, NULL);
-    if (floe_filter_wants(poll->walk.filter, path))
+    if (floe_filter_wants(poll->walk->filter, path))
         poll->found(poll->data, path, route);
     else
-        floe_listing_pass_over(poll->walk.listing, path);
+        floe_listing_pass_over(poll->walk->listing, path);
     return true;
 }
 
@@ -119,16 +110,20 @@ static bool take_page(struct floe_pager *pager, const json_t *page, GError **err
     const struct survey *survey = (struct survey *)pager;
     bool has_tables = survey->subject == TABLES;
     const json_t *items = json_object_get(page, has_tables ? "identifiers" : "namespaces");
-    const char *token = floe_json_string(page, "next-page-token");
+    /* The first is the standard's. S3 Tables has the second. */
+    static const char *const keys[] = {"next-page-token", "nextPageToken", "next_page_token", NULL};
+    if (!floe_pager_turn(pager, page, keys, error))
+        return false;
     /* Some servers leave an empty list out. At the top, that would pass for dropping all. */
-    bool is_left_out = survey->name && !items && (token || json_object_size(page) == 0);
+    bool is_left_out =
+        survey->name && !items && (pager->pages.token || json_object_size(page) == 0);
     if (!json_is_array(items) && !json_is_null(items) && !is_left_out)
         return fail_malformed(error);
     for (size_t i = 0; i < json_array_size(items); i++) {
         if (!(has_tables ? take_table : take_namespace)(survey, json_array_get(items, i), error))
             return false;
     }
-    return floe_paging_turn(&pager->pages, token, error);
+    return true;
 }
 
 /* How servers that have one level of namespaces refuse `parent`. */
@@ -154,34 +149,27 @@ static void start_survey(struct poll *poll, enum subject subject, const char *pa
     g_autofree char *segment = subject == TABLES ? floe_rest_segment(name) : NULL;
     struct survey *survey = g_new(struct survey, 1);
     *survey = (struct survey){
+        .poll = poll,
         .subject = subject,
         .name = g_strdup(name),
         .route = segment ? g_strconcat("/namespaces/", segment, "/tables", NULL)
                          : g_strdup("/namespaces"),
     };
-    floe_pager_start(&survey->pager, &ops, &poll->walk, path);
+    floe_pager_start(&survey->pager, &ops, poll->walk, path);
 }
 
-bool floe_rest_walk(const struct floe_rest_server *server, const struct floe_filter *filter,
-                    floe_listing *listing, floe_rest_found_fn *found, void *data, GError **error)
+bool floe_rest_walk(const struct floe_rest_server *server, floe_walk *walk,
+                    floe_rest_found_fn *found, void *data, GError **error)
 {
-    struct poll poll = {
-        {.api = server->api, .filter = filter, .listing = listing}, server, found, data};
+    struct poll poll = {.walk = walk, .server = server, .found = found, .data = data};
     start_survey(&poll, NAMESPACES, "", NULL);
-    return floe_walk_run(&poll.walk, error);
+    return floe_walk_run(walk, error);
 }
 
 char *floe_rest_route(const struct floe_rest_server *server, const char *path)
 {
-    g_auto(GStrv) levels = g_strsplit(path, "/", -1);
-    guint count = g_strv_length(levels);
-    for (guint i = 0; i < count; i++) {
-        char *name = floe_pathmap_unsegment(levels[i]);
-        if (!name)
-            return NULL;
-        g_free(levels[i]);
-        levels[i] = name;
-    }
+    g_auto(GStrv) levels = floe_lookup_levels(path);
+    guint count = levels ? g_strv_length(levels) : 0;
     if (count < 2)
         return NULL;
     g_autofree char *table = g_steal_pointer(&levels[count - 1]);

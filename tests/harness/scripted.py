@@ -216,6 +216,10 @@ class ScriptedRest(Scripted):
         return Reply(body=result, headers={"ETag": etag})
 
 
+def glue_table(name, uri):
+    return {"Name": name, "Parameters": {"table_type": "iceberg", "metadata_location": uri}}
+
+
 class ScriptedGlue(Scripted):
     """`tables` maps (DATABASE, NAME) to a metadata location."""
 
@@ -225,13 +229,18 @@ class ScriptedGlue(Scripted):
 
     def answer(self, call):
         request = json.loads(call.body)
+        if call.headers["x-amz-target"] == "AWSGlue.GetTable":
+            uri = self.tables.get((request["DatabaseName"], request["Name"]))
+            if uri is None:
+                return Reply(400, {"__type": "EntityNotFoundException"})
+            return Reply(body={"Table": glue_table(request["Name"], uri)})
         if call.headers["x-amz-target"] == "AWSGlue.GetDatabases":
             key = "DatabaseList"
             items = [{"Name": name} for name in sorted({name for name, _ in list(self.tables)})]
         else:
             key = "TableList"
             items = [
-                {"Name": name, "Parameters": {"table_type": "iceberg", "metadata_location": uri}}
+                glue_table(name, uri)
                 for (database, name), uri in sorted(self.tables.items())
                 if database == request["DatabaseName"]
             ]
