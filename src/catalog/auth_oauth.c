@@ -94,7 +94,12 @@ static bool fetch(floe_oauth *oauth, GError **error)
     exchange->body = oauth->form;
     g_ptr_array_add(exchange->headers, g_strdup("content-type: application/x-www-form-urlencoded"));
     int64_t asked_ms = floe_now_ms();
-    floe_exchange_run(exchange, oauth->http);
+    /* While the old token serves, a busy endpoint is not waited for. */
+    int64_t timeout_ms = floe_http_timeout_ms(oauth->http);
+    bool has_token = oauth->token && asked_ms < oauth->expiry_ms;
+    floe_exchange_run(exchange, oauth->http, asked_ms + (has_token ? 0 : timeout_ms));
+    oauth->hold_until_ms =
+        floe_now_ms() + MAX(MIN(exchange->retry_after_ms, timeout_ms), FAILURE_HOLD_MS);
     if (exchange->error)
         return floe_fail_with(error, exchange->error);
 
@@ -115,8 +120,8 @@ const char *floe_oauth_token(floe_oauth *oauth, GError **error)
     bool is_due = !oauth->token || floe_now_ms() >= oauth->renew_ms;
     if (is_due && floe_now_ms() >= oauth->hold_until_ms) {
         g_clear_error(&oauth->failure);
-        if (!fetch(oauth, &oauth->failure))
-            oauth->hold_until_ms = floe_now_ms() + FAILURE_HOLD_MS;
+        if (fetch(oauth, &oauth->failure))
+            oauth->hold_until_ms = 0;
     }
     /* A token that could not be renewed serves until it expires. */
     if (!oauth->failure || (oauth->token && floe_now_ms() < oauth->expiry_ms))

@@ -2,9 +2,13 @@
 
 #include "src/store/proxy.h"
 
+#include <linux/sockios.h>
+#include <sys/ioctl.h>
+
 #define RECEIVE_BUFFER_BYTES (128L << 10)
 #define SEND_BUFFER_BYTES ((size_t)256 << 10)
 #define PAYLOAD_BYTES_PER_MS 1024
+#define MAX_RETRY_AFTER_S 86400
 #define MAX_BODY_BYTES ((size_t)64 << 20)
 
 const char *floe_http_header(const struct floe_http_response *response, const char *name)
@@ -24,36 +28,46 @@ GHashTable *floe_http_headers(const struct floe_http_response *response)
     return headers;
 }
 
-static struct floe_http_response response_of(const struct floe_attempt *attempt)
+struct floe_http_response floe_attempt_response(const struct floe_attempt *attempt)
 {
     struct floe_http_response response = {.body = floe_span_of_array(attempt->body),
                                           .transfer = attempt->curl};
     curl_easy_getinfo(attempt->curl, CURLINFO_RESPONSE_CODE, &response.status);
+    curl_off_t retry_after_s = 0;
+    if (floe_http_is_transient(response.status))
+        curl_easy_getinfo(attempt->curl, CURLINFO_RETRY_AFTER, &retry_after_s);
+    response.retry_after_ms = CLAMP(retry_after_s, 0, MAX_RETRY_AFTER_S) * 1000;
     return response;
 }
 
 static bool start_streaming(struct floe_attempt *attempt, GError **error)
 {
-    const struct floe_http_call *call = attempt->call;
-    if (attempt->streaming || !call->ops->begin)
+    struct floe_attempt_context *context = attempt->context;
+    const struct floe_http_call *call = context->call;
+    if (context->streaming == attempt || !call->ops->begin)
         return true;
-    struct floe_http_response response = response_of(attempt);
-    attempt->streaming = response.status / 100 == 2;
-    return !attempt->streaming || call->ops->begin(call->data, &response, error);
+    if (context->streaming)
+        return floe_fail(error, EAGAIN, "another attempt has been answered");
+    struct floe_http_response response = floe_attempt_response(attempt);
+    if (response.status / 100 != 2)
+        return true;
+    context->streaming = attempt;
+    return call->ops->begin(call->data, &response, error);
 }
 
 static bool accept_bytes(struct floe_attempt *attempt, struct floe_span bytes, GError **error)
 {
     if (!start_streaming(attempt, error))
         return false;
-    if (attempt->streaming) {
-        if (!attempt->call->ops->write(attempt->call->data, bytes, error))
+    if (attempt->context->streaming) {
+        if (!attempt->context->call->ops->write(attempt->context->call->data, bytes, error))
             return false;
         attempt->streamed_bytes += bytes.size;
         return true;
     }
     if (bytes.size > MAX_BODY_BYTES - attempt->body->len)
-        return floe_fail(error, EFBIG, "%s sent a reply of over 64 MiB", attempt->call->server);
+        return floe_fail(error, EFBIG, "%s sent a reply of over 64 MiB",
+                         attempt->context->call->server);
     floe_array_append(attempt->body, bytes);
     return true;
 }
@@ -62,7 +76,7 @@ static size_t on_bytes(char *bytes, size_t size, size_t count, void *data)
 {
     struct floe_attempt *attempt = data;
     struct floe_span span = {(const uint8_t *)bytes, size * count};
-    attempt->traffic->received_bytes += span.size;
+    attempt->context->traffic->received_bytes += span.size;
     return accept_bytes(attempt, span, &attempt->error) ? span.size : 0;
 }
 
@@ -74,7 +88,7 @@ static size_t on_room(char *buffer, size_t size, size_t count, void *data)
     if (given > 0)
         memcpy(buffer, payload.data + attempt->sent_bytes, given);
     attempt->sent_bytes += given;
-    attempt->traffic->sent_bytes += given;
+    attempt->context->traffic->sent_bytes += given;
     return given;
 }
 
@@ -84,6 +98,30 @@ static int on_rewind(void *data, curl_off_t offset, int origin)
     struct floe_attempt *attempt = data;
     attempt->sent_bytes = 0;
     return offset == 0 && origin == SEEK_SET ? CURL_SEEKFUNC_OK : CURL_SEEKFUNC_FAIL;
+}
+
+static int on_lookup(void *resolver, void *reserved, void *data)
+{
+    struct floe_attempt *attempt = data;
+    if (attempt->has_opened_socket)
+        return 0;
+    if (!*attempt->looking_up)
+        *attempt->looking_up = attempt;
+    attempt->is_deferred = *attempt->looking_up != attempt;
+    return attempt->is_deferred;
+}
+
+static curl_socket_t on_address(void *data, curlsocktype purpose, struct curl_sockaddr *address)
+{
+    struct floe_attempt *attempt = data;
+    if (!attempt->context)
+        return CURL_SOCKET_BAD;
+    if (*attempt->looking_up == attempt)
+        *attempt->looking_up = NULL;
+    attempt->has_opened_socket = true;
+    curl_socket_t fd = socket(address->family, address->socktype | SOCK_CLOEXEC, address->protocol);
+    attempt->lacks_descriptor = fd < 0 && (errno == EMFILE || errno == ENFILE);
+    return fd;
 }
 
 static void attach_payload(struct floe_attempt *attempt)
@@ -105,7 +143,7 @@ static void set_method(struct floe_attempt *attempt)
 {
     static const char *const uploads[] = {"PUT", "POST", "PATCH", NULL};
     const struct floe_http_request *request = &attempt->request;
-    attempt->traffic->sent_bytes += request->body ? strlen(request->body) : 0;
+    attempt->context->traffic->sent_bytes += request->body ? strlen(request->body) : 0;
     if (request->body)
         curl_easy_setopt(attempt->curl, CURLOPT_POSTFIELDS, request->body);
     else if (request->method && g_strv_contains(uploads, request->method))
@@ -130,12 +168,13 @@ static const char *proxy_variable(const struct floe_http_request *request)
     return request->is_direct || !request->url ? NULL : floe_proxy_variable(request->url);
 }
 
-struct floe_attempt *floe_attempt_new(const struct floe_http_call *call,
-                                      struct floe_http_traffic *traffic, void *owner)
+struct floe_attempt *floe_attempt_new(struct floe_attempt_context *context)
 {
+    const struct floe_http_call *call = context->call;
     struct floe_attempt *attempt = g_new0(struct floe_attempt, 1);
-    attempt->call = call;
-    attempt->traffic = traffic;
+    attempt->context = context;
+    attempt->looking_up = context->looking_up;
+    attempt->socket = CURL_SOCKET_BAD;
     attempt->body = g_byte_array_new();
     attempt->request.headers = g_ptr_array_new_with_free_func(g_free);
     call->ops->prepare(call->data, &attempt->request);
@@ -145,7 +184,7 @@ struct floe_attempt *floe_attempt_new(const struct floe_http_call *call,
         attempt->headers = curl_slist_append(attempt->headers, attempt->request.headers->pdata[i]);
 
     CURL *curl = attempt->curl = curl_easy_init();
-    curl_easy_setopt(curl, CURLOPT_PRIVATE, owner);
+    curl_easy_setopt(curl, CURLOPT_PRIVATE, attempt);
     curl_easy_setopt(curl, CURLOPT_URL, attempt->request.url);
     curl_easy_setopt(curl, CURLOPT_PATH_AS_IS, 1L);
     curl_easy_setopt(curl, CURLOPT_PROTOCOLS_STR, "http,https");
@@ -158,6 +197,14 @@ struct floe_attempt *floe_attempt_new(const struct floe_http_call *call,
     curl_easy_setopt(curl, CURLOPT_BUFFERSIZE, RECEIVE_BUFFER_BYTES);
     curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, on_bytes);
     curl_easy_setopt(curl, CURLOPT_WRITEDATA, attempt);
+    curl_easy_setopt(curl, CURLOPT_RESOLVER_START_FUNCTION, on_lookup);
+    curl_easy_setopt(curl, CURLOPT_RESOLVER_START_DATA, attempt);
+    curl_easy_setopt(curl, CURLOPT_OPENSOCKETFUNCTION, on_address);
+    curl_easy_setopt(curl, CURLOPT_OPENSOCKETDATA, attempt);
+#if FLOE_CAN_LEAVE_LOOKUPS
+    /* The look-up's thread then frees what it holds by itself, and is not waited for. */
+    curl_easy_setopt(curl, CURLOPT_QUICK_EXIT, 1L);
+#endif
     /* curl still heeds no_proxy. */
     const char *proxy = proxy_variable(&attempt->request);
     curl_easy_setopt(curl, CURLOPT_PROXY, proxy ? g_getenv(proxy) : "");
@@ -167,6 +214,10 @@ struct floe_attempt *floe_attempt_new(const struct floe_http_call *call,
 
 void floe_attempt_free(struct floe_attempt *attempt)
 {
+    if (*attempt->looking_up == attempt)
+        *attempt->looking_up = NULL;
+    if (attempt->context && attempt->context->streaming == attempt)
+        attempt->context->streaming = NULL;
     curl_easy_cleanup(attempt->curl);
     curl_slist_free_all(attempt->headers);
     g_ptr_array_unref(attempt->request.headers);
@@ -174,6 +225,29 @@ void floe_attempt_free(struct floe_attempt *attempt)
     g_byte_array_unref(attempt->body);
     g_clear_error(&attempt->error);
     g_free(attempt);
+}
+
+struct floe_attempt *floe_attempt_of(CURL *curl)
+{
+    void *attempt = NULL;
+    curl_easy_getinfo(curl, CURLINFO_PRIVATE, &attempt);
+    return attempt;
+}
+
+void floe_attempt_abandon(struct floe_attempt *attempt)
+{
+    attempt->context = NULL;
+}
+
+bool floe_attempt_has_drained(struct floe_attempt *attempt)
+{
+    bool has_content = attempt->request.body || attempt->sent_bytes > 0;
+    int unacknowledged;
+    if (!has_content || ioctl(attempt->socket, SIOCOUTQ, &unacknowledged) != 0)
+        return false;
+    bool has_moved = unacknowledged != attempt->seen_unacknowledged_bytes;
+    attempt->seen_unacknowledged_bytes = unacknowledged;
+    return has_moved;
 }
 
 int64_t floe_attempt_patience_ms(const struct floe_attempt *attempt)
@@ -199,19 +273,22 @@ static bool check_proxy(const struct floe_attempt *attempt, GError **error)
     const char *proxy = proxy_variable(&attempt->request);
     long tunnel_status = 0;
     curl_easy_getinfo(attempt->curl, CURLINFO_HTTP_CONNECTCODE, &tunnel_status);
-    if (proxy && (tunnel_status == 407 || response_of(attempt).status == 407))
+    if (proxy && (tunnel_status == 407 || floe_attempt_response(attempt).status == 407))
         return floe_fail(error, EPERM, "the proxy in %s refuses the login (HTTP 407)", proxy);
     if (proxy && tunnel_status >= 300)
         return floe_fail(error, EHOSTUNREACH,
                          "the proxy in %s does not connect to %s (HTTP %ld); check it and no_proxy",
-                         proxy, attempt->call->server, tunnel_status);
+                         proxy, attempt->context->call->server, tunnel_status);
     return true;
 }
 
 static bool explain(const struct floe_attempt *attempt, CURLcode result, GError **error)
 {
-    const char *server = attempt->call->server, *cause = curl_easy_strerror(result);
+    const char *server = attempt->context->call->server, *cause = curl_easy_strerror(result);
     g_autofree char *cure = cure_for(&attempt->request);
+    if (attempt->lacks_descriptor)
+        return floe_fail(error, EAGAIN,
+                         "cannot connect to %s (too many open files); raise ulimit -n", server);
     switch (result) {
     case CURLE_PEER_FAILED_VERIFICATION:
     case CURLE_SSL_CACERT_BADFILE:
@@ -235,7 +312,7 @@ bool floe_attempt_judge(struct floe_attempt *attempt, CURLcode result, GError **
         return floe_fail_with(error, attempt->error);
     if (!check_proxy(attempt, error))
         return false;
-    struct floe_http_response response = response_of(attempt);
+    struct floe_http_response response = floe_attempt_response(attempt);
     /* A server may refuse an upload and hang up without reading the rest. */
     bool refused_early = attempt->request.payload.size > 0 && response.status >= 300 &&
                          response.body.size > 0 &&
@@ -243,5 +320,5 @@ bool floe_attempt_judge(struct floe_attempt *attempt, CURLcode result, GError **
     if (result != CURLE_OK && !refused_early)
         return explain(attempt, result, error);
     return start_streaming(attempt, error) &&
-           attempt->call->ops->finish(attempt->call->data, &response, error);
+           attempt->context->call->ops->finish(attempt->context->call->data, &response, error);
 }

@@ -3,7 +3,7 @@
 #include "src/store/setting.h"
 #include "src/store/uri.h"
 
-#define STOP_CHECK_MS 50
+#define STOP_CHECK_US 10000
 #define MAX_RETRIES 3
 #define FIRST_BACKOFF_MS 50
 #define MIN_TIMEOUT_MS 100
@@ -47,6 +47,7 @@ static bool keep_answer(void *data, const struct floe_http_response *response, G
 {
     floe_exchange *exchange = data;
     exchange->status = response->status;
+    exchange->retry_after_ms = response->retry_after_ms;
     g_bytes_unref(exchange->answer);
     exchange->answer = g_bytes_new(response->body.data, response->body.size);
     const char *etag = floe_http_header(response, "ETag");
@@ -60,18 +61,28 @@ static void deliver(void *data, const GError *error)
     floe_exchange *exchange = data;
     exchange->error = error ? g_error_copy(error) : NULL;
     struct floe_inbox *inbox = exchange->inbox;
+    if (!inbox)
+        return;
     FLOE_LOCK(&inbox->lock);
     g_queue_push_tail(&inbox->arrived, exchange);
     pthread_cond_signal(&inbox->filled);
 }
 
-void floe_exchange_start(floe_exchange *exchange, floe_http *http, struct floe_inbox *inbox)
+static struct floe_http_call call_for(floe_exchange *exchange)
 {
     static const struct floe_http_ops ops = {
         .prepare = prepare, .finish = keep_answer, .done = deliver};
+    return (struct floe_http_call){.server = exchange->server,
+                                   .priority = FLOE_PRIORITY_READAHEAD,
+                                   .ops = &ops,
+                                   .data = exchange};
+}
+
+void floe_exchange_start(floe_exchange *exchange, floe_http *http, struct floe_inbox *inbox)
+{
     exchange->inbox = inbox;
-    floe_http_submit(http, &(struct floe_http_call){exchange->server, NULL, FLOE_PRIORITY_READAHEAD,
-                                                    &ops, exchange});
+    struct floe_http_call call = call_for(exchange);
+    floe_http_submit(http, &call);
 }
 
 floe_exchange *floe_inbox_take(struct floe_inbox *inbox, int64_t deadline_ms)
@@ -82,41 +93,56 @@ floe_exchange *floe_inbox_take(struct floe_inbox *inbox, int64_t deadline_ms)
     return g_queue_pop_head(&inbox->arrived);
 }
 
-void floe_exchange_run(floe_exchange *exchange, floe_http *http)
+struct retries {
+    int64_t last_chance_ms; /* leaves a tenth of the time for the last answer */
+    int count;
+};
+
+static struct retries retries_until(int64_t deadline_ms)
 {
-    struct floe_inbox inbox = FLOE_INBOX_INIT;
-    floe_exchange_start(exchange, http, &inbox);
-    /* The engine ends every call within its timeout. */
-    floe_inbox_take(&inbox, INT64_MAX);
-    exchange->inbox = NULL;
+    return (struct retries){.last_chance_ms = deadline_ms - (deadline_ms - floe_now_ms()) / 10};
 }
 
-static void run_apart(floe_exchange *exchange, int64_t timeout_ms, const atomic_bool *stopping)
+/* When to ask again; 0 if the outcome is to stand. */
+static int64_t next_try_ms(struct retries *retries, const floe_exchange *exchange)
 {
-    floe_http *http = floe_http_new(timeout_ms);
-    struct floe_inbox inbox = FLOE_INBOX_INIT;
-    floe_exchange_start(exchange, http, &inbox);
-    while (!floe_inbox_take(&inbox, floe_now_ms() + STOP_CHECK_MS)) {
-        if (*stopping)
-            floe_http_cancel(http);
+    int64_t now_ms = floe_now_ms();
+    if (exchange->error || !floe_http_is_transient(exchange->status) ||
+        now_ms >= retries->last_chance_ms)
+        return 0;
+    if (exchange->retry_after_ms > 0)
+        return MIN(now_ms + exchange->retry_after_ms, retries->last_chance_ms);
+    if (retries->count == MAX_RETRIES)
+        return 0;
+    int backoff_ms = FIRST_BACKOFF_MS << retries->count++;
+    return MIN(now_ms + backoff_ms, retries->last_chance_ms);
+}
+
+void floe_exchange_run(floe_exchange *exchange, floe_http *http, int64_t deadline_ms)
+{
+    struct retries retries = retries_until(deadline_ms);
+    for (int64_t due_ms = floe_now_ms(); due_ms > 0; due_ms = next_try_ms(&retries, exchange)) {
+        while (floe_now_ms() < due_ms && !floe_http_is_cancelled(http))
+            g_usleep(STOP_CHECK_US);
+        struct floe_inbox inbox = FLOE_INBOX_INIT;
+        floe_exchange_start(exchange, http, &inbox);
+        /* The engine ends every call within its timeout. */
+        floe_inbox_take(&inbox, INT64_MAX);
+        exchange->inbox = NULL;
     }
-    floe_http_free(http);
-    exchange->inbox = NULL;
 }
 
 bool floe_exchange_ask_for_keys(floe_exchange *exchange, int64_t deadline_ms,
                                 const atomic_bool *stopping, GError **error)
 {
-    for (int retries = 0;; retries++) {
-        run_apart(exchange, MAX(deadline_ms - floe_now_ms(), MIN_TIMEOUT_MS), stopping);
-        if (exchange->error)
-            return floe_fail_with(error, exchange->error);
-        int backoff_ms = FIRST_BACKOFF_MS << retries;
-        if ((exchange->status < 500 && exchange->status != 429) || retries == MAX_RETRIES ||
-            floe_now_ms() + backoff_ms >= deadline_ms)
-            return true;
-        g_usleep(backoff_ms * G_TIME_SPAN_MILLISECOND);
+    struct floe_http_call call = call_for(exchange);
+    struct retries retries = retries_until(deadline_ms);
+    for (int64_t due_ms = floe_now_ms(); due_ms > 0; due_ms = next_try_ms(&retries, exchange)) {
+        while (floe_now_ms() < due_ms && !*stopping)
+            g_usleep(STOP_CHECK_US);
+        floe_http_run_apart(&call, MAX(deadline_ms - floe_now_ms(), MIN_TIMEOUT_MS), stopping);
     }
+    return !exchange->error || floe_fail_with(error, exchange->error);
 }
 
 void floe_exchange_sign(floe_exchange *exchange, const struct floe_credentials *credentials,

@@ -37,6 +37,7 @@ typedef struct floe_exchange {
     GError *error;
     /* Or the answer: */
     long status;
+    int64_t retry_after_ms; /* as a busy server asks; else 0 */
     GBytes *answer;
     char *etag;
 } floe_exchange;
@@ -51,12 +52,12 @@ void floe_exchange_start(floe_exchange *exchange, floe_http *http, struct floe_i
 /* The next finished exchange; NULL if floe_now_ms() reaches the deadline first. */
 floe_exchange *floe_inbox_take(struct floe_inbox *inbox, int64_t deadline_ms);
 
-/* Starts the exchange and waits for its outcome. */
-void floe_exchange_run(floe_exchange *exchange, floe_http *http);
+/* Starts the exchange and waits for its outcome. Until the deadline, a busy server is asked again:
+ * when it says, or else a few times. */
+void floe_exchange_run(floe_exchange *exchange, floe_http *http, int64_t deadline_ms);
 
 /* The same on an engine of its own, where it never queues behind the transfers that wait for
- * it, and a few times more while the server is busy. It is cancelled soon after `*stopping`.
- * True if an answer came. */
+ * it. It ends by the deadline, or soon after `*stopping`. True if an answer came. */
 bool floe_exchange_ask_for_keys(floe_exchange *exchange, int64_t deadline_ms,
                                 const atomic_bool *stopping, GError **error);
 

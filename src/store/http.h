@@ -3,12 +3,17 @@
  *
  * A call fails once it has gone the timeout without progress. If its whole server
  * made none either, the server counts as down: calls then get one attempt each
- * (or none, just after a stall) until one of them is answered. */
+ * (or none, just after a stall) until one of them is answered.
+ *
+ * A silent server may be slow, or the connection may be dead. So after each third of the
+ * timeout another attempt starts beside those that wait, and the first answer counts. */
 #pragma once
 
 #include "base/error.h"
 #include "base/pool.h"
 #include "base/span.h"
+
+#include <stdatomic.h>
 
 typedef struct floe_http floe_http;
 
@@ -32,7 +37,8 @@ struct floe_http_request {
 
 struct floe_http_response {
     long status;
-    struct floe_span body; /* unless it was streamed */
+    struct floe_span body;  /* unless it was streamed */
+    int64_t retry_after_ms; /* as a busy server asks; else 0 */
     void *transfer;
 };
 
@@ -50,7 +56,7 @@ GHashTable *floe_http_headers(const struct floe_http_response *response);
 
 /* All run on the engine's thread. An error with code EAGAIN asks for a retry. */
 struct floe_http_ops {
-    /* Describes the next attempt. */
+    /* Describes the next attempt. The answer to an earlier one may still come after it. */
     void (*prepare)(void *data, struct floe_http_request *request);
     /* Optional: these take the body of a 2xx response as it arrives. Every byte
      * that `write` accepts counts as progress. */
@@ -74,13 +80,23 @@ struct floe_http_call {
     void *data;
 };
 
+/* All engines of a process share a part of its descriptors. */
 floe_http *floe_http_new(int64_t timeout_ms);
+int64_t floe_http_timeout_ms(const floe_http *http);
+
+/* Runs one call to its end, on the calling thread and an engine of its own. It is cancelled soon
+ * after `*stopping`. */
+void floe_http_run_apart(const struct floe_http_call *spec, int64_t timeout_ms,
+                         const atomic_bool *stopping);
 
 /* Ends every call, present and future, with ECANCELED. */
 void floe_http_cancel(floe_http *http);
+bool floe_http_is_cancelled(floe_http *http);
 void floe_http_free(floe_http *http);
 
 void floe_http_submit(floe_http *http, const struct floe_http_call *spec);
+/* The same for a call that may have a payload. It waits while the link is busy with others. */
+void floe_http_submit_write(floe_http *http, const struct floe_http_call *spec);
 void floe_http_raise(floe_http *http, const void *handle, enum floe_priority priority);
 
 struct floe_http_counts {

@@ -2,16 +2,20 @@
 
 #include "base/fd.h"
 
+#include <stdatomic.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 
 /* More than an engine has sockets, so that no transfer seems silent for want of a turn. */
 #define MAX_EVENTS 512
+#define REOPEN_US 20000
 
 struct floe_reactor {
     CURLM *multi;
+    floe_socket_fn *note_socket;
     floe_fd epoll;
     floe_fd bell;
+    atomic_bool is_open; /* and so the two above stay as they are */
 };
 
 static bool watch(const floe_reactor *reactor, int fd, uint32_t events)
@@ -26,6 +30,7 @@ static bool watch(const floe_reactor *reactor, int fd, uint32_t events)
 static int on_socket(CURL *transfer, curl_socket_t fd, int wish, void *data, void *unused)
 {
     const floe_reactor *reactor = data;
+    reactor->note_socket(transfer, wish == CURL_POLL_REMOVE ? CURL_SOCKET_BAD : fd);
     if (wish == CURL_POLL_REMOVE)
         epoll_ctl(reactor->epoll, EPOLL_CTL_DEL, fd, NULL);
     else
@@ -34,16 +39,28 @@ static int on_socket(CURL *transfer, curl_socket_t fd, int wish, void *data, voi
     return 0;
 }
 
-floe_reactor *floe_reactor_new(CURLM *multi)
+static void open_descriptors(floe_reactor *reactor)
+{
+    if (reactor->epoll < 0)
+        reactor->epoll = epoll_create1(EPOLL_CLOEXEC);
+    if (reactor->bell < 0)
+        reactor->bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    reactor->is_open = watch(reactor, reactor->bell, EPOLLIN);
+}
+
+floe_reactor *floe_reactor_new(CURLM *multi, floe_socket_fn *note_socket)
 {
     floe_reactor *reactor = g_new(floe_reactor, 1);
-    *reactor =
-        (floe_reactor){multi, epoll_create1(EPOLL_CLOEXEC), eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)};
-    if (reactor->epoll < 0 || reactor->bell < 0 || !watch(reactor, reactor->bell, EPOLLIN))
-        g_error("cannot wait for the network: %s", strerror(errno));
+    *reactor = (floe_reactor){.multi = multi, .note_socket = note_socket, .epoll = -1, .bell = -1};
+    open_descriptors(reactor);
     curl_multi_setopt(multi, CURLMOPT_SOCKETFUNCTION, on_socket);
     curl_multi_setopt(multi, CURLMOPT_SOCKETDATA, reactor);
     return reactor;
+}
+
+bool floe_reactor_is_open(const floe_reactor *reactor)
+{
+    return reactor->is_open;
 }
 
 void floe_reactor_free(floe_reactor *reactor)
@@ -72,6 +89,11 @@ static void dispatch(const floe_reactor *reactor, const struct epoll_event *even
 /* libcurl's timers are asked for and run at every turn, so none can be missed. */
 void floe_reactor_turn(floe_reactor *reactor, int most_ms)
 {
+    if (!reactor->is_open) {
+        g_usleep(REOPEN_US);
+        open_descriptors(reactor);
+        return;
+    }
     long due_ms = -1;
     curl_multi_timeout(reactor->multi, &due_ms);
     int wait_ms = due_ms < 0 ? most_ms : (int)MIN(due_ms, most_ms);
@@ -85,5 +107,6 @@ void floe_reactor_turn(floe_reactor *reactor, int most_ms)
 
 void floe_reactor_wake(floe_reactor *reactor)
 {
-    eventfd_write(reactor->bell, 1);
+    if (reactor->is_open)
+        eventfd_write(reactor->bell, 1);
 }

@@ -3,11 +3,17 @@
 #pragma once
 
 #include <curl/curl.h>
+#include <stdbool.h>
 
 typedef struct floe_reactor floe_reactor;
 
-/* Aborts, as GLib does without memory, if the system has no descriptors to give. */
-floe_reactor *floe_reactor_new(CURLM *multi);
+/* Is told which socket a transfer waits on, or CURL_SOCKET_BAD once it no longer does. */
+typedef void floe_socket_fn(CURL *transfer, curl_socket_t fd);
+
+floe_reactor *floe_reactor_new(CURLM *multi, floe_socket_fn *note_socket);
+
+/* False while the system has no descriptors to give it. Each turn asks again. */
+bool floe_reactor_is_open(const floe_reactor *reactor);
 
 /* After curl_multi_cleanup, which still tells of its sockets. */
 void floe_reactor_free(floe_reactor *reactor);

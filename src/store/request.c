@@ -60,8 +60,8 @@ floe_store_reply *floe_store_request_run(floe_http *http, const struct floe_stor
     struct run run = {.request = request, .pending = FLOE_LATCH_INIT};
     floe_latch_enter(&run.pending, 1, 1);
     /* Ahead of a push's reads: what has been read holds memory until it is sent. */
-    floe_http_submit(http,
-                     &(struct floe_http_call){NULL, NULL, FLOE_PRIORITY_READAHEAD, &ops, &run});
+    floe_http_submit_write(
+        http, &(struct floe_http_call){NULL, NULL, FLOE_PRIORITY_READAHEAD, &ops, &run});
     floe_latch_drain(&run.pending);
     if (run.error)
         g_propagate_error(error, run.error);
