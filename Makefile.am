@@ -286,11 +286,12 @@ libfloe_a_SOURCES = \
 	src/store/s3_sink.c src/store/s3_sink.h \
 	src/store/s3_target.c src/store/s3_target.h \
 	src/store/s3_upload.c src/store/s3_upload.h \
-	src/store/setting.h \
+	src/store/setting.c src/store/setting.h \
 	src/store/sigv4.c src/store/sigv4.h \
 	src/store/sink.h \
 	src/store/store.c src/store/store.h \
 	src/store/traffic.c src/store/traffic.h \
+	src/store/upload_window.c src/store/upload_window.h \
 	src/store/uri.c src/store/uri.h \
 	src/store/walked.c src/store/walked.h \
 	src/store/watchdog.c src/store/watchdog.h \

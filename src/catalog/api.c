@@ -4,11 +4,13 @@
 #include "src/catalog/api.h"
 
 #include "src/catalog/api_refusal.h"
+#include "src/store/setting.h"
 #include "src/store/uri.h"
 
 #define MAX_CALLS 32
 #define MAX_RETRIES 4
 #define FIRST_BACKOFF_MS 50
+#define CANCEL_CHECK_MS 50
 
 struct call {
     char *url;
@@ -24,7 +26,11 @@ struct call {
 };
 
 struct floe_api {
+    floe_stores *stores;
     floe_http *http;
+    enum floe_dialect dialect;
+    GHashTable *settings;
+    GHashTable *auth_settings; /* what stood for them when `auth` was made */
     char *url;
     char *server;
     const char *cure;
@@ -35,26 +41,44 @@ struct floe_api {
     GQueue resting; /* by retry_ms */
     unsigned under_way;
     unsigned failures_in_a_row;
+    int64_t progress_ms;   /* when the run began, or last had an answer that stands */
+    int64_t busy_until_ms; /* as the server has said with Retry-After */
     struct floe_inbox inbox;
 };
+
+/* Only while no call is under way, since exchanges borrow from `auth`. */
+static void load_auth(floe_api *api)
+{
+    GHashTable *settings = floe_settings_current(api->settings);
+    if (settings == api->auth_settings)
+        return;
+    api->auth_settings = settings;
+    g_clear_pointer(&api->auth, floe_auth_free);
+    g_clear_error(&api->config_error);
+    /* The value stays out of the message: it may hold a password. */
+    if (floe_is_plain_url(api->url))
+        api->auth =
+            floe_auth_new(api->dialect, api->url, settings, api->stores, &api->config_error);
+    else
+        floe_fail(&api->config_error, EINVAL,
+                  "a catalog's address must look like https://HOST[:PORT][/PATH], with no login "
+                  "or query; give those with --set");
+}
 
 floe_api *floe_api_new(enum floe_dialect dialect, const char *url, GHashTable *settings,
                        floe_stores *stores)
 {
     floe_api *api = g_new0(floe_api, 1);
+    api->stores = stores;
     api->http = floe_stores_http(stores);
+    api->dialect = dialect;
+    api->settings = settings;
     api->url = floe_uri_folder(url);
     api->server = g_strconcat("the catalog at ", api->url, NULL);
     api->cure = dialect == FLOE_DIALECT_GLUE ? "check the network, the region and glue.endpoint"
                                              : "check the network and the catalog's address";
     api->inbox = FLOE_INBOX_INIT;
-    /* The value stays out of the message: it may hold a password. */
-    if (floe_is_plain_url(api->url))
-        api->auth = floe_auth_new(dialect, api->url, settings, stores, &api->config_error);
-    else
-        floe_fail(&api->config_error, EINVAL,
-                  "a catalog's address must look like https://HOST[:PORT][/PATH], with no login "
-                  "or query; give those with --set");
+    load_auth(api);
     return api;
 }
 
@@ -156,12 +180,24 @@ static void rest(floe_api *api, struct call *call, int backoff_ms)
     g_queue_insert_sorted(&api->resting, call, compare_retries, NULL);
 }
 
+/* However long the server asks for, the run ends within the timeout unless it gets further. */
+static int64_t last_chance_ms(const floe_api *api)
+{
+    return api->progress_ms + floe_http_timeout_ms(api->http) * 9 / 10;
+}
+
 /* Once a whole budget of calls has failed for good, retries would only slow the rest. */
 static bool try_again(floe_api *api, const floe_exchange *exchange, const GError *error)
 {
     struct call *call = exchange->data;
     if (api->failures_in_a_row >= MAX_CALLS)
         return false;
+    if (exchange->retry_after_ms > 0) {
+        if (floe_now_ms() >= last_chance_ms(api))
+            return false;
+        rest(api, call, FIRST_BACKOFF_MS);
+        return true;
+    }
     if (error->code == EAGAIN && call->retries < MAX_RETRIES) {
         rest(api, call, FIRST_BACKOFF_MS << call->retries++);
         return true;
@@ -201,10 +237,15 @@ static void conclude(floe_api *api, const floe_exchange *exchange)
 {
     g_autoptr(GError) error = NULL;
     g_autoptr(json_t) json = NULL;
+    if (exchange->retry_after_ms > 0)
+        api->busy_until_ms =
+            floe_now_ms() + MIN(exchange->retry_after_ms, floe_http_timeout_ms(api->http));
     if (!read_answer(api, exchange, &json, &error) && try_again(api, exchange, error))
         return;
     if (error && error->code == EAGAIN)
         error->code = EHOSTDOWN;
+    if (!error || error->code != EHOSTDOWN)
+        api->progress_ms = floe_now_ms();
     api->failures_in_a_row = error ? api->failures_in_a_row + 1 : 0;
     end_call(exchange->data,
              &(struct floe_api_reply){error, exchange->status, json, exchange->etag});
@@ -214,6 +255,12 @@ static int64_t next_retry_ms(floe_api *api)
 {
     const struct call *call = g_queue_peek_head(&api->resting);
     return call ? call->retry_ms : INT64_MAX;
+}
+
+static bool is_asked_to_wait(floe_api *api)
+{
+    return floe_now_ms() < MIN(api->busy_until_ms, last_chance_ms(api)) &&
+           !floe_http_is_cancelled(api->http);
 }
 
 static struct call *next_call(floe_api *api)
@@ -226,13 +273,17 @@ static struct call *next_call(floe_api *api)
 
 void floe_api_run(floe_api *api)
 {
+    load_auth(api);
     api->failures_in_a_row = 0;
+    api->progress_ms = floe_now_ms();
     for (;;) {
-        for (struct call *call; (call = next_call(api));)
+        bool waits = is_asked_to_wait(api);
+        for (struct call *call; !waits && (call = next_call(api));)
             start_call(api, call);
-        if (api->under_way + api->resting.length == 0)
+        if (api->under_way + api->resting.length + api->waiting.length == 0)
             return;
-        g_autoptr(floe_exchange) exchange = floe_inbox_take(&api->inbox, next_retry_ms(api));
+        int64_t due_ms = waits ? floe_now_ms() + CANCEL_CHECK_MS : next_retry_ms(api);
+        g_autoptr(floe_exchange) exchange = floe_inbox_take(&api->inbox, due_ms);
         if (exchange) {
             api->under_way--;
             conclude(api, exchange);

@@ -5,24 +5,41 @@
 
 #ifdef HAVE_LIBPQ
 
-#include "base/thread.h"
+#include "base/latch.h"
+#include "src/store/setting.h"
 
 #include <inttypes.h>
 #include <libpq-fe.h>
 #include <poll.h>
+#include <stdatomic.h>
 
 #define CANCEL_CHECK_MS 50
 #define HOSTS_PER_TIMEOUT 3
 #define MIN_SILENCE_MS 1000
+#define PING_TIMEOUT_S "2"
 #define UNDEFINED_TABLE "42P01"
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(PGresult, PQclear)
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(PQconninfoOption, PQconninfoFree)
 
+/* One try at connecting. libpq blocks while it looks up a host's name, so this runs on a thread
+ * of its own, which may outlive the query that needed it, and the database too. */
+struct dial {
+    atomic_uint references;
+    char *address;
+    int64_t timeout_ms;
+    atomic_bool is_abandoned;
+    struct floe_latch running;
+    /* Then one of these: */
+    PGconn *connection;
+    GError *error;
+};
+
 struct postgres {
     struct floe_sql_database database;
     const struct floe_catalog_config *config;
     PGconn *connection;
+    struct dial *dial;   /* that has not ended in time, for the next query to wait for */
     int64_t deadline_ms; /* of the query under way */
 };
 
@@ -33,31 +50,44 @@ static char *one_line(const char *message)
     return g_strstrip(g_regex_replace_literal(breaks, message, -1, 0, " ", 0, NULL));
 }
 
-static bool fail_connection(const struct postgres *self, GError **error)
+static bool fail_connection(const PGconn *connection, GError **error)
 {
-    g_autofree char *cause = one_line(PQerrorMessage(self->connection));
-    return floe_fail(error, ECONNRESET, "%s", cause);
+    g_autofree char *cause = one_line(PQerrorMessage(connection));
+    return floe_fail(error, EHOSTDOWN, "%s", cause);
+}
+
+/* By its SQLSTATE's class: a lost connection, a conflict, a lack of resources, a lock, or a
+ * timeout or shutdown. */
+static bool is_transient(const char *state)
+{
+    static const char *const classes[] = {"08", "40", "53", "55", "57"};
+    for (size_t i = 0; state && i < G_N_ELEMENTS(classes); i++) {
+        if (g_str_has_prefix(state, classes[i]))
+            return true;
+    }
+    return false;
 }
 
 static bool fail_query(const struct postgres *self, const PGresult *result, GError **error)
 {
     const char *cause = PQresultErrorField(result, PG_DIAG_MESSAGE_PRIMARY);
     if (!cause)
-        return fail_connection(self, error);
-    if (g_strcmp0(PQresultErrorField(result, PG_DIAG_SQLSTATE), UNDEFINED_TABLE) == 0)
+        return fail_connection(self->connection, error);
+    const char *state = PQresultErrorField(result, PG_DIAG_SQLSTATE);
+    if (g_strcmp0(state, UNDEFINED_TABLE) == 0)
         return floe_fail(error, ENOENT, "no Iceberg catalog is on the search_path: %s", cause);
-    return floe_fail(error, EIO, "%s", cause);
+    return floe_fail(error, is_transient(state) ? EHOSTDOWN : EIO, "%s", cause);
 }
 
 static bool wait_for(const struct postgres *self, short events, GError **error)
 {
     struct pollfd socket = {.fd = PQsocket(self->connection), .events = events};
     if (socket.fd < 0)
-        return fail_connection(self, error);
+        return fail_connection(self->connection, error);
     while (!floe_stores_are_cancelled(self->config->stores)) {
         int64_t left_ms = self->deadline_ms - floe_now_ms();
         if (left_ms <= 0)
-            return floe_fail(error, ETIMEDOUT, "no answer within --timeout");
+            return floe_fail(error, EHOSTDOWN, "no answer within --timeout");
         int ready = poll(&socket, 1, (int)MIN(left_ms, CANCEL_CHECK_MS));
         if (ready > 0)
             return true;
@@ -71,33 +101,107 @@ static void ignore_notice(void *data, const char *message)
 {
 }
 
+static void dial_unref(struct dial *dial)
+{
+    if (--dial->references > 0)
+        return;
+    PQfinish(dial->connection);
+    g_clear_error(&dial->error);
+    g_free(dial->address);
+    g_free(dial);
+}
+
 /* Without blocking, libpq ignores connect_timeout. The kernel's limit on unanswered packets
  * takes its place, and leaves time for the next host of a list. The address overrides it. */
-static PGconn *start_connection(const struct floe_catalog_config *config)
+static PGconn *start_connection(const struct dial *dial)
 {
     g_autofree char *silence_ms = g_strdup_printf(
-        "%" PRId64, CLAMP(config->timeout_ms / HOSTS_PER_TIMEOUT, MIN_SILENCE_MS, INT32_MAX));
+        "%" PRId64, CLAMP(dial->timeout_ms / HOSTS_PER_TIMEOUT, MIN_SILENCE_MS, INT32_MAX));
     const char *keys[] = {"fallback_application_name", "tcp_user_timeout", "dbname",
                           "client_encoding", NULL};
-    const char *values[] = {"floefs", silence_ms, config->address, "UTF8", NULL};
+    const char *values[] = {"floefs", silence_ms, dial->address, "UTF8", NULL};
     return PQconnectStartParams(keys, values, true);
+}
+
+/* libpq tells of a failure to connect in words alone. A server that is ready and not full has
+ * refused the login or the database, which does not pass with time. */
+static bool is_refusal(const struct dial *dial, const char *message)
+{
+    const char *keys[] = {"dbname", "connect_timeout", NULL};
+    const char *values[] = {dial->address, PING_TIMEOUT_S, NULL};
+    if (strstr(message, "too many") || strstr(message, "connection slots"))
+        return false;
+    PGPing answer = PQpingParams(keys, values, true);
+    return answer == PQPING_OK || answer == PQPING_NO_ATTEMPT;
+}
+
+static bool establish(struct dial *dial, GError **error)
+{
+    int64_t deadline_ms = floe_now_ms() + dial->timeout_ms;
+    PGconn *connection = dial->connection = start_connection(dial);
+    PQsetNoticeProcessor(connection, ignore_notice, NULL);
+    PostgresPollingStatusType state = PGRES_POLLING_WRITING;
+    while (state != PGRES_POLLING_OK && PQstatus(connection) != CONNECTION_BAD) {
+        if (dial->is_abandoned || floe_now_ms() >= deadline_ms)
+            return floe_fail(error, EHOSTDOWN, "no answer within --timeout");
+        struct pollfd socket = {.fd = PQsocket(connection),
+                                .events = state == PGRES_POLLING_READING ? POLLIN : POLLOUT};
+        if (poll(&socket, 1, CANCEL_CHECK_MS) > 0)
+            state = PQconnectPoll(connection);
+    }
+    if (state == PGRES_POLLING_OK)
+        return PQsetnonblocking(connection, true) == 0 || fail_connection(connection, error);
+    fail_connection(connection, error);
+    if (!dial->is_abandoned && is_refusal(dial, (*error)->message))
+        (*error)->code = EACCES;
+    return false;
+}
+
+static void *run_dial(void *data)
+{
+    struct dial *dial = data;
+    if (!establish(dial, &dial->error))
+        g_clear_pointer(&dial->connection, PQfinish);
+    floe_latch_leave(&dial->running, 1);
+    dial_unref(dial);
+    return NULL;
+}
+
+static struct dial *dial_start(const struct floe_catalog_config *config)
+{
+    const char *reloaded = floe_setting(config->settings, FLOE_RELOADED_ADDRESS, NULL);
+    struct dial *dial = g_new(struct dial, 1);
+    *dial = (struct dial){.references = 2,
+                          .address = g_strdup(reloaded ? reloaded : config->address),
+                          .timeout_ms = config->timeout_ms,
+                          .running = FLOE_LATCH_INIT};
+    floe_latch_enter(&dial->running, 1, 1);
+    pthread_t thread;
+    if (floe_thread_try(&thread, "postgres", run_dial, dial))
+        pthread_detach(thread);
+    else
+        run_dial(dial);
+    return dial;
 }
 
 static bool connect_to_server(struct postgres *self, GError **error)
 {
-    self->connection = start_connection(self->config);
-    if (PQstatus(self->connection) == CONNECTION_BAD)
-        return fail_connection(self, error);
-    PQsetNoticeProcessor(self->connection, ignore_notice, NULL);
-
-    for (PostgresPollingStatusType state = PGRES_POLLING_WRITING; state != PGRES_POLLING_OK;
-         state = PQconnectPoll(self->connection)) {
-        if (state == PGRES_POLLING_FAILED)
-            return fail_connection(self, error);
-        if (!wait_for(self, state == PGRES_POLLING_READING ? POLLIN : POLLOUT, error))
-            return false;
+    /* One that failed since the last query says nothing of the present. */
+    if (self->dial && floe_latch_try_enter(&self->dial->running, 0, 0, 0) && self->dial->error)
+        g_clear_pointer(&self->dial, dial_unref);
+    if (!self->dial)
+        self->dial = dial_start(self->config);
+    while (!floe_latch_try_enter(&self->dial->running, 0, 0, CANCEL_CHECK_MS)) {
+        if (floe_stores_are_cancelled(self->config->stores))
+            return floe_fail(error, ECANCELED, "cancelled");
+        if (floe_now_ms() >= self->deadline_ms)
+            return floe_fail(error, EHOSTDOWN, "no answer within --timeout");
     }
-    return PQsetnonblocking(self->connection, true) == 0 || fail_connection(self, error);
+    self->connection = g_steal_pointer(&self->dial->connection);
+    if (!self->connection)
+        floe_fail_with(error, self->dial->error);
+    g_clear_pointer(&self->dial, dial_unref);
+    return self->connection;
 }
 
 /* Sends what is queued, and reads until PQgetResult would not block. */
@@ -108,9 +212,9 @@ static bool await_result(const struct postgres *self, GError **error)
         if (!wait_for(self, unsent > 0 ? POLLIN | POLLOUT : POLLIN, error))
             return false;
         if (!PQconsumeInput(self->connection))
-            return fail_connection(self, error);
+            return fail_connection(self->connection, error);
     }
-    return unsent == 0 || fail_connection(self, error);
+    return unsent == 0 || fail_connection(self->connection, error);
 }
 
 static bool send_query(const struct postgres *self, const char *query, GError **error)
@@ -119,7 +223,7 @@ static bool send_query(const struct postgres *self, const char *query, GError **
     g_autofree char *script =
         g_strdup_printf("BEGIN READ ONLY; SET LOCAL statement_timeout = %" PRId64 "; %s; COMMIT",
                         MIN(self->config->timeout_ms, INT32_MAX), query);
-    return PQsendQuery(self->connection, script) || fail_connection(self, error);
+    return PQsendQuery(self->connection, script) || fail_connection(self->connection, error);
 }
 
 static PGresult *receive_rows(const struct postgres *self, GError **error)
@@ -193,7 +297,12 @@ static bool select_rows(struct floe_sql_database *database, const char *query,
 
 static void database_free(struct floe_sql_database *database)
 {
-    PQfinish(((struct postgres *)database)->connection);
+    struct postgres *self = (struct postgres *)database;
+    if (self->dial) {
+        self->dial->is_abandoned = true;
+        dial_unref(self->dial);
+    }
+    PQfinish(self->connection);
     g_free(database);
 }
 

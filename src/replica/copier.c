@@ -74,8 +74,7 @@ void floe_copier_free(floe_copier *copier)
 
 void floe_copier_limit(floe_copier *copier, uint64_t bwlimit)
 {
-    floe_pacer_free(copier->terms.pacer);
-    copier->terms.pacer = floe_pacer_new(copier->terms.replica->plan, bwlimit);
+    floe_pacer_set_rate(copier->terms.pacer, bwlimit);
 }
 
 static int64_t rank_of(const GList *link)

@@ -15,7 +15,7 @@ floe_copier *floe_copier_new(floe_replica *replica, enum floe_priority priority,
 void floe_copier_free(floe_copier *copier);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(floe_copier, floe_copier_free)
 
-/* Sets bytes a second in place of the replica's --bwlimit, before anything is offered. */
+/* Sets bytes a second in place of the replica's --bwlimit. For any thread, at any time. */
 void floe_copier_limit(floe_copier *copier, uint64_t bwlimit);
 
 /* Asks for each table's candidate to be copied, once the snapshot that the table is

@@ -18,8 +18,8 @@
 
 struct floe_pacer {
     const floe_plan *plan;
-    uint64_t rate;
-    pthread_mutex_t lock; /* guards the rest */
+    _Atomic uint64_t rate; /* changes only under the lock */
+    pthread_mutex_t lock;  /* guards the rest */
     pthread_cond_t left;
     unsigned transfers;
     uint64_t bytes;
@@ -38,6 +38,16 @@ void floe_pacer_free(floe_pacer *pacer)
     g_free(pacer);
 }
 
+void floe_pacer_set_rate(floe_pacer *pacer, uint64_t rate)
+{
+    FLOE_LOCK(&pacer->lock);
+    if (rate == pacer->rate)
+        return;
+    pacer->rate = rate;
+    pacer->paid_until_us = 0;
+    pthread_cond_broadcast(&pacer->left);
+}
+
 static unsigned doublings(const floe_pacer *pacer)
 {
     int64_t read_ms = pacer->plan->read_ms, quiet_ms = floe_now_ms() - read_ms;
@@ -52,8 +62,9 @@ static uint64_t window_bytes(const floe_pacer *pacer)
 uint64_t floe_pacer_piece_bytes(const floe_pacer *pacer)
 {
     uint64_t bytes = MIN(window_bytes(pacer) / 2, FLOE_TRANSFER_BYTES);
-    if (pacer->rate > 0)
-        bytes = MIN(bytes, pacer->rate / (G_USEC_PER_SEC / BURST_US));
+    uint64_t rate = pacer->rate;
+    if (rate > 0)
+        bytes = MIN(bytes, rate / (G_USEC_PER_SEC / BURST_US));
     return MAX(bytes - bytes % FLOE_BLOCK_BYTES, FLOE_BLOCK_BYTES);
 }
 

@@ -10,6 +10,9 @@ typedef struct floe_pacer floe_pacer;
 floe_pacer *floe_pacer_new(const floe_plan *plan, uint64_t rate);
 void floe_pacer_free(floe_pacer *pacer);
 
+/* Changes the limit, and forgives what was owed under the old one. */
+void floe_pacer_set_rate(floe_pacer *pacer, uint64_t rate);
+
 /* How much of a large file to ask for at once: a whole number of blocks. */
 uint64_t floe_pacer_piece_bytes(const floe_pacer *pacer);
 

@@ -133,7 +133,8 @@ static struct found find_for(GHashTable *layer, const char *prefix, const accoun
     for (size_t i = named->domain ? 0 : 2; layer && i < G_N_ELEMENTS(services); i++) {
         g_autofree char *key = g_strconcat(prefix, named->name, services[i], named->domain, NULL);
         void *origin, *value;
-        if (g_hash_table_lookup_extended(layer, key, &origin, &value) && *(char *)value)
+        if (g_hash_table_lookup_extended(floe_settings_current(layer), key, &origin, &value) &&
+            *(char *)value)
             return (struct found){value, origin};
     }
     return (struct found){0};

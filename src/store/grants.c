@@ -1,6 +1,7 @@
 #include "src/store/grants.h"
 
 #include "base/thread.h"
+#include "src/store/setting.h"
 
 struct owner {
     char **prefixes;
@@ -9,9 +10,11 @@ struct owner {
 
 struct floe_grants {
     floe_aws_config *aws;
-    floe_grant *own;
+    GHashTable *settings; /* the user's own, as first given */
+    GError *error;        /* why those cannot be used */
 
-    pthread_mutex_t lock;  /* guards the rest */
+    pthread_mutex_t lock; /* guards the rest */
+    floe_grant *own;
     GHashTable *by_prefix; /* prefix -> floe_grant, of whichever owner gave it last */
     GHashTable *owners;    /* name -> struct owner */
     bool are_expected;
@@ -42,7 +45,7 @@ void floe_grant_unref(floe_grant *grant)
     g_clear_error(&grant->error);
     g_free(grant->owner);
     g_hash_table_unref(grant->settings);
-    g_clear_pointer(&grant->offer, g_hash_table_unref);
+    g_clear_pointer(&grant->vended, g_hash_table_unref);
     g_free(grant);
 }
 
@@ -57,7 +60,9 @@ floe_grants *floe_grants_new(GHashTable *settings)
 {
     floe_grants *grants = g_new0(floe_grants, 1);
     grants->aws = floe_aws_config_load(NULL);
+    grants->settings = g_hash_table_ref(settings);
     grants->own = grant_new(grants, g_hash_table_ref(settings), NULL);
+    grants->error = grants->own->error ? g_error_copy(grants->own->error) : NULL;
     pthread_mutex_init(&grants->lock, NULL);
     grants->by_prefix =
         g_hash_table_new_full(g_str_hash, g_str_equal, g_free, (GDestroyNotify)floe_grant_unref);
@@ -68,6 +73,8 @@ floe_grants *floe_grants_new(GHashTable *settings)
 void floe_grants_free(floe_grants *grants)
 {
     floe_grant_unref(grants->own);
+    g_hash_table_unref(grants->settings);
+    g_clear_error(&grants->error);
     g_hash_table_unref(grants->by_prefix);
     g_hash_table_unref(grants->owners);
     floe_aws_config_free(grants->aws);
@@ -99,11 +106,28 @@ static floe_grant *accept_offer(const floe_grants *grants, const char *owner, co
     grant->has_vended_keys = !floe_s3_settings_have_keys(own) &&
                              floe_s3_settings_have_keys(offer) && !grant->config.is_anonymous;
     g_prefix_error(&grant->error, "with the S3 settings that the catalog gives, ");
+    grant->vended = g_hash_table_ref(offer);
     if (!g_str_has_prefix(prefix, "s3")) {
-        grant->offer = g_hash_table_ref(offer);
+        grant->offer = offer;
         grant->has_vended_keys = true;
     }
     return grant;
+}
+
+/* Every grant holds a part of the user's own settings, so all are made anew. */
+static void follow_settings(floe_grants *grants)
+{
+    GHashTable *current = floe_settings_current(grants->settings);
+    if (current == grants->own->settings)
+        return;
+    floe_grant_unref(grants->own);
+    grants->own = grant_new(grants, g_hash_table_ref(current), NULL);
+    GHashTableIter iter;
+    g_hash_table_iter_init(&iter, grants->by_prefix);
+    for (void *prefix, *value; g_hash_table_iter_next(&iter, &prefix, &value);) {
+        const floe_grant *old = value;
+        g_hash_table_iter_replace(&iter, accept_offer(grants, old->owner, prefix, old->vended));
+    }
 }
 
 void floe_grants_put(floe_grants *grants, const char *owner, GHashTable *offers)
@@ -170,6 +194,7 @@ floe_grant *floe_grants_find(floe_grants *grants, const char *uri, const floe_gr
                              bool is_late)
 {
     FLOE_LOCK(&grants->lock);
+    follow_settings(grants);
     floe_grant *grant = longest_match(grants, uri);
     if (!grant && grants->are_expected && needs_catalog(grants->own, is_late))
         return NULL;
@@ -193,5 +218,5 @@ bool floe_grants_reject(floe_grants *grants, const char *uri, const floe_grant *
 
 const GError *floe_grants_error(const floe_grants *grants)
 {
-    return grants->own->error;
+    return grants->error;
 }

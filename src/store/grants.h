@@ -17,7 +17,8 @@ typedef struct floe_grant {
     bool has_vended_keys;
     char *owner;
     GHashTable *settings;
-    GHashTable *offer; /* as vended, for another store than S3; else NULL */
+    GHashTable *vended; /* as the catalog gave it; NULL for the user's own settings */
+    GHashTable *offer;  /* the same, for another store than S3; else NULL */
 } floe_grant;
 
 floe_grant *floe_grant_ref(floe_grant *grant);

@@ -1,6 +1,7 @@
 #include "src/store/lease.h"
 
 #include "base/thread.h"
+#include "src/store/setting.h"
 
 /* Between two fetches. A failure is repeated for this long, so that a queue of
  * requests asks only once. */
@@ -23,6 +24,7 @@ struct floe_lease {
     GError *failure; /* of the latest fetch */
     bool is_wanted;  /* until the next fetch ends */
     int64_t rest_until_ms;
+    unsigned generation; /* of the settings, as last seen */
     /* By the wall clock: */
     int64_t expiry_ms;
     int64_t renew_ms;
@@ -96,6 +98,11 @@ static void want(floe_lease *lease)
 floe_keys *floe_lease_take(floe_lease *lease, const floe_keys *rejected, GError **error)
 {
     FLOE_LOCK(&lease->lock);
+    /* A fetch that is under way may have read the settings before they changed. */
+    if (lease->generation != floe_settings_generation() && !lease->is_wanted) {
+        lease->generation = floe_settings_generation();
+        want(lease);
+    }
     if (lease->keys && lease->keys != rejected && floe_wall_ms() < lease->expiry_ms)
         return floe_keys_ref(lease->keys);
     if (lease->failure && floe_now_ms() < lease->rest_until_ms)

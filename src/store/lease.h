@@ -1,5 +1,6 @@
 /* Keys that are kept fresh. Nothing is fetched until someone first asks. From then on
- * a thread renews them halfway to their expiry, and when a server rejects them. Keys
+ * a thread renews them halfway to their expiry, when a server rejects them, and when
+ * settings are replaced. Keys
  * whose renewal fails serve until they expire. Thread-safe; only _free blocks. */
 #pragma once
 

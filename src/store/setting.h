@@ -7,6 +7,20 @@
 #define FLOE_CA_SETTING "ssl.cabundle"
 #define FLOE_CA_CURE "give its authority's certificate with --set " FLOE_CA_SETTING "=FILE"
 
+/* Not for users: the source's address, if a reload has brought one with another password. */
+#define FLOE_RELOADED_ADDRESS "reloaded-address"
+
+/* Gives a table of settings new keys while it is in use. The table itself never changes: from now
+ * on, look-ups in it go to `fresh`, which this takes, and keeps for as long as the process runs so
+ * that values stay valid. For one thread at a time. */
+void floe_settings_replace(GHashTable *settings, GHashTable *fresh);
+
+/* What has last replaced `settings`, or else the table itself. For any thread. */
+GHashTable *floe_settings_current(GHashTable *settings);
+
+/* How many replacements there have been. Whoever keeps keys loads them again when it changes. */
+unsigned floe_settings_generation(void);
+
 static inline const char *floe_variable(const char *name)
 {
     const char *value = g_getenv(name);
@@ -16,7 +30,7 @@ static inline const char *floe_variable(const char *name)
 /* A setting, else a variable, whose name may be NULL. */
 static inline const char *floe_setting(GHashTable *settings, const char *key, const char *variable)
 {
-    const char *value = g_hash_table_lookup(settings, key);
+    const char *value = g_hash_table_lookup(floe_settings_current(settings), key);
     if (value && *value)
         return value;
     return variable ? floe_variable(variable) : NULL;

@@ -49,7 +49,7 @@ static bool check_own_namenode(const floe_webhdfs_path *path, GError **error)
         return floe_fail(error, EINVAL,
                          "it must look like webhdfs://NAMENODE:PORT/PATH; a user's name goes in "
                          "--set " FLOE_HDFS_USER "=NAME");
-    return !path->hdfs->token ||
+    return !floe_setting(path->hdfs->settings, FLOE_HDFS_TOKEN, NULL) ||
            floe_fail(error, EPERM,
                      FLOE_HDFS_TOKEN " is sent only to the namenodes in " FLOE_HDFS_ADDRESS
                                      "; if %s is to have it, add it there",
@@ -154,10 +154,7 @@ struct floe_backend *floe_webhdfs_store_new(floe_http *http, GHashTable *setting
     hdfs->http = http;
     hdfs->namenodes = parse_namenodes(floe_setting(settings, FLOE_HDFS_ADDRESS, NULL));
     hdfs->names = g_strjoinv(" or ", hdfs->namenodes);
-    const char *user = floe_setting(settings, FLOE_HDFS_USER, "HADOOP_USER_NAME");
-    /* As Hadoop's own client does. */
-    hdfs->user = user ? user : g_get_user_name();
-    hdfs->token = floe_setting(settings, FLOE_HDFS_TOKEN, NULL);
+    hdfs->settings = settings;
     hdfs->ca_file = floe_setting_path(settings, FLOE_CA_SETTING);
     hdfs->walked = floe_walked_new();
     return &hdfs->backend;

@@ -77,8 +77,12 @@ static char *namenode_url(floe_webhdfs_path *path, const char *query)
     g_autofree char *name = floe_uri_encode(path->name, "/");
     GString *url = g_string_new(NULL);
     g_string_printf(url, "%s/webhdfs/v1%s?op=%s", namenode_of(path), name, query);
-    floe_form_add(url, "delegation", hdfs->token);
-    floe_form_add(url, "user.name", hdfs->token ? NULL : hdfs->user);
+    const char *token = floe_setting(hdfs->settings, FLOE_HDFS_TOKEN, NULL);
+    const char *user = floe_setting(hdfs->settings, FLOE_HDFS_USER, "HADOOP_USER_NAME");
+    if (token)
+        floe_form_add(url, "delegation", token);
+    else /* As Hadoop's own client does. */
+        floe_form_add(url, "user.name", user ? user : g_get_user_name());
     return g_string_free(url, FALSE);
 }
 
@@ -192,7 +196,8 @@ bool floe_webhdfs_refused(const floe_webhdfs_path *path, const struct floe_http_
             return floe_fail(error, known[i].number, "%s %s", floe_webhdfs_server(path),
                              known[i].message);
     }
-    bool is_fit = floe_aws_is_fit_to_show(exception, path->hdfs->token);
+    const char *token = floe_setting(path->hdfs->settings, FLOE_HDFS_TOKEN, NULL);
+    bool is_fit = floe_aws_is_fit_to_show(exception, token);
     return explain_status(path, response->status, is_fit ? exception : NULL, error);
 }
 

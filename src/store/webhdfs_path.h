@@ -21,11 +21,10 @@ struct floe_webhdfs {
     struct floe_backend backend;
     struct floe_sink sink;
     floe_http *http;
-    GStrv namenodes;  /* those of the setting, as http[s]://HOST[:PORT][/PREFIX] */
-    char *names;      /* all of them, for messages */
-    atomic_uint turn; /* chooses the one that is thought to be active */
-    const char *user;
-    const char *token;
+    GStrv namenodes;      /* those of the setting, as http[s]://HOST[:PORT][/PREFIX] */
+    char *names;          /* all of them, for messages */
+    atomic_uint turn;     /* chooses the one that is thought to be active */
+    GHashTable *settings; /* for the user and the token, which a reload may change */
     char *ca_file;
     floe_walked *walked;
 };
