@@ -27,6 +27,7 @@ libfloe_a_SOURCES = \
 	cache/blocks.c \
 	cache/cache.c cache/cache.h \
 	cache/check.c \
+	cache/descriptors.c \
 	cache/flusher.c \
 	cache/index.c cache/index.h \
 	cache/internal.h \

@@ -19,14 +19,18 @@ void floe_object_mark_present(void *data, uint64_t block)
 
 /* A sync that failed while the block was being written may have lost its first part, or
  * left that in clean pages, which no later sync would write. */
-static bool write_again(const floe_object *object, struct floe_block_sum block)
+static bool write_again(floe_object *object, struct floe_block_sum block)
 {
     uint64_t offset = block.block * FLOE_BLOCK_BYTES;
     size_t size = MIN(FLOE_BLOCK_BYTES, object->size - offset);
     g_autofree uint8_t *bytes = g_malloc(size);
-    return pread(object->fd, bytes, size, (off_t)offset) == (ssize_t)size &&
-           floe_sum_of((struct floe_span){bytes, size}) == block.sum &&
-           pwrite(object->fd, bytes, size, (off_t)offset) == (ssize_t)size;
+    g_auto(floe_file_use) file = floe_object_use_file(object, 0);
+    if (pread(file.fd, bytes, size, (off_t)offset) != (ssize_t)size ||
+        floe_sum_of((struct floe_span){bytes, size}) != block.sum)
+        return false;
+    bool is_written = pwrite(file.fd, bytes, size, (off_t)offset) == (ssize_t)size;
+    object->is_dirty = true;
+    return is_written;
 }
 
 void floe_object_add_block(floe_object *object, struct floe_block_sum block)
@@ -64,9 +68,10 @@ void floe_object_drop_unsynced(floe_object *object)
     drop(object, object->unsynced);
 }
 
-GArray *floe_object_begin_sync(floe_object *object)
+GArray *floe_object_begin_sync(floe_object *object, unsigned *withdrawals)
 {
     FLOE_LOCK(&object->lock);
+    *withdrawals = object->withdrawals;
     g_array_append_vals(object->syncing, object->unsynced->data, object->unsynced->len);
     g_array_set_size(object->unsynced, 0);
     return g_array_copy(object->syncing);
@@ -82,6 +87,7 @@ void floe_object_end_sync(floe_object *object, bool is_durable)
         return;
     }
     object->has_failed_sync = true;
+    object->sync_errno = 0;
     drop(object, object->syncing);
     drop(object, object->unsynced);
 }
@@ -125,6 +131,50 @@ void floe_object_drop_all(floe_object *object, const GError *cause)
 }
 
 /* With the lock held. */
+static GArray *list_present(const floe_object *object)
+{
+    GArray *ranges = g_array_new(FALSE, FALSE, sizeof(struct floe_range));
+    uint64_t count = floe_block_count(object->size);
+    for (uint64_t first = 0, end; first < count; first = end + 1) {
+        for (end = first; end < count && has_block(object, end);)
+            end++;
+        struct floe_range run = floe_range_clamp(
+            (struct floe_range){first * FLOE_BLOCK_BYTES, (end - first) * FLOE_BLOCK_BYTES},
+            object->size);
+        if (run.size > 0)
+            g_array_append_val(ranges, run);
+    }
+    return ranges;
+}
+
+GArray *floe_object_list_present(floe_object *object)
+{
+    FLOE_LOCK(&object->lock);
+    return list_present(object);
+}
+
+GArray *floe_object_drop_present(floe_object *object)
+{
+    FLOE_LOCK(&object->lock);
+    GArray *ranges = list_present(object);
+    object->absent_blocks = floe_block_count(object->size);
+    memset(object->present, 0, object->absent_blocks / 8 + 1);
+    g_array_set_size(object->unsynced, 0);
+    g_array_set_size(object->syncing, 0);
+    object->withdrawals++;
+    return ranges;
+}
+
+bool floe_object_lacks_only(floe_object *object, const GArray *blocks)
+{
+    FLOE_LOCK(&object->lock);
+    uint64_t absent = 0;
+    for (guint i = 0; i < blocks->len; i++)
+        absent += !has_block(object, g_array_index(blocks, struct floe_block_sum, i).block);
+    return absent > 0 && absent == object->absent_blocks;
+}
+
+/* With the lock held. */
 static bool is_complete(const floe_object *object)
 {
     return object->tag && object->absent_blocks == 0 && !object->condemnation;
@@ -145,7 +195,7 @@ bool floe_object_is_durable(floe_object *object)
 int floe_object_fd(floe_object *object)
 {
     FLOE_LOCK(&object->lock);
-    return is_complete(object) ? object->fd : -1;
+    return is_complete(object) && object->has_file ? floe_object_pin_file(object) : -1;
 }
 
 bool floe_object_find_gap(floe_object *object, struct floe_range range, struct floe_range *gap)

@@ -156,6 +156,8 @@ floe_cache *floe_cache_open(const char *folder, GError **error)
         cache->shard_fds[shard] = -1;
     pthread_mutex_init(&cache->lock, NULL);
     cache->objects = g_hash_table_new(floe_object_id_hash, floe_object_id_equal);
+    cache->withdrawn = floe_object_set_new();
+    cache->descriptors = floe_descriptors_new();
 
     if (!open_parts(cache, folder, error)) {
         g_prefix_error(error, "cache %s: ", folder);
@@ -209,6 +211,8 @@ void floe_cache_close(floe_cache *cache)
     if (cache->abandoned)
         remove_cache(cache);
     g_hash_table_unref(cache->objects);
+    g_hash_table_unref(cache->withdrawn);
+    floe_descriptors_free(cache->descriptors);
     for (unsigned shard = 0; shard < FLOE_SHARDS; shard++)
         floe_fd_close(&cache->shard_fds[shard]);
     floe_fd_close(&cache->folder_fd);

@@ -10,10 +10,13 @@
 #include <sys/stat.h>
 
 #define GROUP_BYTES (FLOE_GROUP_BLOCKS * FLOE_BLOCK_BYTES)
+/* Up to this size, a file that is not yet synced is copied rather than mapped. */
+#define MAX_COPY_BYTES ((uint64_t)4 << 20)
 
 /* One pass over whole blocks of an object. */
 typedef struct inspection {
     floe_object *object;
+    floe_file_use file; /* unless it has a descriptor of its own */
     int fd;
     bool is_direct;
     bool is_to_serve;  /* then a block that is not yet recorded must be right too */
@@ -23,13 +26,16 @@ typedef struct inspection {
 
 static inspection inspection_of(floe_object *object)
 {
+    floe_file_use file = floe_object_use_file(object, 0);
     return (inspection){.object = object,
-                        .fd = object->fd,
+                        .file = file,
+                        .fd = file.fd,
                         .damaged = g_array_new(FALSE, FALSE, sizeof(struct floe_block_sum))};
 }
 
 static void inspection_clear(inspection *self)
 {
+    floe_file_use_end(&self->file);
     g_array_unref(self->damaged);
 }
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(inspection, inspection_clear)
@@ -83,6 +89,8 @@ bool floe_object_accept_block(floe_object *object, struct floe_block_sum block, 
 static bool read_range(const inspection *self, struct floe_range range, uint8_t *buffer,
                        bool *is_whole, GError **error)
 {
+    if (self->fd < 0)
+        return floe_file_use_check(&self->file, error);
     size_t size = self->is_direct ? floe_footprint(range.size) : range.size;
     ssize_t got = TEMP_FAILURE_RETRY(pread(self->fd, buffer, size, (off_t)range.offset));
     *is_whole = got >= (ssize_t)range.size;
@@ -192,13 +200,15 @@ static bool lose(floe_object *object, const GArray *blocks, GError **error)
 
 bool floe_object_check_length(floe_object *object, GError **error)
 {
+    g_auto(inspection) self = inspection_of(object);
+    if (!floe_file_use_check(&self.file, error))
+        return false;
     struct stat file;
-    if (fstat(object->fd, &file) != 0)
+    if (fstat(self.fd, &file) != 0)
         return floe_fail_errno(error, "cannot examine its cache file");
     if ((uint64_t)file.st_size == object->size)
         return true;
     /* Lengthening it adds zeros, so whatever they would stand for goes before. */
-    g_auto(inspection) self = inspection_of(object);
     floe_object_drop_unsynced(object);
     return inspect(&self, (struct floe_range){0, object->size}, error) &&
            lose(object, self.damaged, error) && floe_object_size_file(object, error);
@@ -242,7 +252,8 @@ static bool read_and_check(floe_object *object, struct floe_range range, void *b
     return true;
 }
 
-bool floe_object_read(floe_object *object, struct floe_range range, void *buf, GError **error)
+bool floe_object_read_present(floe_object *object, struct floe_range range, void *buf,
+                              GError **error)
 {
     uint64_t size;
     struct floe_range gap;
@@ -250,6 +261,52 @@ bool floe_object_read(floe_object *object, struct floe_range range, void *buf, G
         floe_object_find_gap(object, range, &gap))
         return floe_fail(error, ENODATA, "byte %" PRIu64 " on is not in the cache", range.offset);
     return range.size == 0 || read_and_check(object, range, buf, error);
+}
+
+bool floe_object_read(floe_object *object, struct floe_range range, void *buf, GError **error)
+{
+    object->was_read = true;
+    return floe_object_read_present(object, range, buf, error);
+}
+
+bool floe_object_was_read(const floe_object *object)
+{
+    return object->was_read;
+}
+
+/* Whether a block that differs from `bytes` is they, but for zeros from some point on. */
+static bool is_unwritten(floe_object *object, uint64_t offset, struct floe_span bytes)
+{
+    g_autofree uint8_t *held = g_malloc(bytes.size);
+    if (!floe_object_read_present(object, (struct floe_range){offset, bytes.size}, held, NULL))
+        return false;
+    size_t written = bytes.size;
+    while (written > 0 && held[written - 1] == 0)
+        written--;
+    return memcmp(held, bytes.data, written) == 0;
+}
+
+enum floe_likeness floe_object_compare_block(floe_object *object, uint64_t offset,
+                                             struct floe_span bytes)
+{
+    uint64_t block = offset / FLOE_BLOCK_BYTES;
+    struct floe_sums sums;
+    if (!load_sums(object, block, &sums, NULL))
+        return FLOE_LIKENESS_DIFFERENT;
+    uint64_t sum = sum_of(&sums, block);
+    if (sum == 0)
+        sum = sums.fresh[block % FLOE_GROUP_BLOCKS];
+    if (sum == 0 || sum == floe_sum_of(bytes))
+        return FLOE_LIKENESS_SAME;
+    return is_unwritten(object, offset, bytes) ? FLOE_LIKENESS_UNWRITTEN : FLOE_LIKENESS_DIFFERENT;
+}
+
+static GBytes *copy_whole(floe_object *object, GError **error)
+{
+    g_autofree uint8_t *bytes = g_malloc(object->size);
+    if (!read_and_check(object, (struct floe_range){0, object->size}, bytes, error))
+        return NULL;
+    return g_bytes_new_take(g_steal_pointer(&bytes), object->size);
 }
 
 static bool check_whole(floe_object *object, GError **error)
@@ -262,7 +319,8 @@ static bool check_whole(floe_object *object, GError **error)
 
 GBytes *floe_object_map(floe_object *object, GError **error)
 {
-    if (floe_object_fd(object) >= 0 && !floe_object_check_length(object, error))
+    if (floe_object_is_complete(object) && floe_object_has_file(object) &&
+        !floe_object_check_length(object, error))
         return NULL;
     if (!floe_object_is_complete(object)) {
         floe_fail(error, ENODATA, "it is not wholly in the cache");
@@ -270,16 +328,33 @@ GBytes *floe_object_map(floe_object *object, GError **error)
     }
     if (object->size == 0)
         return g_bytes_new_static("", 0);
-    if (!check_whole(object, error))
+    /* A write-back that fails would take pages from under the mapping. */
+    if (!floe_object_is_durable(object)) {
+        if (object->size <= MAX_COPY_BYTES)
+            return copy_whole(object, error);
+        if (!floe_object_sync_file(object, error))
+            return NULL;
+    }
+    g_auto(floe_file_use) use = floe_object_use_file(object, 0);
+    if (!floe_file_use_check(&use, error) || !check_whole(object, error))
         return NULL;
     g_autoptr(GError) cause = NULL;
-    g_autoptr(GMappedFile) file = g_mapped_file_new_from_fd(object->fd, FALSE, &cause);
+    g_autoptr(GMappedFile) file = g_mapped_file_new_from_fd(use.fd, FALSE, &cause);
     if (!file || g_mapped_file_get_length(file) != object->size) {
         floe_fail(error, EIO, "cannot map its cache file: %s",
                   cause ? cause->message : "cut short");
         return NULL;
     }
     return g_mapped_file_get_bytes(file);
+}
+
+int floe_object_open_to_read(floe_object *object, GError **error)
+{
+    int fd = openat(object->cache->shard_fds[floe_shard_of(object->id)],
+                    floe_object_id_hex(object->id).text, O_RDONLY | O_CLOEXEC);
+    if (fd < 0)
+        floe_fail_errno(error, "cannot open its cache file");
+    return fd;
 }
 
 /* Where the file system has no direct reads, dropping the cached pages comes closest. */
@@ -294,8 +369,10 @@ static int open_uncached(const floe_object *object, bool *is_direct)
 
 static bool check_still_there(floe_object *object, GError **error)
 {
+    g_auto(floe_file_use) use = floe_object_use_file(object, 0);
     struct stat file;
-    return fstat(object->fd, &file) != 0 || file.st_nlink > 0 ||
+    bool is_removed = use.open_errno == ENOENT || (fstat(use.fd, &file) == 0 && file.st_nlink == 0);
+    return !is_removed ||
            floe_fail(error, EBUSY,
                      "its cache file has been removed, but it is still open; close it or "
                      "mount again, and then verify again");
@@ -314,10 +391,14 @@ bool floe_object_verify(floe_object *object, struct floe_range range, GError **e
         return errno == ENOENT || floe_fail_errno(error, "cannot open its cache file");
 
     g_autoptr(GArray) recovered = g_array_new(FALSE, FALSE, sizeof(struct floe_block_sum));
-    g_auto(inspection) self = {object, fd, is_direct, false, g_array_copy(recovered), recovered};
+    g_auto(inspection) self = {.object = object,
+                               .fd = fd,
+                               .is_direct = is_direct,
+                               .damaged = g_array_copy(recovered),
+                               .recovered = recovered};
     if (!inspect(&self, whole_blocks(object, floe_range_clamp(range, size)), error) ||
         !lose(object, self.damaged, error) ||
-        (recovered->len > 0 && !floe_object_open_file(object, error)))
+        (recovered->len > 0 && !floe_object_make_file(object, error)))
         return false;
     for (guint i = 0; i < recovered->len; i++)
         floe_object_add_block(object, g_array_index(recovered, struct floe_block_sum, i));

@@ -11,7 +11,7 @@
 #define GATHER_MS 100
 /* Readers need no sync, and a busy disk slows them, so they put a batch off by up to this. */
 #define MAX_GATHER_MS 5000
-/* Each object that awaits a sync holds a descriptor. */
+/* Each object that awaits a sync had best keep its descriptor. */
 #define MAX_BACKLOG 400
 
 struct waiter {
@@ -21,6 +21,7 @@ struct waiter {
 
 struct floe_flusher {
     floe_cache *cache;
+    unsigned max_backlog;
     pthread_t thread;
     pthread_mutex_t lock; /* guards the rest */
     pthread_cond_t changed;
@@ -33,21 +34,24 @@ struct floe_flusher {
 struct member {
     floe_object *object;
     GArray *blocks;
+    unsigned withdrawals;
 };
 
 static bool sync_files(floe_cache *cache, const struct member *batch, size_t count, GError **error)
 {
     /* With all the writes under way first, the syncs share their waiting. */
     for (size_t i = 0; i < count; i++) {
-        if (batch[i].blocks->len > 0)
-            sync_file_range(batch[i].object->fd, 0, 0, SYNC_FILE_RANGE_WRITE);
+        if (batch[i].blocks->len == 0 || !batch[i].object->is_dirty)
+            continue;
+        g_auto(floe_file_use) file = floe_object_use_file(batch[i].object, 0);
+        sync_file_range(file.fd, 0, 0, SYNC_FILE_RANGE_WRITE);
     }
     bool has_new_file[FLOE_SHARDS] = {false};
     for (size_t i = 0; i < count; i++) {
         if (batch[i].blocks->len == 0)
             continue;
-        if (fdatasync(batch[i].object->fd) != 0)
-            return floe_fail_errno(error, "cannot sync a cache file");
+        if (!floe_object_sync_file(batch[i].object, error))
+            return false;
         has_new_file[floe_shard_of(batch[i].object->id)] |= !batch[i].object->linked;
     }
     return floe_cache_sync_shards(cache, has_new_file, error);
@@ -57,7 +61,7 @@ static bool record(floe_cache *cache, const struct member *batch, size_t count, 
 {
     g_autoptr(floe_txn) txn = floe_index_write(cache->index);
     for (size_t i = 0; i < count; i++) {
-        if (!batch[i].object->condemnation)
+        if (!batch[i].object->condemnation && batch[i].withdrawals == batch[i].object->withdrawals)
             floe_ledger_add(txn, batch[i].object, batch[i].blocks);
     }
     return floe_txn_commit(txn, error);
@@ -67,8 +71,10 @@ static bool flush_batch(floe_cache *cache, const GPtrArray *objects, GError **er
 {
     size_t count = objects->len;
     g_autofree struct member *batch = g_new(struct member, count);
-    for (size_t i = 0; i < count; i++)
-        batch[i] = (struct member){objects->pdata[i], floe_object_begin_sync(objects->pdata[i])};
+    for (size_t i = 0; i < count; i++) {
+        batch[i].object = objects->pdata[i];
+        batch[i].blocks = floe_object_begin_sync(batch[i].object, &batch[i].withdrawals);
+    }
 
     bool durable = sync_files(cache, batch, count, error) && record(cache, batch, count, error);
     for (size_t i = 0; i < count; i++) {
@@ -82,7 +88,8 @@ static bool flush_batch(floe_cache *cache, const GPtrArray *objects, GError **er
 
 static bool is_urgent(const floe_flusher *flusher)
 {
-    return flusher->stopping || flusher->waiters->len > 0 || flusher->dirty->len >= MAX_BACKLOG;
+    return flusher->stopping || flusher->waiters->len > 0 ||
+           flusher->dirty->len >= flusher->max_backlog;
 }
 
 static int64_t start_of_batch(const floe_flusher *flusher, int64_t first_ms)
@@ -134,6 +141,7 @@ floe_flusher *floe_flusher_new(floe_cache *cache)
 {
     floe_flusher *flusher = g_new0(floe_flusher, 1);
     flusher->cache = cache;
+    flusher->max_backlog = MIN(MAX_BACKLOG, floe_descriptors_limit(cache->descriptors) / 2);
     pthread_mutex_init(&flusher->lock, NULL);
     pthread_cond_init(&flusher->changed, NULL);
     flusher->dirty = g_ptr_array_new();
@@ -192,6 +200,6 @@ void floe_cache_throttle(floe_cache *cache)
 {
     floe_flusher *flusher = cache->flusher;
     FLOE_LOCK(&flusher->lock);
-    while (flusher->dirty->len >= MAX_BACKLOG)
+    while (flusher->dirty->len >= flusher->max_backlog)
         pthread_cond_wait(&flusher->changed, &flusher->lock);
 }

@@ -1,5 +1,5 @@
 /* What the files of cache/ share. Under the cache's lock others may be taken, and no two of
- * those at once, but for the ballast's. */
+ * those at once, but for the ballast's and the descriptors'. */
 #pragma once
 
 #include "base/pool.h"
@@ -13,6 +13,7 @@
 #include <xxh_x86dispatch.h>
 #endif
 
+typedef struct floe_descriptors floe_descriptors;
 typedef struct floe_flusher floe_flusher;
 typedef struct floe_room floe_room;
 
@@ -33,8 +34,10 @@ struct floe_cache {
     floe_pool *write_back; /* for writer.c */
     floe_ballast *ballast;
     floe_room *room;
-    pthread_mutex_t lock; /* guards `objects` and their first paragraphs */
-    GHashTable *objects;  /* struct floe_object_id -> floe_object, while referenced */
+    floe_descriptors *descriptors;
+    pthread_mutex_t lock;  /* guards the two tables, and the objects' first paragraphs */
+    GHashTable *withdrawn; /* a set of ids; see floe_object_was_withdrawn */
+    GHashTable *objects;   /* struct floe_object_id -> floe_object, while referenced */
     _Atomic uint64_t losses;
 };
 
@@ -50,14 +53,26 @@ struct floe_object {
     bool discarded;
 
     pthread_mutex_t lock; /* guards this paragraph */
-    int fd;               /* -1 until there is a file; then fixed */
-    char *tag;            /* NULL until bound; then fixed, like `size` */
-    uint64_t size;
+    bool has_file;
+    char *tag;        /* NULL until bound */
+    uint64_t size;    /* fixed once it is bound */
     uint8_t *present; /* a bit per block, synced or not */
     uint64_t absent_blocks;
     GArray *unsynced; /* struct floe_block_sum, not yet in a batch */
     GArray *syncing;  /* the same, in the batch that is under way */
     bool has_failed_sync;
+
+    /* Guarded by the descriptors' lock: */
+    int fd; /* -1 while the file is closed; fixed while it is in use */
+    unsigned uses;
+    bool is_pinned;
+    GList idle_link;
+
+    pthread_mutex_t sync_lock; /* held during a sync, whose error the kernel tells only once */
+    atomic_int sync_errno;     /* of a failed sync, until the flusher has dropped its blocks */
+    atomic_bool is_dirty;      /* written to since its last sync */
+    atomic_uint withdrawals;   /* changes only with the lock, inside a write transaction */
+    atomic_bool was_read;
 
     atomic_uint losses;
     atomic_bool was_damaged;      /* so the index may hold the checksums of lost blocks */
@@ -102,11 +117,34 @@ static inline bool floe_object_check_uncondemned(const floe_object *object, GErr
 /* cache.c: syncs the shards whose flag is set. */
 bool floe_cache_sync_shards(const floe_cache *cache, const bool *is_due, GError **error);
 
+/* descriptors.c */
+floe_descriptors *floe_descriptors_new(void);
+void floe_descriptors_free(floe_descriptors *all);
+/* How many object files are kept open. */
+unsigned floe_descriptors_limit(const floe_descriptors *all);
+/* Keeps an object's file open to the end of a scope. `fd` is -1 if it could not be opened. */
+typedef struct floe_file_use {
+    floe_object *object;
+    int fd;
+    int open_errno;
+} floe_file_use;
+floe_file_use floe_object_use_file(floe_object *object, int flags);
+bool floe_file_use_check(const floe_file_use *use, GError **error);
+void floe_file_use_end(floe_file_use *use);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(floe_file_use, floe_file_use_end)
+/* Keeps it open for as long as the object is; -1 if too many are kept so. */
+int floe_object_pin_file(floe_object *object);
+void floe_object_close_file(floe_object *object);
+/* Also fails for an earlier sync that the flusher has yet to hear of. */
+bool floe_object_sync_file(floe_object *object, GError **error);
+
 /* object.c */
 int floe_object_open_by_name(const floe_object *object, int flags);
-bool floe_object_open_file(floe_object *object, GError **error);
+bool floe_object_make_file(floe_object *object, GError **error);
 bool floe_object_has_file(floe_object *object);
-bool floe_object_size_file(const floe_object *object, GError **error);
+/* Gives back the room of absent blocks that have been written. */
+void floe_object_free_range(floe_object *object, struct floe_range range);
+bool floe_object_size_file(floe_object *object, GError **error);
 /* Takes room for the bytes and writes them, but never over a block that is present. */
 bool floe_object_write(floe_object *object, uint64_t offset, struct floe_span bytes,
                        GError **error);
@@ -119,10 +157,15 @@ void floe_object_mark_present(void *data, uint64_t block);
 void floe_object_distrust(floe_object *object, const GArray *blocks);
 /* Makes all blocks absent for good. */
 void floe_object_drop_all(floe_object *object, const GError *cause);
+/* Makes all blocks absent for now, and returns a new array of the struct floe_range that were not.
+ */
+GArray *floe_object_drop_present(floe_object *object);
+/* Whether the blocks are all that it lacks. */
+bool floe_object_lacks_only(floe_object *object, const GArray *blocks);
 void floe_object_add_block(floe_object *object, struct floe_block_sum block);
 void floe_object_drop_unsynced(floe_object *object);
-/* Returns a copy of the blocks for a new batch. */
-GArray *floe_object_begin_sync(floe_object *object);
+/* Returns a copy of the blocks for a new batch, and the count of withdrawals that they follow. */
+GArray *floe_object_begin_sync(floe_object *object, unsigned *withdrawals);
 void floe_object_end_sync(floe_object *object, bool is_durable);
 /* Fills in the checksums of a group's blocks that are present but not yet recorded. */
 void floe_object_fresh_sums(floe_object *object, uint64_t group, uint64_t *sums);
@@ -130,6 +173,9 @@ void floe_object_fresh_sums(floe_object *object, uint64_t group, uint64_t *sums)
 /* check.c */
 /* Adds a block that has been written, unless it differs from the one recorded before. */
 bool floe_object_accept_block(floe_object *object, struct floe_block_sum block, GError **error);
+/* floe_object_read, for the cache's own ends. */
+bool floe_object_read_present(floe_object *object, struct floe_range range, void *buf,
+                              GError **error);
 /* A file of the wrong length is checked whole, and then given the right one. */
 bool floe_object_check_length(floe_object *object, GError **error);
 bool floe_object_lose_all(floe_object *object, GError **error);
@@ -141,6 +187,7 @@ void floe_room_free(floe_room *room);
 /* Makes sure of room for a write of `range`, and charges the object for it. */
 bool floe_room_take(floe_object *object, struct floe_range range, GError **error);
 void floe_room_settle(const floe_object *object);
+void floe_room_refund(floe_object *object, uint64_t bytes);
 void floe_room_give_back(floe_room *room, int64_t bytes);
 
 /* index.c: has each commit borrow the ballast. */
@@ -161,10 +208,10 @@ typedef void floe_block_fn(void *data, uint64_t block);
 char *floe_ledger_tag(floe_txn *txn, struct floe_object_id id);
 void floe_ledger_each_block(floe_txn *txn, struct floe_object_id id, floe_block_fn *visit,
                             void *data);
-void floe_ledger_add(floe_txn *txn, const floe_object *object, GArray *blocks);
+void floe_ledger_add(floe_txn *txn, floe_object *object, GArray *blocks);
 void floe_ledger_remove(floe_txn *txn, struct floe_object_id id);
 /* Returns how many bytes were held until now. */
-uint64_t floe_ledger_lose(floe_txn *txn, const floe_object *object, const GArray *blocks);
+uint64_t floe_ledger_lose(floe_txn *txn, floe_object *object, const GArray *blocks);
 /* Of all objects. */
 uint64_t floe_ledger_footprint(floe_txn *txn);
 

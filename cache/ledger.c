@@ -40,12 +40,13 @@ static bool get_header(floe_txn *txn, struct floe_object_id id, struct header *h
     return header->size <= FLOE_OBJECT_MAX_BYTES;
 }
 
-static void put_header(floe_txn *txn, const floe_object *object, uint64_t local_bytes)
+static void put_header(floe_txn *txn, floe_object *object, uint64_t local_bytes)
 {
     struct header header = {object->size, local_bytes};
     g_autoptr(GByteArray) value = g_byte_array_new();
     g_byte_array_append(value, (const uint8_t *)&header, sizeof header);
-    floe_array_append(value, floe_span_of_string(object->tag));
+    g_autofree char *tag = floe_object_tag(object);
+    floe_array_append(value, floe_span_of_string(tag));
     floe_txn_put(txn, floe_key_of_object(HEADER, object->id), floe_span_of_array(value));
 }
 
@@ -199,14 +200,14 @@ static int compare_blocks(const void *a, const void *b)
     return (left->block > right->block) - (left->block < right->block);
 }
 
-void floe_ledger_add(floe_txn *txn, const floe_object *object, GArray *blocks)
+void floe_ledger_add(floe_txn *txn, floe_object *object, GArray *blocks)
 {
     g_array_sort(blocks, compare_blocks);
     uint64_t added = change_blocks(txn, object, blocks, add_block);
     put_header(txn, object, floe_object_peek(txn, object->id).local_bytes + added);
 }
 
-uint64_t floe_ledger_lose(floe_txn *txn, const floe_object *object, const GArray *blocks)
+uint64_t floe_ledger_lose(floe_txn *txn, floe_object *object, const GArray *blocks)
 {
     uint64_t lost = change_blocks(txn, object, blocks, lose_block);
     put_header(txn, object, floe_object_peek(txn, object->id).local_bytes - lost);

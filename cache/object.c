@@ -45,17 +45,18 @@ static bool load(floe_object *object, GError **error)
         return false;
     if (object->absent_blocks == floe_block_count(object->size))
         return true;
-    object->fd = floe_object_open_by_name(object, 0);
-    object->linked = object->fd >= 0;
-    if (object->linked)
-        return floe_object_check_length(object, error);
-    return errno == ENOENT ? floe_object_lose_all(object, error)
-                           : floe_fail_errno(error, "cannot open a cache file");
+    g_auto(floe_file_use) file = floe_object_use_file(object, 0);
+    if (file.open_errno == ENOENT)
+        return floe_object_lose_all(object, error);
+    if (!floe_file_use_check(&file, error))
+        return false;
+    object->has_file = object->linked = true;
+    return floe_object_check_length(object, error);
 }
 
 static void object_free(floe_object *object)
 {
-    floe_fd_close(&object->fd);
+    floe_object_close_file(object);
     g_array_unref(object->unsynced);
     g_array_unref(object->syncing);
     g_free(object->present);
@@ -63,6 +64,7 @@ static void object_free(floe_object *object)
     if (object->condemnation)
         g_error_free(object->condemnation);
     pthread_mutex_destroy(&object->lock);
+    pthread_mutex_destroy(&object->sync_lock);
     g_free(object);
 }
 
@@ -74,6 +76,7 @@ floe_object *floe_object_open(floe_cache *cache, struct floe_object_id id, GErro
         object = g_new(floe_object, 1);
         *object = (floe_object){.cache = cache, .id = id, .fd = -1};
         pthread_mutex_init(&object->lock, NULL);
+        pthread_mutex_init(&object->sync_lock, NULL);
         object->unsynced = g_array_new(FALSE, FALSE, sizeof(struct floe_block_sum));
         object->syncing = g_array_copy(object->unsynced);
         if (!load(object, error)) {
@@ -84,6 +87,17 @@ floe_object *floe_object_open(floe_cache *cache, struct floe_object_id id, GErro
     }
     object->references++;
     return object;
+}
+
+struct floe_object_id floe_object_id(const floe_object *object)
+{
+    return object->id;
+}
+
+bool floe_object_is_open(floe_cache *cache, struct floe_object_id id)
+{
+    FLOE_LOCK(&cache->lock);
+    return g_hash_table_contains(cache->objects, &id);
 }
 
 floe_object *floe_object_ref(floe_object *object)
@@ -112,13 +126,52 @@ void floe_object_discard(floe_object *object)
     object->discarded = true;
 }
 
-/* The flusher looks at the condemnation inside its transaction, so it records nothing after. */
+static void note_withdrawal(floe_object *object)
+{
+    FLOE_LOCK(&object->cache->lock);
+    floe_object_set_add(object->cache->withdrawn, object->id);
+    object->cache->losses++;
+}
+
+static void ignore_flush(void *data, const GError *error)
+{
+}
+
+/* The flusher looks at the condemnation inside its transaction, so it records nothing after.
+ * It is hurried, since its reference would keep the object from being fetched afresh. */
 void floe_object_condemn(floe_object *object, const GError *cause)
 {
     floe_object_discard(object);
     floe_object_drop_all(object, cause);
     remove_record(object);
-    object->cache->losses++;
+    note_withdrawal(object);
+    floe_cache_flush(object->cache, ignore_flush, NULL);
+}
+
+/* The flusher looks at the count of withdrawals in the same way. */
+void floe_object_withdraw(floe_object *object, const GError *cause)
+{
+    g_autoptr(GArray) dropped = NULL;
+    bool is_recorded;
+    {
+        g_autoptr(floe_txn) txn = floe_index_write(object->cache->index);
+        dropped = floe_object_drop_present(object);
+        floe_ledger_remove(txn, object->id);
+        is_recorded = floe_txn_commit(txn, NULL);
+    }
+    if (!is_recorded) {
+        floe_object_condemn(object, cause);
+        return;
+    }
+    for (guint i = 0; i < dropped->len; i++)
+        floe_object_free_range(object, g_array_index(dropped, struct floe_range, i));
+    note_withdrawal(object);
+}
+
+bool floe_object_was_withdrawn(floe_object *object)
+{
+    FLOE_LOCK(&object->cache->lock);
+    return g_hash_table_contains(object->cache->withdrawn, &object->id);
 }
 
 void floe_object_unref(floe_object *object)
@@ -193,34 +246,40 @@ void floe_object_queue_for_sync(floe_object *object)
 }
 
 /* A file always has its object's full length, so a shorter one is damaged. */
-static bool size_file(int fd, uint64_t size, GError **error)
+static bool size_file(floe_object *object, int flags, uint64_t size, GError **error)
 {
-    return ftruncate(fd, (off_t)size) == 0 || floe_fail_errno(error, "cannot size a cache file");
+    g_auto(floe_file_use) file = floe_object_use_file(object, flags);
+    if (!floe_file_use_check(&file, error))
+        return false;
+    return ftruncate(file.fd, (off_t)size) == 0 ||
+           floe_fail_errno(error, "cannot size a cache file");
 }
 
-bool floe_object_size_file(const floe_object *object, GError **error)
+bool floe_object_size_file(floe_object *object, GError **error)
 {
-    return size_file(object->fd, object->size, error);
+    return size_file(object, 0, object->size, error);
 }
 
 bool floe_object_has_file(floe_object *object)
 {
     FLOE_LOCK(&object->lock);
-    return object->fd >= 0;
+    return object->has_file;
 }
 
-bool floe_object_open_file(floe_object *object, GError **error)
+bool floe_object_make_file(floe_object *object, GError **error)
 {
     FLOE_LOCK(&object->lock);
-    if (object->fd >= 0)
-        return true;
-    g_auto(floe_fd) fd = floe_object_open_by_name(object, O_CREAT);
-    if (fd < 0)
-        return floe_fail_errno(error, "cannot make a cache file");
-    if (object->tag && !size_file(fd, object->size, error))
-        return false;
-    object->fd = g_steal_fd(&fd);
-    return true;
+    if (!object->has_file)
+        object->has_file = size_file(object, O_CREAT, object->size, error);
+    return object->has_file;
+}
+
+void floe_object_free_range(floe_object *object, struct floe_range range)
+{
+    g_auto(floe_file_use) file = floe_object_use_file(object, 0);
+    if (fallocate(file.fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)range.offset,
+                  (off_t)floe_footprint(range.size)) == 0)
+        floe_room_refund(object, range.size);
 }
 
 static bool check_identity(const floe_object *object, uint64_t size, const char *tag,
@@ -245,12 +304,30 @@ bool floe_object_bind(floe_object *object, uint64_t size, const char *tag, GErro
         FLOE_LOCK(&object->lock);
         if (object->tag)
             return check_identity(object, size, tag, error);
-        if (object->fd >= 0 && !size_file(object->fd, size, error))
+        if (object->has_file && !size_file(object, 0, size, error))
             return false;
         set_identity(object, size, tag);
     }
     floe_object_queue_for_sync(object);
     return true;
+}
+
+char *floe_object_tag(floe_object *object)
+{
+    FLOE_LOCK(&object->lock);
+    return g_strdup(object->tag);
+}
+
+void floe_object_retag(floe_object *object, const char *tag)
+{
+    {
+        FLOE_LOCK(&object->lock);
+        if (g_str_equal(object->tag, tag))
+            return;
+        g_free(object->tag);
+        object->tag = g_strdup(tag);
+    }
+    floe_object_queue_for_sync(object);
 }
 
 bool floe_object_size(floe_object *object, uint64_t *size)
@@ -262,10 +339,14 @@ bool floe_object_size(floe_object *object, uint64_t *size)
 
 static bool write_all(floe_object *object, uint64_t offset, struct floe_span bytes, GError **error)
 {
-    if (!floe_object_open_file(object, error))
+    if (!floe_object_make_file(object, error))
         return false;
-    return floe_fd_write_at(object->fd, offset, bytes) ||
-           floe_fail_errno(error, "cannot write to the cache");
+    g_auto(floe_file_use) file = floe_object_use_file(object, 0);
+    if (!floe_file_use_check(&file, error))
+        return false;
+    bool is_written = floe_fd_write_at(file.fd, offset, bytes);
+    object->is_dirty = true;
+    return is_written || floe_fail_errno(error, "cannot write to the cache");
 }
 
 static bool write_absent(floe_object *object, uint64_t offset, struct floe_span bytes,

@@ -60,12 +60,26 @@ floe_object *floe_object_ref(floe_object *object);
 void floe_object_unref(floe_object *object);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(floe_object, floe_object_unref)
 
+struct floe_object_id floe_object_id(const floe_object *object);
+bool floe_object_is_open(floe_cache *cache, struct floe_object_id id);
+
 /* Has the object removed once nobody has it open, so that it can be fetched afresh. */
 void floe_object_discard(floe_object *object);
 
 /* The same, for a bound object whose bytes are no good: from now on none of it is present or
  * recorded, and whatever would add to it fails with `cause`. Not inside a write transaction. */
 void floe_object_condemn(floe_object *object, const GError *cause);
+
+/* Drops every block and its checksum, so that other bytes can take their place at once. No writer
+ * may start meanwhile. If the index cannot be changed, the object is condemned with `cause`. */
+void floe_object_withdraw(floe_object *object, const GError *cause);
+
+/* Whether it has been withdrawn or condemned since the cache was opened. Whoever keeps bytes that
+ * were read from it must forget them. */
+bool floe_object_was_withdrawn(floe_object *object);
+
+/* Whether floe_object_read has been asked for any of it while it has been open. */
+bool floe_object_was_read(const floe_object *object);
 
 /* A new set of the ids of the objects that are open now. */
 GHashTable *floe_object_list_open(floe_cache *cache);
@@ -75,9 +89,29 @@ GHashTable *floe_object_list_open(floe_cache *cache);
  * struct floe_object_id. */
 bool floe_object_remove(floe_cache *cache, GArray *ids, char mark, GError **error);
 
-/* Ties the object to one size and one version tag (an ETag) for good. Fails
+/* Ties the object to one size and one version tag (an ETag). Fails
  * with ESTALE if it is already tied to others. */
 bool floe_object_bind(floe_object *object, uint64_t size, const char *tag, GError **error);
+
+/* A copy; NULL until the object is bound. */
+char *floe_object_tag(floe_object *object);
+
+/* Gives a bound object another tag, under which the store has the same bytes. */
+void floe_object_retag(floe_object *object, const char *tag);
+
+/* From best to worst. */
+enum floe_likeness {
+    FLOE_LIKENESS_SAME,
+    FLOE_LIKENESS_UNWRITTEN, /* the cache has zeros in place of the last bytes, or of all */
+    FLOE_LIKENESS_DIFFERENT,
+};
+
+/* Compares all the bytes of the block at `offset` with those that are present or lost there. */
+enum floe_likeness floe_object_compare_block(floe_object *object, uint64_t offset,
+                                             struct floe_span bytes);
+
+/* A new array of the struct floe_range that are present. */
+GArray *floe_object_list_present(floe_object *object);
 
 /* False until the object is bound. */
 bool floe_object_size(floe_object *object, uint64_t *size);
@@ -87,9 +121,13 @@ bool floe_object_is_complete(floe_object *object);
 /* Whether it is complete, and would be after a crash too. */
 bool floe_object_is_durable(floe_object *object);
 
-/* The file of a complete object, borrowed, for reading only; else -1. What is read
- * through it is not checked against the checksums. */
+/* The file of a complete object, borrowed for as long as it is open, for reading only; else -1,
+ * and also if the process cannot spare the descriptor. What is read through it is not checked
+ * against the checksums. */
 int floe_object_fd(floe_object *object);
+
+/* A new descriptor of its file, which cannot write; or -1. */
+int floe_object_open_to_read(floe_object *object, GError **error);
 
 /* Finds the first run of absent blocks that touches `range` in a bound object.
  * The gap starts on a block, and ends on one or with the object. */
@@ -100,7 +138,7 @@ bool floe_object_find_gap(floe_object *object, struct floe_range range, struct f
 bool floe_object_read(floe_object *object, struct floe_range range, void *buf, GError **error);
 
 /* Maps a complete object, checked in the same way. The bytes outlive it and cost no anonymous
- * memory. */
+ * memory, unless they are few and not yet synced. */
 GBytes *floe_object_map(floe_object *object, GError **error);
 
 /* Checks the recorded blocks in `range` as they are on the disk, past the page cache.

@@ -161,6 +161,15 @@ bool floe_room_take(floe_object *object, struct floe_range range, GError **error
     return true;
 }
 
+void floe_room_refund(floe_object *object, uint64_t bytes)
+{
+    floe_room *room = object->cache->room;
+    FLOE_LOCK(&room->lock);
+    bytes = MIN(floe_footprint(bytes), object->charged_bytes);
+    room->used_bytes -= (int64_t)bytes;
+    object->charged_bytes -= bytes;
+}
+
 void floe_room_give_back(floe_room *room, int64_t bytes)
 {
     FLOE_LOCK(&room->lock);

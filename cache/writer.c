@@ -3,6 +3,7 @@
 #include "cache/internal.h"
 
 #include <fcntl.h>
+#include <unistd.h>
 
 /* Write-back starts in steps of this size, so that it overlaps the download. */
 #define WRITE_BACK_BYTES ((uint64_t)2 << 20)
@@ -12,7 +13,8 @@ struct floe_writer {
     uint64_t offset;
     uint64_t written_back;
     uint64_t end;       /* the object's size; UINT64_MAX if it was unbound */
-    GArray *held;       /* struct floe_block_sum, waiting for the seal */
+    uint64_t held_from; /* blocks from this offset on wait in `held` */
+    GArray *held;       /* struct floe_block_sum, in order */
     XXH3_state_t *hash; /* of the unfinished block */
 };
 
@@ -21,19 +23,41 @@ floe_writer *floe_writer_new(floe_object *object, uint64_t offset)
     floe_writer *writer = g_new0(floe_writer, 1);
     writer->object = floe_object_ref(object);
     writer->offset = writer->written_back = offset;
-    if (!floe_object_size(object, &writer->end)) {
+    writer->held = g_array_new(FALSE, FALSE, sizeof(struct floe_block_sum));
+    if (floe_object_size(object, &writer->end))
+        writer->held_from = UINT64_MAX;
+    else
         writer->end = UINT64_MAX;
-        writer->held = g_array_new(FALSE, FALSE, sizeof(struct floe_block_sum));
-    }
     writer->hash = XXH3_createState();
     XXH3_64bits_reset(writer->hash);
     return writer;
 }
 
+static struct floe_range held_range(const floe_writer *writer)
+{
+    if (writer->held->len == 0)
+        return (struct floe_range){0};
+    uint64_t first = g_array_index(writer->held, struct floe_block_sum, 0).block;
+    struct floe_range blocks = {first * FLOE_BLOCK_BYTES, writer->held->len * FLOE_BLOCK_BYTES};
+    return floe_range_clamp(blocks, writer->end);
+}
+
+/* Blocks that never became present would take up the disk uncounted. */
+static void free_held(const floe_writer *writer)
+{
+    struct floe_range rest = held_range(writer), gap;
+    uint64_t end = floe_range_end(rest);
+    while (writer->end != UINT64_MAX && floe_object_find_gap(writer->object, rest, &gap)) {
+        floe_object_free_range(writer->object, gap);
+        rest = (struct floe_range){floe_range_end(gap), end - floe_range_end(gap)};
+    }
+}
+
 void floe_writer_free(floe_writer *writer)
 {
+    free_held(writer);
     XXH3_freeState(writer->hash);
-    g_clear_pointer(&writer->held, g_array_unref);
+    g_array_unref(writer->held);
     floe_object_unref(writer->object);
     g_free(writer);
 }
@@ -43,7 +67,7 @@ static bool finish_block(floe_writer *writer, GError **error)
     uint64_t sum = XXH3_64bits_digest(writer->hash);
     struct floe_block_sum block = {(writer->offset - 1) / FLOE_BLOCK_BYTES, MAX(sum, 1)};
     XXH3_64bits_reset(writer->hash);
-    if (!writer->held)
+    if (writer->offset <= writer->held_from)
         return floe_object_accept_block(writer->object, block, error);
     g_array_append_val(writer->held, block);
     return true;
@@ -57,8 +81,10 @@ struct stretch {
 static void write_back(void *owner, void *data)
 {
     g_autofree struct stretch *stretch = data;
-    sync_file_range(stretch->object->fd, (off_t)stretch->range.offset, (off_t)stretch->range.size,
+    floe_file_use file = floe_object_use_file(stretch->object, 0);
+    sync_file_range(file.fd, (off_t)stretch->range.offset, (off_t)stretch->range.size,
                     SYNC_FILE_RANGE_WRITE);
+    floe_file_use_end(&file);
     floe_object_unref(stretch->object);
 }
 
@@ -124,11 +150,69 @@ struct floe_output floe_writer_output(floe_writer *writer)
     return (struct floe_output){.write = append, .data = writer};
 }
 
+void floe_writer_hold(floe_writer *writer, uint64_t offset)
+{
+    writer->held_from = offset;
+}
+
+bool floe_writer_completes(const floe_writer *writer)
+{
+    return floe_object_lacks_only(writer->object, writer->held);
+}
+
+bool floe_writer_mends(const floe_writer *writer)
+{
+    for (guint i = 0; writer->object->was_damaged && i < writer->held->len; i++) {
+        if (floe_object_has_lost(writer->object,
+                                 g_array_index(writer->held, struct floe_block_sum, i).block))
+            return true;
+    }
+    return false;
+}
+
+static bool read_held(const floe_writer *writer, struct floe_range range, uint8_t *buf,
+                      GError **error)
+{
+    g_auto(floe_file_use) file = floe_object_use_file(writer->object, 0);
+    if (!floe_file_use_check(&file, error))
+        return false;
+    return pread(file.fd, buf, range.size, (off_t)range.offset) == (ssize_t)range.size ||
+           floe_fail(error, ENODATA, "the cache's disk has lost what was just written");
+}
+
+bool floe_writer_read(const floe_writer *writer, struct floe_range range, void *buf, GError **error)
+{
+    struct floe_range held = held_range(writer);
+    uint64_t end = floe_range_end(range);
+    uint64_t from = CLAMP(held.offset, range.offset, end),
+             to = CLAMP(floe_range_end(held), from, end);
+    uint8_t *bytes = buf;
+    if (!floe_object_read_present(
+            writer->object, (struct floe_range){range.offset, from - range.offset}, bytes, error))
+        return false;
+    if (!read_held(writer, (struct floe_range){from, to - from}, bytes + (from - range.offset),
+                   error))
+        return false;
+    return floe_object_read_present(writer->object, (struct floe_range){to, end - to},
+                                    bytes + (to - range.offset), error);
+}
+
+bool floe_writer_release(floe_writer *writer, GError **error)
+{
+    for (guint i = 0; i < writer->held->len; i++) {
+        if (!floe_object_accept_block(writer->object,
+                                      g_array_index(writer->held, struct floe_block_sum, i), error))
+            return false;
+    }
+    g_array_set_size(writer->held, 0);
+    return true;
+}
+
 bool floe_writer_seal(floe_writer *writer, GError **error)
 {
     if (!floe_object_bind(writer->object, writer->offset, "", error))
         return false;
-    if (!writer->held)
+    if (writer->end != UINT64_MAX)
         return true;
     if (writer->offset % FLOE_BLOCK_BYTES != 0 && !finish_block(writer, error))
         return false;

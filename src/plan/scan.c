@@ -208,6 +208,7 @@ static bool scan_metadata(floe_plan *plan, floe_task *task, const floe_node *nod
     g_autoptr(GError) absence = NULL;
     if (!floe_metadata_pin(metadata, &pin, &absence) && absence->code == EBADMSG)
         return floe_fail_with(error, absence);
+    floe_metadata_warn_of_dropped_refs(metadata, "");
 
     struct load *load = g_new(struct load, 1);
     *load = (struct load){plan, node->inode, uri_of(plan, node), g_steal_pointer(&metadata),

@@ -4,7 +4,6 @@
 #include "cache/room.h"
 #include "src/iceberg/pathmap.h"
 
-#include <fcntl.h>
 #include <sys/mman.h>
 
 /* Also the memory that a check takes. */
@@ -120,10 +119,12 @@ static bool open_loan(floe_object *object, json_t *answer, GError **error)
 {
     uint64_t size = 0;
     floe_object_size(object, &size);
-    g_autofree char *path = g_strdup_printf("/proc/self/fd/%d", floe_object_fd(object));
-    int loan = size > 0 ? open(path, O_RDONLY | O_CLOEXEC) : memfd_create("empty", MFD_CLOEXEC);
+    int loan =
+        size > 0 ? floe_object_open_to_read(object, error) : memfd_create("empty", MFD_CLOEXEC);
     if (loan < 0)
-        return floe_fail_errno(error, "cannot open its cache file");
+        return size > 0 ? false : floe_fail_errno(error, "cannot open its cache file");
+    g_autofree char *tag = floe_object_tag(object);
+    json_object_set_new(answer, "tag", floe_json_text(tag));
     json_object_set_new(answer, "loan", json_integer(loan));
     return true;
 }
@@ -140,6 +141,12 @@ void floe_serve_lend(floe_replica *replica, const json_t *request, const struct 
     if (object && make_whole(replica, node, object, may_fetch ? MAX_FETCHES : 0, &error) &&
         index_names(replica->plan, node, &error) && open_loan(object, answer, &error))
         return;
+    /* Only the primary can say so of a file that the replica knows and does not hold. */
+    bool is_lost = object && error->code == ENOENT && !floe_object_is_complete(object);
+    if (is_lost && json_is_true(json_object_get(request, "is_optional"))) {
+        json_object_set_new(answer, "is_lost", json_true());
+        return;
+    }
     json_object_set_new(answer, "is_stopping", json_boolean(replica->stopping));
     floe_answer_add(answer, "errors", "%s%s", error->message,
                     floe_error_is_lack_of_room(error)

@@ -202,5 +202,6 @@ struct floe_backend *floe_file_store_new(int64_t timeout_ms, const atomic_bool *
     pthread_mutex_init(&store->lock, NULL);
     store->jobs = g_hash_table_new(NULL, NULL);
     store->pool = floe_pool_new("file", THREADS, store);
+    floe_pool_expedite(store->pool);
     return &store->backend;
 }
