@@ -170,8 +170,10 @@ libfloe_a_SOURCES = \
 	src/plan/table.c src/plan/table.h \
 	src/plan/task.c src/plan/task.h \
 	src/plan/version.c src/plan/version.h \
+	src/push/apart.c src/push/apart.h \
 	src/push/cargo.c src/push/cargo.h \
 	src/push/claim.c src/push/claim.h \
+	src/push/clock.c src/push/clock.h \
 	src/push/copy.c src/push/copy.h \
 	src/push/courier.c src/push/courier.h \
 	src/push/delivery.c src/push/delivery.h \
@@ -179,12 +181,14 @@ libfloe_a_SOURCES = \
 	src/push/destination.h \
 	src/push/figures.c src/push/figures.h \
 	src/push/journal.c src/push/journal.h \
+	src/push/losses.c src/push/losses.h \
 	src/push/origin.c src/push/origin.h \
 	src/push/primary.c src/push/primary.h \
 	src/push/prune.c src/push/prune.h \
 	src/push/push.c src/push/push.h \
 	src/push/registry.c src/push/registry.h \
 	src/push/release.c src/push/release.h \
+	src/push/retention.c src/push/retention.h \
 	src/push/roster.c src/push/roster.h \
 	src/push/settle.c src/push/settle.h \
 	src/push/ship.c src/push/ship.h \
@@ -208,6 +212,7 @@ libfloe_a_SOURCES = \
 	src/replica/lend_line.c src/replica/lend_line.h \
 	src/replica/lend_list.c \
 	src/replica/lend_origin.c src/replica/lend_origin.h \
+	src/replica/lend_sample.c src/replica/lend_sample.h \
 	src/replica/pacer.c src/replica/pacer.h \
 	src/replica/part.c src/replica/part.h \
 	src/replica/part_copy.c \

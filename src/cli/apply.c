@@ -178,6 +178,7 @@ enum floe_exit floe_command_apply(const floe_options *options)
     enum floe_exit code = floe_sender_open(&sender, options);
     if (code != FLOE_EXIT_DONE)
         return code;
+    sender.config.outlasts_outages = true;
     g_autoptr(GError) error = NULL;
     g_autoptr(floe_audit) audit = floe_audit_open(options, &error);
     if (!audit)

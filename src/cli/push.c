@@ -110,6 +110,13 @@ static void print_delivery(void *data, const floe_courier *courier, const json_t
     fflush(stdout);
 }
 
+static void print_lost(void *data, const json_t *tables)
+{
+    if (((const struct display *)data)->options->json)
+        floe_print_json_line(tables);
+    fflush(stdout);
+}
+
 static void print_target(const floe_options *options, const json_t *target)
 {
     const json_t *tables = json_object_get(target, "tables");
@@ -179,7 +186,7 @@ enum floe_exit floe_command_push(const floe_options *options)
     g_autoptr(GHashTable) last_errors = g_hash_table_new_full(NULL, NULL, NULL, g_free);
     struct display display = {options, sender.couriers, {0}, strange_picks, last_errors};
     g_autoptr(json_t) summary = floe_push_run(
-        sender.couriers, &(struct floe_push_observer){draw, print_delivery, &display});
+        sender.couriers, &(struct floe_push_observer){draw, print_delivery, print_lost, &display});
     if (options->follow && sender.is_interrupted)
         return FLOE_EXIT_DONE;
     g_autoptr(json_t) traffic = floe_traffic_report(sender.couriers, true);

@@ -5,6 +5,7 @@
 #include "src/cli/destinations.h"
 #include "src/cli/mirror.h"
 #include "src/cli/sender_source.h"
+#include "src/cli/units.h"
 #include "src/push/registry.h"
 
 #include <malloc.h>
@@ -24,6 +25,14 @@ static void interrupt(void *data)
             floe_registry_interrupt(courier->registry);
     }
     sender->config.origin->interrupt(sender->config.origin);
+}
+
+static void note_shortened(const struct floe_destination *destination, int64_t from_ms,
+                           int64_t to_ms)
+{
+    floe_log_at(FLOE_LOG_WARNING, "--retain shortens the retention of %s from %s to %s",
+                destination->uri, floe_duration_words((double)from_ms / 1000).text,
+                floe_duration_words((double)to_ms / 1000).text);
 }
 
 static bool open_couriers(floe_sender *sender, GError **error)
@@ -80,13 +89,18 @@ enum floe_exit floe_sender_open(floe_sender *sender, const floe_options *options
                                                .history = options->history,
                                                .is_pinned = options->at,
                                                .follows = options->follow,
+                                               .outlasts_outages = options->follow,
                                                .is_dry_run = options->dry_run,
                                                .prunes = options->prune,
+                                               .accepts_drops = options->accepts_drops,
+                                               .has_retain = options->has_retain,
                                                .retain_ms = options->retain_ms,
+                                               .note_shortened = note_shortened,
                                                .interval_ms = options->interval_ms,
                                                .timeout_ms = options->timeout_ms,
                                                .bwlimit = options->bwlimit};
     sender->couriers = g_ptr_array_new_with_free_func((GDestroyNotify)floe_courier_free);
+    sender->config.couriers = sender->couriers;
     if (!floe_sender_open_source(sender, options, &error) || !open_couriers(sender, &error))
         return floe_command_fail(error);
     /* A config file may give it to every push, so it is no error. */

@@ -36,6 +36,7 @@ static bool open_replica(floe_sender *sender, const floe_options *options, const
         .at = sender->setup.config.catalog.at,
         .catches_up = !options->follow,
         .takes_dropped = !options->follow,
+        .accepts_drops = options->accepts_drops,
         .patience_ms = options->has_timeout ? options->timeout_ms : 0,
     };
     sender->config.origin = floe_borrower_new(&borrowing, &sender->replica, error);
@@ -91,7 +92,10 @@ bool floe_sender_open_source(floe_sender *sender, const floe_options *options, G
     sender->config.filter = setup->config.catalog.filter;
     bool is_local = setup->source[0] == '/';
     g_autofree char *cache_folder = NULL, *inside = NULL;
-    if (is_local && !floe_mount_locate(setup->source, &cache_folder, &inside, error)) {
+    if (is_local &&
+        !floe_mount_find(setup->source, options->timeout_ms, &cache_folder, &inside, error)) {
+        if ((*error)->code == ETIMEDOUT)
+            return false;
         g_autofree char *cause = (*error)->message;
         (*error)->message = g_strconcat(cause, ", or give its cache's folder as SOURCE", NULL);
         return false;

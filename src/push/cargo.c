@@ -92,6 +92,13 @@ static bool enqueue(floe_cargo *cargo, const struct floe_reference *file, const 
     return true;
 }
 
+/* A snapshot may add a path that the depot holds, and mean other bytes by it. */
+static bool is_added_anew(floe_depot *depot, const struct floe_reference *file, const char *name)
+{
+    uint64_t recorded = floe_depot_added_by(depot, name);
+    return file->is_added || (recorded && file->added_by && recorded != (uint64_t)file->added_by);
+}
+
 bool floe_cargo_add(void *data, const struct floe_reference *file, GError **error)
 {
     floe_cargo *cargo = data;
@@ -105,13 +112,23 @@ bool floe_cargo_add(void *data, const struct floe_reference *file, GError **erro
     if (state == FLOE_STOCK_DOOMED)
         return floe_fail(error, EBUSY, "%s/%s is being pruned; try again in ten minutes",
                          cargo->depot->folder, name);
+    bool is_added = state >= FLOE_STOCK_SOUND && is_added_anew(cargo->depot, file, name);
     if (file->kind == FLOE_FILE_PLAIN) {
-        return (state >= FLOE_STOCK_SOUND && size == file->size) ||
+        return (state >= FLOE_STOCK_SOUND && size == file->size && !is_added) ||
                enqueue(cargo, file, name, state < FLOE_STOCK_FOREIGN, error);
     }
     /* Only its rewrite tells a manifest what to record about a delete file. */
-    bool is_needed = state < FLOE_STOCK_WHOLE || queue_for(cargo, file->kind) == cargo->deletes;
-    return !is_needed || enqueue(cargo, file, name, state < FLOE_STOCK_SOUND, error);
+    bool is_needed =
+        state < FLOE_STOCK_WHOLE || is_added || queue_for(cargo, file->kind) == cargo->deletes;
+    return !is_needed || enqueue(cargo, file, name, state < FLOE_STOCK_UNCHECKED, error);
+}
+
+/* What a file in the target adds was compared before that file was sent. */
+static bool add_named_before(void *cargo, const struct floe_reference *file, GError **error)
+{
+    struct floe_reference old = *file;
+    old.is_added = false;
+    return floe_cargo_add(cargo, &old, error);
 }
 
 static floe_share take_share(const floe_cargo *cargo, const struct floe_item *item)
@@ -129,7 +146,7 @@ static bool blame(const struct floe_item *item, GError **error)
     return false;
 }
 
-static GBytes *fetch(const floe_cargo *cargo, const struct floe_item *item, GError **error)
+static GBytes *fetch(const floe_cargo *cargo, struct floe_item *item, GError **error)
 {
     g_auto(floe_original) original = FLOE_ORIGINAL_INIT;
     if (!floe_original_open(&original, cargo->edition, &item->file, error))
@@ -137,6 +154,7 @@ static GBytes *fetch(const floe_cargo *cargo, const struct floe_item *item, GErr
     GBytes *bytes = floe_get_whole(&original.object, FLOE_FILE_MAX_BYTES, error);
     if (!bytes)
         g_prefix_error(error, "%s: ", original.label);
+    item->source_tag = floe_tag_digest(floe_original_tag(&original));
     return bytes;
 }
 
@@ -162,7 +180,8 @@ bool floe_item_scan(floe_cargo *cargo, struct floe_item *item, GError **error)
     g_autoptr(GBytes) bytes = fetch(cargo, item, error);
     if (!bytes)
         return false;
-    if (!floe_file_scan(&item->file, floe_span_of_bytes(bytes), floe_cargo_add, cargo, error))
+    floe_reference_fn *add = item->is_due ? floe_cargo_add : add_named_before;
+    if (!floe_file_scan(&item->file, floe_span_of_bytes(bytes), add, cargo, error))
         return blame(item, error);
     keep(cargo, item, bytes);
     item->rewritten.size = g_bytes_get_size(bytes);
@@ -199,18 +218,48 @@ static bool refuse_foreign(const char *uri, GError **error)
         "%s is another file, which floefs did not write; remove it, or choose another target", uri);
 }
 
-/* Files above it record its size, so a sound one is never replaced. */
+static bool refuse_replaced(const struct floe_item *item, GError **error)
+{
+    return floe_fail(
+        error, EEXIST,
+        "%s has been replaced by another file since it was pushed; choose another target",
+        item->file.path);
+}
+
+/* Corrects the progress, for a file that a comparison has shown to be due or not to be. */
+static void set_due(const floe_cargo *cargo, struct floe_item *item, bool is_due)
+{
+    struct floe_traffic *traffic = &cargo->depot->courier->traffic;
+    if (item->is_due == is_due)
+        return;
+    item->is_due = is_due;
+    traffic->files_due += is_due ? 1 : -UINT64_C(1);
+    traffic->bytes_due += is_due ? item->file.size : -item->file.size;
+}
+
+static void note_sent(floe_depot *depot, const struct floe_item *item, uint64_t size,
+                      const char *tag)
+{
+    struct floe_line line = {.name = item->name,
+                             .size = size,
+                             .tag = floe_tag_digest(tag),
+                             .source_tag = item->source_tag,
+                             .added_by = (uint64_t)item->file.added_by};
+    floe_depot_note_sent(depot, &line);
+}
+
+/* Files above it record its size, so one that a rival has written meanwhile is never replaced. */
 static bool store(floe_cargo *cargo, const struct floe_item *item, struct floe_span bytes,
-                  GError **error)
+                  char **tag, GError **error)
 {
     floe_courier *courier = cargo->depot->courier;
     g_autofree char *uri = floe_uri_join(cargo->depot->folder, item->name);
     enum floe_stock state = floe_depot_state(cargo->depot, item->name, NULL);
     g_autoptr(GError) refusal = NULL;
     floe_courier_pace(courier, bytes.size);
-    if (floe_courier_put(courier, uri, bytes,
-                         state == FLOE_STOCK_DAMAGED ? FLOE_PUT_REPLACE : FLOE_PUT_CREATE,
-                         &refusal))
+    bool is_new = state == FLOE_STOCK_ABSENT || state == FLOE_STOCK_FOREIGN;
+    if (floe_courier_put_tagged(courier, uri, bytes, is_new ? FLOE_PUT_CREATE : FLOE_PUT_REPLACE,
+                                tag, &refusal))
         return true;
     if (refusal->code != EEXIST)
         return floe_fail_with(error, refusal);
@@ -231,17 +280,50 @@ static bool check_original(const floe_cargo *cargo, const struct floe_item *item
     return bytes.size >= item->file.size || floe_file_scan(&item->file, bytes, NULL, NULL, error);
 }
 
-/* Replaces a sound file that records the old size of one that was lost. */
-static bool correct(floe_depot *depot, const struct floe_item *item, struct floe_span bytes,
-                    GError **error)
+static bool compare_rewritten(floe_depot *depot, const struct floe_item *item,
+                              struct floe_span bytes, bool *is_same, GError **error)
 {
     g_autofree char *uri = floe_uri_join(depot->folder, item->name);
     g_autoptr(GBytes) held = floe_courier_get(depot->courier, uri, error);
-    if (!held || floe_span_equal(floe_span_of_bytes(held), bytes))
-        return held;
-    if (!floe_courier_put(depot->courier, uri, bytes, FLOE_PUT_REPLACE, error))
+    *is_same = held && floe_span_equal(floe_span_of_bytes(held), bytes);
+    return held;
+}
+
+/* Whether a snapshot adds a file that is held, and the source may have other bytes for it now. */
+static bool may_be_replaced(floe_depot *depot, const struct floe_item *item)
+{
+    if (!is_added_anew(depot, &item->file, item->name))
         return false;
-    floe_depot_note(depot, item->name, bytes.size);
+    uint64_t recorded = floe_depot_source_tag(depot, item->name);
+    if (recorded && item->source_tag)
+        return recorded != item->source_tag;
+    /* Another build may have compressed it otherwise, so its bytes alone prove nothing. */
+    return item->file.kind != FLOE_FILE_MANIFEST && item->file.kind != FLOE_FILE_LIST;
+}
+
+static bool is_in_doubt(enum floe_stock state)
+{
+    return state == FLOE_STOCK_CHANGED || state == FLOE_STOCK_UNCHECKED;
+}
+
+/* Decides whether a rewritten file is due. A sound one is, if it records the old size of a file
+ * that was lost. */
+static bool review_rewritten(floe_cargo *cargo, struct floe_item *item, struct floe_span bytes,
+                             bool names_resized, GError **error)
+{
+    floe_depot *depot = cargo->depot;
+    enum floe_stock state = floe_depot_state(depot, item->name, NULL);
+    bool is_sound = state >= FLOE_STOCK_SOUND;
+    if (is_sound ? !names_resized && !may_be_replaced(depot, item) : !is_in_doubt(state))
+        return true;
+    bool is_same;
+    if (!compare_rewritten(depot, item, bytes, &is_same, error))
+        return false;
+    if (is_same)
+        floe_depot_note_compared(depot, item->name, item->source_tag);
+    else if (is_sound && !names_resized)
+        return refuse_replaced(item, error);
+    set_due(cargo, item, !is_same);
     return true;
 }
 
@@ -262,77 +344,125 @@ static bool send_rewritten(floe_cargo *cargo, struct floe_item *item, GError **e
     if (!check_original(cargo, item, bytes, error) ||
         !floe_file_rewrite(item->file.kind, bytes, &rewriter, &output, &item->rewritten, error))
         return blame(item, error);
-    if (!item->is_due)
-        return !rewrite.names_resized || correct(depot, item, floe_span_of_array(result), error);
-    if (!store(cargo, item, floe_span_of_array(result), error))
+    if (!review_rewritten(cargo, item, floe_span_of_array(result), rewrite.names_resized, error))
         return false;
-    floe_depot_note(depot, item->name, result->len);
+    if (!item->is_due)
+        return true;
+    g_autofree char *tag = NULL;
+    if (!store(cargo, item, floe_span_of_array(result), &tag, error))
+        return false;
+    note_sent(depot, item, result->len, tag);
     depot->courier->traffic.bytes_due += result->len - item->file.size;
     depot->courier->traffic.bytes_sent += result->len;
     return true;
 }
 
-/* Someone else has put it there, perhaps to spare the first push its copy. */
-static bool compare_foreign(floe_depot *depot, const struct floe_item *item,
-                            floe_original *original, const char *uri, GError **error)
+/* Decides whether a plain file that is there is due. A sound one comes here if a snapshot adds it
+ * anew, or claims another size, as is sometimes done wrongly. A foreign one may have been put
+ * there to spare the first push its copy. */
+static bool review_plain(floe_cargo *cargo, struct floe_item *item, floe_original *original,
+                         const char *uri, GError **error)
 {
+    floe_depot *depot = cargo->depot;
+    uint64_t size = 0;
+    enum floe_stock state = floe_depot_state(depot, item->name, &size);
+    if (state >= FLOE_STOCK_SOUND) {
+        if (!floe_copy_measure(original, error))
+            return false;
+        item->source_tag = floe_tag_digest(floe_original_tag(original));
+        if (original->object.size != size)
+            return refuse_replaced(item, error);
+        if (!may_be_replaced(depot, item))
+            return true;
+    }
     bool is_same = false;
     if (!floe_copy_compare(depot->courier, original, uri, &is_same, error))
         return false;
-    if (!is_same)
+    uint64_t recorded = floe_depot_source_tag(depot, item->name);
+    item->source_tag = floe_tag_digest(floe_original_tag(original));
+    if (is_same)
+        floe_depot_note_compared(depot, item->name, item->source_tag);
+    else if (state == FLOE_STOCK_FOREIGN)
         return refuse_foreign(uri, error);
-    floe_depot_note_found(depot, item->name);
+    else if (state >= FLOE_STOCK_SOUND)
+        return refuse_replaced(item, error);
+    else if (recorded && item->source_tag && recorded != item->source_tag)
+        return floe_fail(error, EEXIST,
+                         "%s and its source have both changed since it was pushed, and differ; if "
+                         "the source's is right, remove it and push again",
+                         uri);
+    set_due(cargo, item, !is_same);
     return true;
 }
 
-/* The depot has it with another size than is claimed, and claims are sometimes wrong. */
-static bool compare_held(floe_depot *depot, const struct floe_item *item, floe_original *original,
-                         const char *uri, GError **error)
+static bool copy_plain(floe_cargo *cargo, struct floe_item *item, GError **error)
 {
-    uint64_t size = 0;
-    if (floe_depot_state(depot, item->name, &size) == FLOE_STOCK_FOREIGN)
-        return compare_foreign(depot, item, original, uri, error);
-    if (!floe_copy_measure(original, error))
-        return false;
-    return original->object.size == size ||
-           floe_fail(
-               error, EEXIST,
-               "%s has been replaced by another file since it was pushed; choose another target",
-               original->label);
-}
-
-static bool send_plain(floe_cargo *cargo, const struct floe_item *item, GError **error)
-{
-    g_autofree char *uri = floe_uri_join(cargo->depot->folder, item->name);
+    floe_depot *depot = cargo->depot;
+    g_autofree char *uri = floe_uri_join(depot->folder, item->name);
     g_auto(floe_original) original = FLOE_ORIGINAL_INIT;
-    uint64_t size;
     if (!floe_original_open(&original, cargo->edition, &item->file, error))
         return false;
-    if (!item->is_due)
-        return compare_held(cargo->depot, item, &original, uri, error);
-    if (!floe_copy_file(cargo->depot->courier, &original, uri, &size, error))
+    if (floe_depot_state(depot, item->name, NULL) >= FLOE_STOCK_CHANGED &&
+        !review_plain(cargo, item, &original, uri, error))
         return false;
-    floe_depot_note(cargo->depot, item->name, size);
+    if (!item->is_due)
+        return true;
+    uint64_t size;
+    g_autofree char *tag = NULL;
+    if (!floe_copy_file(depot->courier, &original, uri, &size, &tag, error))
+        return false;
+    item->source_tag = floe_tag_digest(floe_original_tag(&original));
+    note_sent(depot, item, size, tag);
+    return true;
+}
+
+/* A file that the source has lost fails a version only if rows depend on it, and the target has
+ * no copy to go on with. */
+static bool send_plain(floe_cargo *cargo, struct floe_item *item, GError **error)
+{
+    g_autoptr(GError) cause = NULL;
+    if (copy_plain(cargo, item, &cause))
+        return true;
+    /* A checksum of several parts fails only once they have all been read. */
+    if (cause->code == EILSEQ) {
+        g_clear_error(&cause);
+        if (copy_plain(cargo, item, &cause))
+            return true;
+    }
+    if (cause->code != ENOENT)
+        return floe_fail_with(error, cause);
+    if (!item->is_due && floe_depot_state(cargo->depot, item->name, NULL) >= FLOE_STOCK_UNCHECKED)
+        return true;
+    if (!item->file.is_optional)
+        return floe_fail_with(error, cause);
+    floe_log_at(FLOE_LOG_WARNING, "statistics are left out: %s", cause->message);
+    floe_depot_leave_out(cargo->depot, item->name);
+    set_due(cargo, item, false);
+    return true;
+}
+
+bool floe_item_is_left_out(floe_cargo *cargo, const struct floe_item *item)
+{
+    if (!item->file.is_optional)
+        return false;
+    g_auto(floe_original) original = FLOE_ORIGINAL_INIT;
+    g_autoptr(GError) cause = NULL;
+    if (floe_original_open(&original, cargo->edition, &item->file, &cause))
+        floe_copy_measure(&original, &cause);
+    if (!g_error_matches(cause, FLOE_ERROR, ENOENT))
+        return false;
+    floe_depot_leave_out(cargo->depot, item->name);
     return true;
 }
 
 /* A list or a manifest that is there has been scanned, and needs no more as a rule. */
 static bool send_parent(floe_cargo *cargo, struct floe_item *item, GError **error)
 {
-    if ((item->is_due || cargo->depot->has_resized_files) && !send_rewritten(cargo, item, error))
+    bool is_settled = floe_depot_state(cargo->depot, item->name, NULL) >= FLOE_STOCK_SOUND &&
+                      !cargo->depot->has_resized_files && !may_be_replaced(cargo->depot, item);
+    if (!is_settled && !send_rewritten(cargo, item, error))
         return false;
     floe_depot_note_whole(cargo->depot, item->name);
-    return true;
-}
-
-static bool send_optional(floe_cargo *cargo, const struct floe_item *item, GError **error)
-{
-    g_autoptr(GError) cause = NULL;
-    if (send_plain(cargo, item, &cause))
-        return true;
-    if (!g_error_matches(cause, FLOE_ERROR, ENOENT))
-        return floe_fail_with(error, cause);
-    floe_log_at(FLOE_LOG_WARNING, "statistics are left out: %s", cause->message);
     return true;
 }
 
@@ -343,7 +473,7 @@ static bool send_by_kind(floe_cargo *cargo, struct floe_item *item, GError **err
         return send_parent(cargo, item, error);
     if (kind != FLOE_FILE_PLAIN)
         return send_rewritten(cargo, item, error);
-    return (item->file.is_optional ? send_optional : send_plain)(cargo, item, error);
+    return send_plain(cargo, item, error);
 }
 
 bool floe_item_send(floe_cargo *cargo, struct floe_item *item, GError **error)
@@ -351,5 +481,5 @@ bool floe_item_send(floe_cargo *cargo, struct floe_item *item, GError **error)
     if (!send_by_kind(cargo, item, error))
         return false;
     cargo->depot->courier->traffic.files_sent += item->is_due;
-    return true;
+    return floe_depot_checkpoint(cargo->depot, error);
 }

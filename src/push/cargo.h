@@ -8,6 +8,7 @@ struct floe_item {
     struct floe_reference file; /* owns its path */
     char *name;                 /* in the depot */
     bool is_due;                /* else it is there, and only read for what it tells */
+    uint64_t source_tag;        /* of a file that is rewritten, once it has been read */
     GBytes *original;           /* kept from its scan, if there was room */
     struct floe_rewritten rewritten;
 };
@@ -40,5 +41,9 @@ void floe_cargo_drop_leaves(floe_cargo *cargo);
 /* Adds the files that a list or a manifest names. */
 bool floe_item_scan(floe_cargo *cargo, struct floe_item *item, GError **error);
 
-/* Puts a file in the depot, after all that it names. */
+/* Whether it is a statistics file that the source has lost. The depot then leaves it out. */
+bool floe_item_is_left_out(floe_cargo *cargo, const struct floe_item *item);
+
+/* Puts a file in the depot, after all that it names. One that is there but in doubt is
+ * compared first, and `is_due` then tells whether it was sent. */
 bool floe_item_send(floe_cargo *cargo, struct floe_item *item, GError **error);

@@ -4,7 +4,7 @@
 #include "src/iceberg/pathmap.h"
 #include "src/store/uri.h"
 
-#define FORMAT 1
+#define FORMAT 2
 
 void floe_folder_claim_clear(floe_folder_claim *claim)
 {
@@ -16,7 +16,8 @@ void floe_folder_claim_clear(floe_folder_claim *claim)
 static bool parse(floe_folder_claim *claim, struct floe_span bytes, GError **error)
 {
     g_autoptr(json_t) json = floe_json_parse(bytes, NULL);
-    if (floe_json_integer(json, "format", 0) > FORMAT)
+    claim->format = floe_json_integer(json, "format", 0);
+    if (claim->format > FORMAT)
         return floe_fail(error, ENOTSUP, "a later floefs wrote it; upgrade this one");
     const json_t *prefixes = json_object_get(json, "prefixes");
     size_t count = json_array_size(prefixes);
@@ -41,17 +42,34 @@ static bool read_claim(floe_folder_claim *claim, floe_courier *courier, const ch
     return false;
 }
 
+static char *format_claim(const floe_folder_claim *claim)
+{
+    json_t *prefixes = json_array();
+    for (char *const *prefix = claim->prefixes; *prefix; prefix++)
+        json_array_append_new(prefixes, floe_json_text(*prefix));
+    g_autoptr(json_t) json =
+        json_pack("{sisososo}", "format", FORMAT, "table-uuid", floe_json_text(claim->uuid),
+                  "location", floe_json_text(claim->location), "prefixes", prefixes);
+    return floe_json_format(json);
+}
+
+bool floe_folder_claim_upgrade(floe_folder_claim *claim, floe_courier *courier, const char *folder,
+                               GError **error)
+{
+    if (claim->format == FORMAT)
+        return true;
+    g_autofree char *uri = floe_uri_join(folder, FLOE_CLAIM_FILE), *text = format_claim(claim);
+    if (!floe_courier_put(courier, uri, floe_span_of_string(text), FLOE_PUT_REPLACE, error))
+        return false;
+    claim->format = FORMAT;
+    return true;
+}
+
 /* Whoever wins the write, the claim is what the store then holds. */
 static bool write_claim(floe_folder_claim *claim, floe_courier *courier, const char *uri,
                         const floe_folder_claim *wanted, GError **error)
 {
-    json_t *prefixes = json_array();
-    for (char *const *prefix = wanted->prefixes; *prefix; prefix++)
-        json_array_append_new(prefixes, floe_json_text(*prefix));
-    g_autoptr(json_t) json =
-        json_pack("{sisososo}", "format", FORMAT, "table-uuid", floe_json_text(wanted->uuid),
-                  "location", floe_json_text(wanted->location), "prefixes", prefixes);
-    g_autofree char *text = floe_json_format(json);
+    g_autofree char *text = format_claim(wanted);
     g_autoptr(GError) refusal = NULL;
     if (courier->config->is_dry_run ||
         floe_courier_put(courier, uri, floe_span_of_string(text), FLOE_PUT_CREATE, &refusal))
@@ -60,9 +78,9 @@ static bool write_claim(floe_folder_claim *claim, floe_courier *courier, const c
                                    : floe_fail_with(error, refusal);
 }
 
-static void find_version(void *is_table, const char *name, uint64_t size, int64_t modified_ms)
+static void find_version(void *is_table, const struct floe_listed_file *file)
 {
-    *(bool *)is_table |= !strchr(name, '/') && floe_is_metadata_name(name);
+    *(bool *)is_table |= !strchr(file->name, '/') && floe_is_metadata_name(file->name);
 }
 
 static bool check_vacant(floe_courier *courier, const char *path, const char *stranger,
@@ -118,7 +136,7 @@ bool floe_folder_claim_take(floe_folder_claim *claim, floe_courier *courier, con
     g_autofree char *location = floe_uri_join(courier->destination->root, path);
     g_autofree char *uri = floe_uri_join(folder, FLOE_CLAIM_FILE);
     floe_folder_claim wanted = {(char *)edition->metadata->uuid, location,
-                                edition->placement.prefixes};
+                                edition->placement.prefixes, FORMAT};
     if (!g_utf8_validate(location, -1, NULL))
         return floe_fail(error, EILSEQ, "%s is not UTF-8, which JSON needs", location);
     g_autoptr(GError) cause = NULL;

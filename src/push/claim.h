@@ -10,6 +10,7 @@ typedef struct floe_folder_claim {
     char *uuid;      /* "" for a table that has none */
     char *location;  /* the folder, as its metadata spells it */
     char **prefixes; /* the path map */
+    int64_t format;  /* of the journal */
 } floe_folder_claim;
 
 void floe_folder_claim_clear(floe_folder_claim *claim);
@@ -24,3 +25,8 @@ bool floe_folder_claim_take(floe_folder_claim *claim, floe_courier *courier, con
 /* Fails likewise unless the edition is of the table that was claimed for. */
 bool floe_folder_claim_check(const floe_folder_claim *claim, const char *folder,
                              const floe_edition *edition, GError **error);
+
+/* Raises the claim to today's format, which an older floefs refuses. One write does it, and
+ * everything that an older format wrote keeps its meaning. */
+bool floe_folder_claim_upgrade(floe_folder_claim *claim, floe_courier *courier, const char *folder,
+                               GError **error);

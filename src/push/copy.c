@@ -1,5 +1,7 @@
 #include "src/push/copy.h"
 
+#include "base/text.h"
+
 /* What the first read asks for at least, so that most wrong claims cost no second one. */
 #define FIRST_BYTES ((uint64_t)64 << 10)
 /* Few enough that files finish one after another, and a killed push loses little. */
@@ -13,6 +15,7 @@ struct copy {
     uint64_t claimed_size;
     const char *uri;
     struct floe_upload *upload;
+    char **tag;
 };
 
 static bool read_range(void *data, struct floe_range range, void *buf, GError **error)
@@ -35,12 +38,10 @@ static bool peek(void *object, struct floe_range range, void *buf, GError **erro
     return floe_get_range(object, range, buf, error);
 }
 
-/* Once the size is known. */
-static bool check_whole(const struct copy *copy, GError **error)
+/* Of the original or its copy, once the size is known. */
+static bool check_whole(const struct copy *copy, struct floe_sighting *object, GError **error)
 {
-    struct floe_sighting *object = &copy->original->object;
-    if (object->size >= copy->claimed_size ||
-        floe_file_check_short(peek, object, object->size, error))
+    if (floe_file_check_ends(copy->original->file, peek, object, object->size, error))
         return true;
     g_prefix_error(error, "%s: ", copy->original->label);
     return false;
@@ -80,7 +81,7 @@ static bool upload(struct copy *copy, GError **error)
     size_t count = (size + copy->upload->part_bytes - 1) / copy->upload->part_bytes;
     unsigned width = copy->upload->is_ordered ? 1 : courier->part_count;
     if (floe_crew_run(courier->part_threads, width, count, send_part, copy, error))
-        return courier->sink->finish(copy->upload, error) || blame_target(copy, error);
+        return courier->sink->finish(copy->upload, copy->tag, error) || blame_target(copy, error);
     courier->sink->abort(copy->upload);
     return false;
 }
@@ -109,9 +110,12 @@ static bool send_whole(const struct copy *copy, uint64_t limit, bool *fits, GErr
     *fits = bytes.size <= limit;
     if (!*fits)
         return true;
+    if (!floe_file_check_ends_of(copy->original->file, bytes, error)) {
+        g_prefix_error(error, "%s: ", copy->original->label);
+        return false;
+    }
     floe_courier_pace(courier, bytes.size);
-    if (!check_whole(copy, error) ||
-        !floe_courier_put(courier, copy->uri, bytes, FLOE_PUT_REPLACE, error))
+    if (!floe_courier_put_tagged(courier, copy->uri, bytes, FLOE_PUT_REPLACE, copy->tag, error))
         return false;
     courier->traffic.bytes_sent += bytes.size;
     return true;
@@ -119,7 +123,7 @@ static bool send_whole(const struct copy *copy, uint64_t limit, bool *fits, GErr
 
 static bool send_bytes(struct copy *copy, GError **error)
 {
-    const struct floe_sighting *object = &copy->original->object;
+    struct floe_sighting *object = &copy->original->object;
     bool fits = false;
     if (object->size > FLOE_PART_BYTES
             ? !floe_copy_measure(copy->original, error)
@@ -129,50 +133,58 @@ static bool send_bytes(struct copy *copy, GError **error)
         return true;
     if (object->size <= FLOE_PART_BYTES)
         return send_whole(copy, object->size, &fits, error);
-    return check_whole(copy, error) && send_in_parts(copy, error);
+    return check_whole(copy, object, error) && send_in_parts(copy, error);
 }
 
-/* The store has copied `size` bytes unseen. Too few are judged by the original. */
+/* The store has copied `size` bytes unseen, and the original may have changed since. */
 static bool check_copied(const struct copy *copy, uint64_t size, GError **error)
 {
-    struct floe_sighting *object = &copy->original->object;
-    object->size = size;
-    if (size >= copy->claimed_size)
+    copy->original->object.size = size;
+    g_auto(floe_sighting)
+        copied = {.stores = copy->courier->stores, .uri = copy->uri, .size = size};
+    g_autoptr(GError) cause = NULL;
+    if (check_whole(copy, &copied, &cause))
         return true;
-    bool is_sound =
-        floe_copy_measure(copy->original, error) && check_whole(copy, error) &&
-        (object->size == size ||
-         floe_fail(error, ESTALE, "%s: it changed while it was being read", copy->original->label));
-    if (!is_sound)
+    if (cause->code == EBADMSG)
         floe_courier_remove(copy->courier, copy->uri, NULL);
-    return is_sound;
+    /* It is the target that has lost it, or a rival that has replaced it. */
+    if (cause->code == ENOENT)
+        cause->code = ESTALE;
+    return floe_fail_with(error, cause);
 }
 
 /* Fails with EXDEV if the store cannot. */
 static bool have_copied(const struct copy *copy, GError **error)
 {
     floe_courier *courier = copy->courier;
-    const struct floe_sighting *object = &copy->original->object;
-    uint64_t size;
+    struct floe_sighting *object = &copy->original->object;
     if (!courier->sink->copy)
         return floe_fail(error, EXDEV, "the store makes no copies");
+    /* A local copy tells no tag of its source. */
+    if (object->uri[0] == '/' && copy->uri[0] == '/' && !floe_copy_measure(copy->original, error))
+        return false;
+    struct floe_copied copied = {0};
     floe_latch_enter(&courier->copies, 1, MAX_STORE_COPIES);
     bool is_copied =
-        courier->sink->copy(courier->sink, copy->uri, object->stores, object->uri, &size, error);
+        courier->sink->copy(courier->sink, copy->uri, object->stores, object->uri, &copied, error);
     floe_latch_leave(&courier->copies, 1);
+    g_autofree char *source_tag = copied.source_tag;
     if (!is_copied) {
         g_prefix_error(error, "%s: copying it to %s: ", copy->original->label, copy->uri);
         return false;
     }
-    courier->traffic.bytes_sent += size;
-    floe_courier_pace(courier, size);
-    return check_copied(copy, size, error);
+    *copy->tag = copied.tag;
+    if (source_tag)
+        floe_text_set(&object->tag, source_tag);
+    courier->traffic.bytes_sent += copied.size;
+    floe_courier_pace(courier, copied.size);
+    return check_copied(copy, copied.size, error);
 }
 
 bool floe_copy_file(floe_courier *courier, floe_original *original, const char *uri, uint64_t *size,
-                    GError **error)
+                    char **tag, GError **error)
 {
-    struct copy copy = {courier, original, original->object.size, uri, NULL};
+    struct copy copy = {courier, original, original->object.size, uri, .tag = tag};
     g_autoptr(GError) refusal = NULL;
     if (!have_copied(&copy, &refusal) &&
         !(refusal->code == EXDEV ? send_bytes(&copy, error) : floe_fail_with(error, refusal)))
@@ -185,8 +197,8 @@ bool floe_copy_file(floe_courier *courier, floe_original *original, const char *
 bool floe_copy_compare(floe_courier *courier, floe_original *original, const char *uri,
                        bool *is_same, GError **error)
 {
-    struct copy copy = {courier, original, original->object.size, uri, NULL};
-    g_auto(floe_sighting) held = {courier->stores, uri, copy.claimed_size, NULL};
+    struct copy copy = {courier, original, original->object.size, .uri = uri};
+    g_auto(floe_sighting) held = {.stores = courier->stores, .uri = uri, .size = copy.claimed_size};
     uint64_t step = CLAMP(copy.claimed_size, FIRST_BYTES, FLOE_PART_BYTES / 2);
     g_auto(floe_share) share = floe_share_take(courier, 2 * step);
     g_autofree uint8_t *buffer = g_malloc(2 * step);
@@ -200,5 +212,5 @@ bool floe_copy_compare(floe_courier *courier, floe_original *original, const cha
                    memcmp(buffer, buffer + step, floe_range_clamp(range, held.size).size) == 0;
         range.offset += step;
     } while (*is_same && range.offset < held.size);
-    return check_whole(&copy, error);
+    return check_whole(&copy, &original->object, error);
 }

@@ -4,10 +4,11 @@
 
 #include "src/push/courier.h"
 
-/* Blocks, and gives the file's true size. Errors name the side at fault. Moves the courier's
- * byte counts along, given that the size claimed for the original is counted as due. */
+/* Blocks, and gives the file's true size and, as a sink does, its tag. Errors name the side at
+ * fault. Moves the courier's byte counts along, given that the size claimed for the original is
+ * counted as due. */
 bool floe_copy_file(floe_courier *courier, floe_original *original, const char *uri, uint64_t *size,
-                    GError **error);
+                    char **tag, GError **error);
 
 /* Reads the least that makes the original's size true. */
 bool floe_copy_measure(floe_original *original, GError **error);

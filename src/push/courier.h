@@ -16,16 +16,23 @@ struct floe_push_config {
     const char *fallback; /* optional: words to end the error with, if it cannot be listed */
     struct floe_push_figures *figures; /* NULL without --metrics */
     struct floe_filter filter;
+    const GPtrArray *couriers; /* one for each target */
     unsigned target_count;
     enum floe_history history;
     bool is_pinned; /* by --at, so a target may be taken back in time */
     bool follows;
+    bool outlasts_outages; /* so a target that has not answered is asked again */
     bool is_dry_run;
     bool prunes;
+    bool accepts_drops;
+    bool has_retain; /* else each target's own retention holds */
     int64_t retain_ms;
+    /* Told, once for a target, that `retain_ms` is less than it had. */
+    void (*note_shortened)(const struct floe_destination *destination, int64_t from_ms,
+                           int64_t to_ms);
     int64_t interval_ms;
     int64_t timeout_ms;
-    uint64_t bwlimit; /* bytes a second to each target; 0 for no limit */
+    _Atomic uint64_t bwlimit; /* bytes a second to each target; 0 for no limit */
 };
 
 /* Files found missing, and how far they have come. A size is as claimed until it is known. */
@@ -46,6 +53,11 @@ typedef struct floe_courier {
     struct floe_sink *sink;
     struct floe_registry *registry; /* NULL without a REST catalog to register in */
     struct floe_traffic traffic;
+    atomic_bool has_answered; /* a listing */
+    atomic_bool has_claim;    /* a table's folder there has proved to be floefs's */
+    struct floe_apart *apart;
+    struct floe_clock *clock;
+    struct floe_retention *retention;
 
     floe_pool *file_threads;
     floe_pool *part_threads;
@@ -95,6 +107,9 @@ void floe_courier_pace(floe_courier *courier, uint64_t bytes);
 GBytes *floe_courier_get(floe_courier *courier, const char *uri, GError **error);
 bool floe_courier_put(floe_courier *courier, const char *uri, struct floe_span bytes,
                       enum floe_put_mode mode, GError **error);
+/* The same, and sets `*tag` as the sink does. */
+bool floe_courier_put_tagged(floe_courier *courier, const char *uri, struct floe_span bytes,
+                             enum floe_put_mode mode, char **tag, GError **error);
 bool floe_courier_remove(floe_courier *courier, const char *uri, GError **error);
 
 /* All work on a table starts with this, and its errors name no table. Once the target has not

@@ -4,6 +4,7 @@
 #include "src/iceberg/pin.h"
 #include "src/push/prune.h"
 #include "src/push/registry.h"
+#include "src/push/retention.h"
 #include "src/push/settle.h"
 #include "src/push/ship.h"
 #include "src/store/uri.h"
@@ -14,8 +15,6 @@
 /* Rivals fall out of step only if their pauses are about as long as their attempts. */
 #define MIN_PAUSE_MS 100
 #define MAX_PAUSE_MS 2000
-/* After this long a follower lists a table's folder again, to find what has been lost. */
-#define MAX_TRUST_MS ((int64_t)60 * 60 * 1000)
 
 /* The names in replication.targets, or NULL if it is not set. */
 static GStrv picks_of(const floe_metadata *metadata)
@@ -79,6 +78,7 @@ static floe_edition *load(const floe_courier *courier, const struct floe_catalog
     g_autofree char *history = floe_metadata_word(edition->metadata, "replication.history");
     if ((config->history ? config->history : floe_history_parse(history)) == FLOE_HISTORY_CURRENT)
         floe_metadata_keep_current(edition->metadata);
+    floe_metadata_warn_of_dropped_refs(edition->metadata, entry->path);
     return g_steal_pointer(&edition);
 }
 
@@ -93,7 +93,7 @@ bool floe_delivery_open(floe_courier *courier, const char *path, const floe_edit
 {
     if (courier->registry && !floe_registry_check_name(courier->registry, path, error))
         return false;
-    if (*depot && floe_now_ms() - (*depot)->opened_ms > MAX_TRUST_MS)
+    if (*depot && floe_now_ms() - (*depot)->opened_ms >= FLOE_DEPOT_TRUST_MS)
         g_clear_pointer(depot, floe_depot_free);
     if (*depot)
         return floe_folder_claim_check(&(*depot)->claim, (*depot)->folder, edition, error);
@@ -155,15 +155,20 @@ static bool visit_missing(void *data, const struct floe_reference *file, GError 
     return !delivery->hooks->visit || delivery->hooks->visit(delivery->hooks->data, file, error);
 }
 
+void floe_delivery_warn_of_rollback(const floe_depot *depot, const floe_edition *edition)
+{
+    floe_log_at(FLOE_LOG_WARNING, "the source has gone back to %s, and %s follows it",
+                edition->entry->metadata_uri, depot->folder);
+}
+
 static bool admit(const struct delivery *delivery, const floe_edition *edition,
                   const floe_head *head, GError **error)
 {
-    const struct floe_delivery_hooks *hooks = delivery->hooks;
-    if (hooks->admit)
-        return hooks->admit(hooks->data, *delivery->depot, head, edition, error);
-    /* A catalog that vouches for its commits may go back, as when a branch is reset. */
-    return delivery->courier->config->is_pinned || delivery->entry->group ||
-           floe_release_check_order(*delivery->depot, head, edition->metadata, error);
+    floe_depot *depot = *delivery->depot;
+    if (!delivery->hooks->admit(delivery->hooks->data, depot, head, edition, error))
+        return false;
+    /* An older floefs knows of no stored retention, and must be shut out first. */
+    return floe_depot_upgrade(depot, error) && floe_retention_settle(depot, error);
 }
 
 static bool ship(struct delivery *delivery, const floe_edition *edition, GError **error)
@@ -206,6 +211,8 @@ static bool publish(const struct delivery *delivery, floe_edition *edition, floe
     if (!floe_release_publish(depot, head, bytes, error))
         return false;
     report_version(delivery, edition, head->number);
+    g_autofree char *name = floe_release_name(head->number);
+    floe_depot_foresee(depot, name);
     if (is_new)
         json_object_set_new(delivery->result, "published", json_true());
     return delivery->courier->config->is_dry_run || floe_settle_all(depot, error);
@@ -222,10 +229,12 @@ static bool enrol(const struct delivery *delivery, GError **error)
 
 static bool prune(const struct delivery *delivery, GError **error)
 {
-    struct floe_pruned pruned;
+    const struct floe_delivery_hooks *hooks = delivery->hooks;
     if (!delivery->courier->config->prunes)
         return true;
-    if (!floe_prune(*delivery->depot, &pruned, error))
+    struct floe_pruned pruned = {.has_more = true};
+    bool may_prune = !hooks->may_prune || hooks->may_prune(hooks->data, *delivery->depot);
+    if (may_prune && !floe_prune(*delivery->depot, &pruned, error))
         return false;
     json_object_update_new(delivery->result,
                            json_pack("{sIsIsb}", "files_pruned", (json_int_t)pruned.files,
@@ -240,6 +249,8 @@ static bool attempt(void *data, GError **error)
     floe_courier *courier = delivery->courier;
     const struct floe_catalog_entry *entry = delivery->entry;
     g_autoptr(floe_edition) edition = load(courier, entry, delivery->result, error);
+    if (edition && delivery->hooks->loaded)
+        delivery->hooks->loaded(delivery->hooks->data, edition);
     if (!edition || !floe_delivery_open(courier, entry->path, edition, delivery->depot, error))
         return false;
     floe_depot *depot = *delivery->depot;
@@ -248,7 +259,7 @@ static bool attempt(void *data, GError **error)
     bool is_done = floe_release_read_head(depot, &head, error) &&
                    admit(delivery, edition, &head, error) && ship(delivery, edition, error) &&
                    publish(delivery, edition, &head, error) && enrol(delivery, error) &&
-                   prune(delivery, error);
+                   floe_depot_check_readable(depot, error) && prune(delivery, error);
     delivery->files += depot->files_sent;
     delivery->bytes += depot->bytes_sent;
     return is_done;
@@ -261,8 +272,7 @@ json_t *floe_deliver(floe_courier *courier, const struct floe_catalog_entry *ent
     json_t *result =
         json_pack("{so sn sn sn sb sn si}", "name", floe_json_text(name), "snapshot_id", "version",
                   "metadata", "published", false, "picks", "priority", 0);
-    struct delivery delivery = {
-        courier, entry, depot, hooks ? hooks : &(struct floe_delivery_hooks){0}, result, 0, 0};
+    struct delivery delivery = {courier, entry, depot, hooks, result, 0, 0};
     g_autoptr(GError) error = NULL;
     bool is_skipped =
         !floe_delivery_persist(courier, depot, attempt, &delivery, &error) && error->code == ENOMSG;

@@ -18,18 +18,25 @@ typedef bool floe_attempt_fn(void *data, GError **error);
 bool floe_delivery_persist(floe_courier *courier, floe_depot **depot, floe_attempt_fn *attempt,
                            void *data, GError **error);
 
-/* What a planned step changes about a delivery. Either function may be NULL. */
+/* What a planned step or a follower changes about a delivery. All but `admit` may be NULL. */
 struct floe_delivery_hooks {
-    /* Judges, in place of the usual order, whether the edition may follow the head. Called in
-     * each attempt, before any file is shipped. ENOMSG skips the table. */
+    /* Judges whether the edition may follow the head. Called in each attempt, before any file is
+     * shipped. ENOMSG skips the table. */
     bool (*admit)(void *data, floe_depot *depot, const floe_head *head, const floe_edition *edition,
                   GError **error);
     floe_reference_fn *visit; /* in a dry run, told of each file that the target lacks */
+    /* Told of each edition that is loaded, before the target is asked. */
+    void (*loaded)(void *data, const floe_edition *edition);
+    /* Asked just before a prune, which is put off unless it agrees. */
+    bool (*may_prune)(void *data, const floe_depot *depot);
     void *data;
 };
 
+/* Logs that a catalog has been believed, and takes the depot back to the edition. */
+void floe_delivery_warn_of_rollback(const floe_depot *depot, const floe_edition *edition);
+
 /* Makes the entry's version the current one in the target, and prunes if asked to. `*depot` is
- * NULL at first, and kept between a table's versions; `hooks` is optional. Blocks. Returns what
+ * NULL at first, and kept between a table's versions. Blocks. Returns what
  * docs/push.md gives for a table under --json, which tells of any failure too. */
 json_t *floe_deliver(floe_courier *courier, const struct floe_catalog_entry *entry,
                      floe_depot **depot, const struct floe_delivery_hooks *hooks);

@@ -30,14 +30,20 @@ static char *label_of(const floe_courier *courier)
     return floe_metric_label("target", destination->name ? destination->name : destination->uri);
 }
 
-/* With the lock held. */
-static struct standing *standing_of(floe_push_figures *figures, const floe_courier *courier,
-                                    const char *path)
+static char *labels_of(const floe_push_figures *figures, const floe_courier *courier,
+                       const char *path)
 {
     g_autofree char *target = label_of(courier);
     g_autofree char *table =
         floe_metric_label("table", *path ? path : figures->config->origin->name);
-    g_autofree char *labels = g_strjoin(",", target, table, NULL);
+    return g_strjoin(",", target, table, NULL);
+}
+
+/* With the lock held. */
+static struct standing *standing_of(floe_push_figures *figures, const floe_courier *courier,
+                                    const char *path)
+{
+    g_autofree char *labels = labels_of(figures, courier, path);
     struct standing *standing = g_hash_table_lookup(figures->standings, labels);
     if (!standing) {
         standing = g_new0(struct standing, 1);
@@ -88,6 +94,16 @@ void floe_push_figures_note_end(floe_push_figures *figures, const floe_courier *
     standing->is_failing = has_failed;
     if (!has_failed)
         standing->behind_ms = standing->waiting_ms;
+}
+
+void floe_push_figures_forget(floe_push_figures *figures, const floe_courier *courier,
+                              const char *path)
+{
+    if (!figures)
+        return;
+    g_autofree char *labels = labels_of(figures, courier, path);
+    FLOE_LOCK(&figures->lock);
+    g_hash_table_remove(figures->standings, labels);
 }
 
 /* As for a mount, a source that is silent may have committed since it last answered. */

@@ -22,3 +22,7 @@ void floe_push_figures_note_start(floe_push_figures *figures, const floe_courier
                                   const char *path);
 void floe_push_figures_note_end(floe_push_figures *figures, const floe_courier *courier,
                                 const char *path, bool has_failed);
+
+/* The origin no longer has the table, so it neither lags nor fails. */
+void floe_push_figures_forget(floe_push_figures *figures, const floe_courier *courier,
+                              const char *path);

@@ -1,5 +1,6 @@
 #include "src/push/journal.h"
 
+#include "cache/object.h"
 #include "src/store/uri.h"
 
 #include <inttypes.h>
@@ -7,7 +8,8 @@
 #define SMALL_RECORD_BYTES ((uint64_t)256 << 10)
 #define MAX_SMALL_RECORDS 16
 
-static const char *const kind_names[] = {"intent-", "record-", "prune-", "catalog-"};
+static const char *const kind_names[] = {"intent-", "record-", "prune-", "catalog-",
+                                         "watch-",  "retain-", "jump-"};
 static const char *const mark_names[] = {"-", "whole", "found"};
 
 static void piece_free(void *data)
@@ -17,13 +19,15 @@ static void piece_free(void *data)
     g_free(piece);
 }
 
-static void note_piece(void *pieces, const char *name, uint64_t size, int64_t modified_ms)
+static void note_piece(void *pieces, const struct floe_listed_file *file)
 {
     for (size_t kind = 0; kind < G_N_ELEMENTS(kind_names); kind++) {
-        if (!g_str_has_prefix(name, kind_names[kind]) || strchr(name, '/'))
+        if (!g_str_has_prefix(file->name, kind_names[kind]) || strchr(file->name, '/'))
             continue;
-        struct floe_piece piece = {g_strdup(name), (enum floe_piece_kind)kind, size, modified_ms,
-                                   false};
+        struct floe_piece piece = {.name = g_strdup(file->name),
+                                   .kind = (enum floe_piece_kind)kind,
+                                   .size = file->size,
+                                   .modified_ms = file->modified_ms};
         g_ptr_array_add(pieces, g_memdup2(&piece, sizeof piece));
     }
 }
@@ -63,16 +67,54 @@ GPtrArray *floe_journal_pieces(const floe_journal *journal, enum floe_piece_kind
     return pieces;
 }
 
+const char *floe_piece_label(const struct floe_piece *piece)
+{
+    return piece->name + strlen(kind_names[piece->kind]);
+}
+
+/* Azure quotes a tag in a header, and not in a listing. */
+uint64_t floe_tag_digest(const char *tag)
+{
+    if (!tag || !*tag)
+        return 0;
+    g_autofree char *bare = g_strstrip(g_strdelimit(g_strdup(tag), "\"", ' '));
+    struct floe_object_id id = floe_object_id_of(bare);
+    uint64_t digest;
+    memcpy(&digest, id.bytes, sizeof digest);
+    return MAX(GUINT64_FROM_BE(digest), FLOE_TAG_UNCHECKED + 1);
+}
+
 void floe_line_append(GString *text, const struct floe_line *line)
 {
-    g_string_append_printf(text, "%" PRIu64 " %s %s\n", line->size,
-                           line->digest ? line->digest : mark_names[line->mark], line->name);
+    g_string_append_printf(text, "%" PRIu64, line->size);
+    if (line->tag || line->source_tag)
+        g_string_append_printf(text, ":%" PRIx64 ":%" PRIx64 ":%" PRIx64, line->tag,
+                               line->source_tag, line->added_by);
+    g_string_append_printf(text, " %s %s\n", line->digest ? line->digest : mark_names[line->mark],
+                           line->name);
+}
+
+/* "SIZE" or "SIZE:TAG:SOURCE_TAG:ADDED_BY". */
+static bool parse_numbers(char *text, struct floe_line *line)
+{
+    if (!g_ascii_string_to_unsigned(strsep(&text, ":"), 10, 0, UINT64_MAX, &line->size, NULL))
+        return false;
+    if (!text)
+        return true;
+    uint64_t *const fields[] = {&line->tag, &line->source_tag, &line->added_by};
+    for (size_t i = 0; i < G_N_ELEMENTS(fields); i++) {
+        if (!text ||
+            !g_ascii_string_to_unsigned(strsep(&text, ":"), 16, 0, UINT64_MAX, fields[i], NULL))
+            return false;
+    }
+    return !text;
 }
 
 /* A prune removes what lines name, so no name may leave the table. */
 static bool parse_line(char *text, struct floe_line *line)
 {
-    const char *size = strsep(&text, " "), *digest = strsep(&text, " ");
+    char *numbers = strsep(&text, " ");
+    const char *digest = strsep(&text, " ");
     if (!text || !*text || *text == '/' || floe_uri_climbs(text))
         return false;
     *line = (struct floe_line){.name = text, .digest = digest};
@@ -80,7 +122,7 @@ static bool parse_line(char *text, struct floe_line *line)
         if (g_str_equal(digest, mark_names[mark]))
             *line = (struct floe_line){.name = text, .mark = (enum floe_line_mark)mark};
     }
-    return g_ascii_string_to_unsigned(size, 10, 0, UINT64_MAX, &line->size, NULL);
+    return parse_numbers(numbers, line);
 }
 
 struct reading {
@@ -127,20 +169,24 @@ bool floe_journal_read(floe_journal *journal, const GPtrArray *pieces, floe_line
     return floe_courier_each(journal->courier, pieces->len, read_piece, &reading, error);
 }
 
+bool floe_journal_add_labelled(floe_journal *journal, enum floe_piece_kind kind, const char *label,
+                               const char *text, GError **error)
+{
+    g_autofree char *name = g_strconcat(kind_names[kind], label, NULL);
+    g_autofree char *uri = floe_uri_join(journal->folder, name);
+    struct floe_span bytes = floe_span_of_string(text);
+    if (!floe_courier_put(journal->courier, uri, bytes, FLOE_PUT_REPLACE, error))
+        return false;
+    struct floe_piece piece = {g_steal_pointer(&name), kind, bytes.size, floe_wall_ms(), true};
+    g_ptr_array_add(journal->pieces, g_memdup2(&piece, sizeof piece));
+    return true;
+}
+
 bool floe_journal_add(floe_journal *journal, enum floe_piece_kind kind, const GString *text,
                       GError **error)
 {
-    if (text->len == 0)
-        return true;
     g_autofree char *id = g_uuid_string_random();
-    g_autofree char *name = g_strconcat(kind_names[kind], id, NULL);
-    g_autofree char *uri = floe_uri_join(journal->folder, name);
-    struct floe_span bytes = {(const uint8_t *)text->str, text->len};
-    if (!floe_courier_put(journal->courier, uri, bytes, FLOE_PUT_REPLACE, error))
-        return false;
-    struct floe_piece piece = {g_steal_pointer(&name), kind, text->len, floe_wall_ms(), true};
-    g_ptr_array_add(journal->pieces, g_memdup2(&piece, sizeof piece));
-    return true;
+    return text->len == 0 || floe_journal_add_labelled(journal, kind, id, text->str, error);
 }
 
 static bool remove_piece(void *data, size_t index, GError **error)

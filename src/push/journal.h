@@ -1,8 +1,8 @@
 /* What floefs has written to one table's folder in a target, kept in that folder, so that a
  * push needs no state of its own. docs/push.md has the format.
  *
- * The journal is a set of pieces with random names. A piece is never changed, only added or
- * removed, so pushers need no lock to share it. For one thread at a time. */
+ * The journal is a set of pieces with random names as a rule. A piece is never changed, only added
+ * or removed, so pushers need no lock to share it. For one thread at a time. */
 #pragma once
 
 #include "src/push/courier.h"
@@ -16,6 +16,9 @@ enum floe_piece_kind {
     FLOE_PIECE_RECORD,  /* files that it has written, and versions that it is about to */
     FLOE_PIECE_PRUNE,   /* files that a prune is about to remove */
     FLOE_PIECE_CATALOG, /* the first version that a catalog was to be given */
+    FLOE_PIECE_WATCH,   /* folders in which a version has told writers to commit */
+    FLOE_PIECE_RETAIN,  /* the retention; see retention.h */
+    FLOE_PIECE_JUMP,    /* time that a clock has skipped; see clock.h */
 };
 
 struct floe_piece {
@@ -37,7 +40,17 @@ struct floe_line {
     uint64_t size;
     const char *digest; /* of a metadata file; else NULL */
     enum floe_line_mark mark;
+    /* As floe_tag_digest gives them, and so 0 if they are not known: */
+    uint64_t tag;        /* of the file in the target */
+    uint64_t source_tag; /* of the file that it was made from */
+    uint64_t added_by;   /* the id of the snapshot that added it, or 0 */
 };
+
+/* The `tag` of a file that a killed push has left, and that nobody has compared since. */
+#define FLOE_TAG_UNCHECKED 1
+
+/* A store's tag in the form that lines keep; 0 for NULL or "". */
+uint64_t floe_tag_digest(const char *tag);
 
 typedef struct floe_journal {
     floe_courier *courier;
@@ -64,6 +77,11 @@ void floe_line_append(GString *text, const struct floe_line *line);
 /* Writes a piece, unless `text` is empty. */
 bool floe_journal_add(floe_journal *journal, enum floe_piece_kind kind, const GString *text,
                       GError **error);
+/* The same for a piece whose name ends in `label`. Writers of one label must mean the same. */
+bool floe_journal_add_labelled(floe_journal *journal, enum floe_piece_kind kind, const char *label,
+                               const char *text, GError **error);
+/* What follows the kind in a piece's name. */
+const char *floe_piece_label(const struct floe_piece *piece);
 bool floe_journal_remove(floe_journal *journal, const GPtrArray *pieces, GError **error);
 
 /* Replaces records with as few as can hold those of their lines that `keeps` accepts. */

@@ -19,6 +19,7 @@ void floe_edition_free(floe_edition *edition)
 {
     g_clear_pointer(&edition->metadata, floe_metadata_free);
     floe_placement_clear(&edition->placement);
+    g_free(edition->uri);
     g_free(edition);
 }
 
@@ -29,15 +30,22 @@ bool floe_original_open(floe_original *original, const floe_edition *edition,
         g_prefix_error(error, "%s: ", file->path);
         return false;
     }
+    original->file = file;
     original->object = (struct floe_sighting){
         .stores = edition->origin->stores, .uri = original->uri, .size = file->size};
     return true;
+}
+
+const char *floe_original_tag(const floe_original *original)
+{
+    return original->fd >= 0 ? original->primary_tag : original->object.tag;
 }
 
 void floe_original_clear(floe_original *original)
 {
     floe_sighting_clear(&original->object);
     g_free(original->uri);
+    g_free(original->primary_tag);
     g_free(original->label);
     floe_fd_close(&original->fd);
 }

@@ -12,16 +12,19 @@
 typedef struct floe_edition {
     struct floe_origin *origin;
     const struct floe_catalog_entry *entry; /* borrowed */
+    char *uri;                              /* of its metadata file in the primary */
     floe_metadata *metadata;                /* pinned as the entry and --at ask */
     struct floe_placement placement;        /* a cache gives only the prefixes */
 } floe_edition;
 
 /* One of its files, open for reading. */
 typedef struct floe_original {
+    const struct floe_reference *file; /* borrowed */
     struct floe_sighting object;
-    char *uri;   /* what `object` reads */
-    char *label; /* what messages call it */
-    int fd;      /* what `uri` stands for, if it is held open; else -1 */
+    char *uri;         /* what `object` reads */
+    char *label;       /* what messages call it */
+    char *primary_tag; /* with an `fd`: the tag that the primary gave it, if known */
+    int fd;            /* what `uri` stands for, if it is held open; else -1 */
 } floe_original;
 
 #define FLOE_ORIGINAL_INIT ((floe_original){.fd = -1})
@@ -31,7 +34,8 @@ struct floe_origin {
     floe_listing *(*list)(struct floe_origin *origin, GError **error);
     /* Fills in the metadata and the placement. Fails as floe_metadata_pin does, too. */
     bool (*load)(floe_edition *edition, GError **error);
-    /* Fills in `uri`, `label` and any `fd`. The file above `file` has been opened before. */
+    /* Fills in `uri`, `label` and any `fd`. The file above `file` has been opened before. ENOENT
+     * means that the primary has lost it. */
     bool (*open)(const floe_edition *edition, const struct floe_reference *file,
                  floe_original *original, GError **error);
     /* Optional; called about once a second, to renew credentials. */
@@ -39,12 +43,18 @@ struct floe_origin {
     /* Makes all that waits, now or later, fail with ECANCELED. */
     void (*interrupt)(struct floe_origin *origin);
     void (*free)(struct floe_origin *origin);
+    /* floe_store_sample of a folder, as the primary is reached. NULL for a replica that follows no
+     * primary. */
+    json_t *(*sample)(struct floe_origin *origin, const char *folder, GError **error);
 
-    floe_stores *stores; /* through which originals are read */
-    /* For a primary, where it is; else NULL. */
-    const struct floe_catalog_config *config;
-    const char *scope;
-    char *name; /* of the source's one table, if it is one */
+    floe_stores *stores;                      /* through which originals are read */
+    const struct floe_catalog_config *config; /* NULL for a replica */
+    const char *scope; /* the primary's folder, if it is one and can be sampled */
+    /* What a replica has said with its last listing: */
+    json_t *dropped; /* an array of the names of the dropped tables that it leaves out */
+    json_t *held;    /* and of the lost ones that a hold keeps in it */
+    bool is_failing; /* it cannot list its own primary in full */
+    char *name;      /* of the source's one table, if it is one */
 };
 
 floe_edition *floe_edition_load(struct floe_origin *origin, const struct floe_catalog_entry *entry,
@@ -55,6 +65,8 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(floe_edition, floe_edition_free)
 /* `original` starts as FLOE_ORIGINAL_INIT. */
 bool floe_original_open(floe_original *original, const floe_edition *edition,
                         const struct floe_reference *file, GError **error);
+/* The primary's tag of an original that has been read; NULL if it is not known. */
+const char *floe_original_tag(const floe_original *original);
 void floe_original_clear(floe_original *original);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(floe_original, floe_original_clear)
 

@@ -3,6 +3,7 @@
 #include "src/catalog/source.h"
 #include "src/iceberg/pin.h"
 #include "src/plan/place.h"
+#include "src/store/overlap.h"
 
 struct primary {
     struct floe_origin origin;
@@ -40,6 +41,7 @@ static bool load(floe_edition *edition, GError **error)
     if (!edition->metadata || !floe_metadata_pin(edition->metadata, &pin, error))
         return false;
     floe_place_table(&edition->placement, &primary->locator, uri, edition->metadata);
+    edition->uri = g_steal_pointer(&uri);
     return true;
 }
 
@@ -50,6 +52,11 @@ static bool open_original(const floe_edition *edition, const struct floe_referen
     original->uri = floe_locator_resolve(&primary->locator, &edition->placement, file->path, error);
     original->label = g_strdup(original->uri);
     return original->uri && floe_stores_check(primary->origin.stores, original->uri, error);
+}
+
+static json_t *sample(struct floe_origin *origin, const char *folder, GError **error)
+{
+    return floe_store_sample(origin->stores, folder, error);
 }
 
 static void refresh(struct floe_origin *origin)
@@ -92,6 +99,7 @@ struct floe_origin *floe_primary_new(const struct floe_catalog_config *config,
         refresh,
         interrupt,
         primary_free,
+        sample,
         .stores = primary->config.stores,
         .config = &primary->config,
         .scope = is_catalog ? NULL : primary->scope,

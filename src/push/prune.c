@@ -1,11 +1,15 @@
 #include "src/push/prune.h"
 
+#include "src/push/clock.h"
+#include "src/push/registry.h"
 #include "src/push/release.h"
+#include "src/push/retention.h"
 #include "src/store/uri.h"
 
 /* What is left is announced anew after this long, far inside the lease. */
 #define MAX_REMOVING_MS (FLOE_PRUNE_LEASE_MS / 4)
 #define MEMORY_FACTOR 8
+#define CHANGED "damaged: it has changed since it was pushed"
 #define MAX_PERIOD_MS ((int64_t)60 * 60 * 1000)
 
 typedef struct prune {
@@ -67,10 +71,25 @@ static bool reach_file(void *data, const struct floe_reference *file, GError **e
     return true;
 }
 
-static bool scan(prune *self, enum floe_file_kind kind, struct floe_span bytes, GError **error)
+/* Damage that still parses shows in the names, and would doom the files that it has misspelled. */
+static bool reach_known_file(void *data, const struct floe_reference *file, GError **error)
 {
+    prune *self = data;
+    const char *name = floe_uri_below(file->path, self->depot->claim.location);
+    if (name && !floe_depot_knows(self->depot, name))
+        return floe_fail(error, EBADMSG, CHANGED);
+    return reach_file(self, file, error);
+}
+
+static bool scan(prune *self, const struct named *file, struct floe_span bytes, GError **error)
+{
+    enum floe_file_kind kind = file->kind;
+    enum floe_stock state = floe_depot_state(self->depot, file->name, NULL);
+    if (kind != FLOE_FILE_METADATA && state == FLOE_STOCK_DAMAGED)
+        return floe_fail(error, EBADMSG, CHANGED);
     if (kind != FLOE_FILE_METADATA)
-        return floe_file_scan(&(struct floe_reference){.kind = kind}, bytes, reach_file, self,
+        return floe_file_scan(&(struct floe_reference){.kind = kind}, bytes,
+                              state == FLOE_STOCK_CHANGED ? reach_known_file : reach_file, self,
                               error);
     g_autoptr(floe_metadata) metadata = floe_metadata_parse(bytes, error);
     return metadata && floe_metadata_scan(metadata, reach_file, self, error);
@@ -101,10 +120,7 @@ static bool read_named(void *data, size_t index, GError **error)
     if (file->kind == FLOE_FILE_METADATA && !g_str_equal(file->name, head_name(level->self)) &&
         !floe_depot_vouches(depot, file->name, floe_span_of_bytes(bytes)))
         return true;
-    bool is_sound = file->kind == FLOE_FILE_METADATA ||
-                    floe_depot_state(depot, file->name, NULL) != FLOE_STOCK_DAMAGED ||
-                    floe_fail(error, EBADMSG, "damaged: it has changed since it was pushed");
-    if (is_sound && scan(level->self, file->kind, floe_span_of_bytes(bytes), error))
+    if (scan(level->self, file, floe_span_of_bytes(bytes), error))
         return true;
     g_prefix_error(error, "%s: ", uri);
     return false;
@@ -117,20 +133,48 @@ static int newest_first(const void *a, const void *b)
     return (first < second) - (first > second);
 }
 
-/* A version was superseded when the next was written. Returns how many stay. */
-static guint retain_versions(prune *self)
+/* How many versions stay, if those written by `date_ms` have outlasted the retention. A version
+ * was superseded when the next was written. */
+static guint count_retained(const GPtrArray *versions, int64_t date_ms)
+{
+    for (guint i = 0; i < versions->len; i++) {
+        const struct floe_metadata_file *version = versions->pdata[i];
+        if (version->modified_ms > 0 && version->modified_ms <= date_ms)
+            return i + 1;
+    }
+    return versions->len;
+}
+
+/* A version goes only if this machine's clock and the store's agree that it is due. */
+static bool count_by_clocks(floe_depot *depot, guint *count, GError **error)
+{
+    const GPtrArray *versions = depot->metadata_files;
+    int64_t date_ms, store_ms;
+    if (!floe_clock_look_back(depot->courier, depot->retain_ms, &date_ms, error))
+        return false;
+    *count = count_retained(versions, date_ms);
+    if (*count == versions->len || depot->courier->config->is_dry_run)
+        return true;
+    if (!floe_clock_ask_store(depot->courier, depot->journal->folder, &store_ms, error))
+        return false;
+    *count = count_retained(versions, MIN(date_ms, store_ms - depot->retain_ms));
+    return true;
+}
+
+static bool retain_versions(prune *self, guint *count, GError **error)
 {
     GPtrArray *versions = self->depot->metadata_files;
     g_ptr_array_sort(versions, newest_first);
-    guint count = 0;
-    while (count < versions->len) {
-        const struct floe_metadata_file *version = versions->pdata[count++];
-        reach(self, version->name, FLOE_FILE_METADATA);
-        int64_t age_ms = version->modified_ms > 0 ? floe_wall_ms() - version->modified_ms : 0;
-        if (MAX(age_ms, 0) >= self->depot->courier->config->retain_ms)
-            break;
-    }
-    return count;
+    *count = MIN(versions->len, 1);
+    if (versions->len > 1 && !floe_retention_refresh(self->depot, error))
+        return false;
+    if (versions->len > 1 && self->depot->retain_ms > 0 &&
+        !count_by_clocks(self->depot, count, error))
+        return false;
+    for (guint i = 0; i < *count; i++)
+        reach(self, ((const struct floe_metadata_file *)versions->pdata[i])->name,
+              FLOE_FILE_METADATA);
+    return true;
 }
 
 static bool mark(prune *self, GError **error)
@@ -301,16 +345,27 @@ static void count_doomed(const prune *self, struct floe_pruned *pruned)
 static bool check_unregistered(const floe_depot *depot, GError **error)
 {
     g_autoptr(GPtrArray) warnings = floe_journal_pieces(depot->journal, FLOE_PIECE_CATALOG);
-    return depot->courier->registry || warnings->len == 0 ||
-           floe_fail(error, EINVAL,
-                     "nothing is pruned, since a catalog may still name an old version; give "
-                     "--register too, or remove %s/catalog-* if no catalog has the table",
-                     depot->journal->folder);
+    const floe_registry *registry = depot->courier->registry;
+    if (!registry && warnings->len > 0)
+        return floe_fail(error, EINVAL,
+                         "nothing is pruned, since a catalog may still name an old version; give "
+                         "--register too, or remove %s/catalog-* if no catalog has the table",
+                         depot->journal->folder);
+    for (guint i = 0; i < warnings->len; i++) {
+        const struct floe_piece *piece = warnings->pdata[i];
+        if (!floe_registry_owns(registry, piece))
+            return floe_fail(
+                error, EINVAL,
+                "nothing is pruned, since it has been registered at another address too, where it "
+                "may still be at an old version; remove %s/%s if no other catalog has the table",
+                depot->journal->folder, piece->name);
+    }
+    return true;
 }
 
-int64_t floe_prune_period_ms(const struct floe_push_config *config)
+int64_t floe_prune_period_ms(const floe_depot *depot)
 {
-    return MIN(config->retain_ms, MAX_PERIOD_MS);
+    return MIN(depot->retain_ms, MAX_PERIOD_MS);
 }
 
 bool floe_prune(floe_depot *depot, struct floe_pruned *pruned, GError **error)
@@ -319,7 +374,7 @@ bool floe_prune(floe_depot *depot, struct floe_pruned *pruned, GError **error)
     *pruned = (struct floe_pruned){.has_more = true};
     if (!check_unregistered(depot, error))
         return false;
-    if (depot->pruned_ms > 0 && floe_now_ms() - depot->pruned_ms < floe_prune_period_ms(config))
+    if (depot->pruned_ms > 0 && floe_now_ms() - depot->pruned_ms < floe_prune_period_ms(depot))
         return true;
     depot->pruned_ms = floe_now_ms();
     g_auto(prune) self = {depot,
@@ -329,7 +384,9 @@ bool floe_prune(floe_depot *depot, struct floe_pruned *pruned, GError **error)
                           .unread = g_ptr_array_new_with_free_func(g_free),
                           .doomed = g_ptr_array_new_with_free_func(g_free),
                           .records = g_ptr_array_new()};
-    guint retained = retain_versions(&self);
+    guint retained;
+    if (!retain_versions(&self, &retained, error))
+        return false;
     if (retained > 0 && !(mark(&self, error) && find_doomed(&self, error)))
         return false;
     if (self.is_contested)
@@ -338,6 +395,10 @@ bool floe_prune(floe_depot *depot, struct floe_pruned *pruned, GError **error)
     count_doomed(&self, pruned);
     if (config->is_dry_run)
         return true;
-    return (self.doomed->len == 0 || (sweep(&self, error) && forget_doomed(&self, error))) &&
-           withdraw(depot->journal, error);
+    if (self.doomed->len == 0)
+        return withdraw(depot->journal, error);
+    /* A depot may have been open for an hour, and a writer leaves no trace in the journal. */
+    if (!floe_release_check_highest(depot, floe_release_number(head_name(&self)), error))
+        return false;
+    return sweep(&self, error) && forget_doomed(&self, error) && withdraw(depot->journal, error);
 }

@@ -11,8 +11,9 @@ struct floe_pruned {
 };
 
 /* A prune reads every retained manifest, so a depot that stays open has one only this often. */
-int64_t floe_prune_period_ms(const struct floe_push_config *config);
+int64_t floe_prune_period_ms(const floe_depot *depot);
 
-/* Retains the highest version, and those superseded less than --retain ago. The depot has been
- * settled. A dry run only counts. Gives way to a push that is committing, with ESTALE. */
+/* Retains the highest version, and those superseded less than the retention ago. The depot
+ * and its retention have been settled. A dry run only counts. Gives way to a push that is
+ * committing, with ESTALE. */
 bool floe_prune(floe_depot *depot, struct floe_pruned *pruned, GError **error);

@@ -2,18 +2,23 @@
 
 #include "base/log.h"
 #include "base/text.h"
+#include "src/catalog/rollback.h"
+#include "src/push/clock.h"
 #include "src/push/delivery.h"
 #include "src/push/figures.h"
+#include "src/push/losses.h"
 #include "src/push/prune.h"
 #include "src/push/roster.h"
 
 #define TABLE_THREADS 16
 #define TICK_MS 200
 /* How often a table may move on under a single push that fails, as by expiring its files. */
-#define MAX_ROUNDS 6
+#define MAX_ROUNDS (6 + FLOE_ROLLBACK_ANSWERS)
 #define MAX_RETRY_MS 60000
+#define CLOCK_RETRY_MS 5000
 
-/* One table on its way to one target. Its job has `entry` and `depot` while it `is_busy`. */
+/* One table on its way to one target. Its job has `entry`, `depot` and the doubt while it
+ * `is_busy`. */
 struct route {
     struct target *target;
     struct floe_catalog_entry entry; /* the last that was taken on */
@@ -23,6 +28,11 @@ struct route {
     json_t *result;
     unsigned failures;
     int64_t due_ms; /* when to go again though nothing has changed; 0 for never */
+    bool is_listed; /* by the last listing */
+    /* Its entry would take the target back, and waits for more listings to agree. */
+    bool is_doubted;
+    bool is_believed;
+    struct floe_rollback rollback;
 };
 
 struct target {
@@ -31,16 +41,23 @@ struct target {
     floe_pool *threads;
     GTree *routes; /* by path */
     floe_roster *roster;
+    int64_t clock_due_ms; /* when its clock may next be saved; INT64_MAX while it is */
 };
 
 struct push {
     const struct floe_push_config *config;
     const struct floe_push_observer *observer;
     struct target *targets;
-    char *error;          /* why the last listing failed, or missed tables */
-    pthread_mutex_t lock; /* guards the routes, rosters, `busy_count` and the observer */
+    char *error;     /* why the last listing failed, or missed tables */
+    char *unmatched; /* what the last listing had to say of --include */
+    json_t *lost;    /* as the observer was last told */
+
+    pthread_mutex_t lock; /* guards the targets, the observer and the rest */
     pthread_cond_t changed;
     unsigned busy_count;
+    floe_losses *losses;
+    bool is_source_sound; /* by its last listing */
+    bool is_holding;
 };
 
 static void route_free(void *data)
@@ -62,9 +79,12 @@ static int64_t next_due_ms(const struct floe_push_config *config, const struct r
     if (route->failures > 0)
         return floe_now_ms() +
                MIN(config->interval_ms << MIN(route->failures - 1, 10), MAX_RETRY_MS) / 2;
+    if (!route->depot)
+        return 0;
+    int64_t due_ms = route->depot->opened_ms + FLOE_DEPOT_TRUST_MS;
     if (json_is_true(json_object_get(route->result, "retains_old_versions")))
-        return floe_now_ms() + floe_prune_period_ms(config);
-    return 0;
+        return MIN(due_ms, floe_now_ms() + floe_prune_period_ms(route->depot));
+    return due_ms;
 }
 
 static void add_count(json_t *sum, const json_t *part, const char *key)
@@ -84,21 +104,70 @@ static bool is_stopping(const struct push *push)
     return floe_stores_are_cancelled(push->targets[0].courier->stores);
 }
 
+/* A catalog that vouches for its commits may go back, as when a branch is reset. */
+static bool admit(void *data, floe_depot *depot, const floe_head *head, const floe_edition *edition,
+                  GError **error)
+{
+    struct route *route = data;
+    if (depot->courier->config->is_pinned)
+        return true;
+    if (!route->entry.group)
+        return floe_release_check_order(depot, head, edition->metadata, error);
+    if (!floe_release_goes_back(head, edition->metadata))
+        return true;
+    if (route->is_believed) {
+        floe_delivery_warn_of_rollback(depot, edition);
+        return true;
+    }
+    route->is_doubted = true;
+    floe_rollback_confirm(&route->rollback);
+    return floe_fail(error, ERANGE,
+                     "%s holds a later version, and the source's answers do not agree that it has "
+                     "gone back; try again",
+                     depot->folder);
+}
+
+static void note_loaded(void *data, const floe_edition *edition)
+{
+    struct push *push = ((struct route *)data)->target->push;
+    FLOE_LOCK(&push->lock);
+    floe_losses_note_table(push->losses, edition->entry->path, edition->metadata);
+}
+
+/* A version that the source's trouble has superseded may be the last good one. */
+static bool may_prune(void *data, const floe_depot *depot)
+{
+    const struct route *route = data;
+    struct push *push = route->target->push;
+    FLOE_LOCK(&push->lock);
+    unsigned lost = floe_losses_count_held(push->losses, depot->retain_ms);
+    if (lost > 0 && !push->is_holding)
+        floe_log_at(FLOE_LOG_WARNING,
+                    "the source has lost %u of its tables, so nothing is pruned until they return "
+                    "or the retention has passed",
+                    lost);
+    push->is_holding = lost > 0;
+    return lost == 0 && push->is_source_sound && route->is_listed;
+}
+
 static void deliver(void *owner, void *data)
 {
     struct push *push = owner;
     struct route *route = data;
     floe_courier *courier = route->target->courier;
-    json_t *result = floe_deliver(courier, &route->entry, &route->depot, NULL);
+    struct floe_delivery_hooks hooks = {
+        .admit = admit, .loaded = note_loaded, .may_prune = may_prune, .data = route};
+    json_t *result = floe_deliver(courier, &route->entry, &route->depot, &hooks);
     if (!push->config->follows)
         g_clear_pointer(&route->depot, floe_depot_free);
 
     FLOE_LOCK(&push->lock);
     const char *error = floe_json_string(result, "error");
-    floe_push_figures_note_end(push->config->figures, courier, route->entry.path, error);
+    if (!route->is_doubted)
+        floe_push_figures_note_end(push->config->figures, courier, route->entry.path, error);
     bool is_news = !error || (g_strcmp0(error, floe_json_string(route->result, "error")) != 0 &&
                               !is_stopping(push));
-    if (push->config->follows && is_news)
+    if (push->config->follows && is_news && !route->is_doubted)
         push->observer->delivered(push->observer->data, courier, result);
     add_counts(result, route->result);
     json_decref(route->result);
@@ -139,8 +208,23 @@ static bool is_due(const struct push *push, const struct route *route,
 {
     if (route->is_busy || (!push->config->follows && route->failures == 0))
         return false;
-    return !floe_catalog_entry_equal(&route->entry, entry) ||
-           (route->due_ms > 0 && floe_now_ms() >= route->due_ms);
+    if (!floe_catalog_entry_equal(&route->entry, entry))
+        return true;
+    if (route->is_doubted)
+        return route->is_believed;
+    return route->due_ms > 0 && floe_now_ms() >= route->due_ms;
+}
+
+/* Counts a listing for or against a rollback. `entry` is NULL if it does not have the table. */
+static void weigh_rollback(struct route *route, const struct floe_catalog_entry *entry)
+{
+    if (route->is_busy)
+        return;
+    if (!entry || !floe_catalog_entry_equal(&route->entry, entry))
+        route->rollback = (struct floe_rollback){0};
+    route->is_believed = route->is_doubted && entry &&
+                         floe_catalog_entry_equal(&route->entry, entry) &&
+                         floe_rollback_confirm(&route->rollback);
 }
 
 static void offer(struct target *target, const struct floe_catalog_entry *entry, bool has_rivals)
@@ -149,17 +233,23 @@ static void offer(struct target *target, const struct floe_catalog_entry *entry,
     floe_push_figures *figures = target->push->config->figures;
     if (!route || !floe_catalog_entry_equal(&route->entry, entry))
         floe_push_figures_note_commit(figures, target->courier, entry->path);
+    if (route) {
+        route->is_listed = true;
+        weigh_rollback(route, entry);
+    }
     if (route && !is_due(target->push, route, entry))
         return;
     bool is_new = !route;
     if (is_new) {
         route = g_new0(struct route, 1);
         route->target = target;
+        route->is_listed = true;
         g_tree_insert(target->routes, g_strdup(entry->path), route);
     }
     floe_catalog_entry_clear(&route->entry);
     route->entry = floe_catalog_entry_copy(entry);
     floe_push_figures_note_start(figures, target->courier, entry->path);
+    route->is_doubted = false;
     route->is_busy = true;
     target->push->busy_count++;
     if (is_new && has_rivals) {
@@ -170,13 +260,83 @@ static void offer(struct target *target, const struct floe_catalog_entry *entry,
     }
 }
 
-static void offer_all(struct target *target, const GPtrArray *entries)
+static gboolean unlist(void *path, void *route, void *data)
 {
-    FLOE_LOCK(&target->push->lock);
-    floe_roster_hold(target->roster);
-    for (guint i = 0; i < entries->len; i++)
-        offer(target, entries->pdata[i], entries->len > 1);
-    floe_roster_release(target->roster);
+    ((struct route *)route)->is_listed = false;
+    return FALSE;
+}
+
+static gboolean collect_unlisted(void *path, void *data, void *routes)
+{
+    struct route *route = data;
+    if (!route->is_listed && !route->is_busy)
+        g_ptr_array_add(routes, route);
+    return FALSE;
+}
+
+/* A follower forgets a table that has been dropped, and so its failure. The target keeps it. */
+static void pass_over_unlisted(struct target *target, bool are_dropped)
+{
+    const struct floe_push_config *config = target->push->config;
+    g_autoptr(GPtrArray) routes = g_ptr_array_new();
+    g_tree_foreach(target->routes, collect_unlisted, routes);
+    for (guint i = 0; i < routes->len; i++) {
+        struct route *route = routes->pdata[i];
+        weigh_rollback(route, NULL);
+        if (!are_dropped || !config->follows)
+            continue;
+        floe_push_figures_forget(config->figures, target->courier, route->entry.path);
+        g_tree_remove(target->routes, route->entry.path);
+    }
+}
+
+/* `entries` are the wanted ones. After a failure there are none, and `listing` is NULL. */
+static void offer_all(struct push *push, const floe_listing *listing, const GPtrArray *entries)
+{
+    bool is_complete = listing && !listing->gap;
+    const struct floe_push_config *config = push->config;
+    FLOE_LOCK(&push->lock);
+    push->is_source_sound =
+        is_complete && !config->origin->is_failing && json_array_size(config->origin->held) == 0;
+    if (is_complete)
+        floe_losses_note_listing(push->losses, entries, listing->groups);
+    for (struct target *target = push->targets; target < push->targets + config->target_count;
+         target++) {
+        g_tree_foreach(target->routes, unlist, NULL);
+        floe_roster_hold(target->roster);
+        for (guint i = 0; i < entries->len; i++)
+            offer(target, entries->pdata[i], entries->len > 1);
+        floe_roster_release(target->roster);
+        pass_over_unlisted(target, is_complete);
+    }
+}
+
+static json_t *copy_names(const json_t *names)
+{
+    return names ? json_deep_copy(names) : json_array();
+}
+
+static json_t *describe_lost(const struct floe_origin *origin)
+{
+    return json_pack("{soso}", "dropped", copy_names(origin->dropped), "held",
+                     copy_names(origin->held));
+}
+
+static void note_lost(struct push *push)
+{
+    json_t *lost = describe_lost(push->config->origin);
+    FLOE_LOCK(&push->lock);
+    if (push->config->follows && !json_equal(lost, push->lost))
+        push->observer->lost(push->observer->data, lost);
+    json_decref(push->lost);
+    push->lost = lost;
+}
+
+static void note_unmatched(struct push *push, const char *unmatched)
+{
+    if (unmatched && push->config->follows && g_strcmp0(unmatched, push->unmatched) != 0)
+        floe_log_at(FLOE_LOG_WARNING, "%s", unmatched);
+    floe_text_set(&push->unmatched, unmatched);
 }
 
 static void note_listing_error(struct push *push, const char *error)
@@ -196,20 +356,56 @@ static bool poll_origin(struct push *push, GError **error)
         g_autofree char *cause = (*error)->message;
         (*error)->message = g_strconcat(cause, config->fallback, NULL);
     }
-    if (!listing)
-        return false;
     g_autoptr(GPtrArray) wanted = g_ptr_array_new();
+    if (!listing) {
+        offer_all(push, NULL, wanted);
+        return false;
+    }
     for (guint i = 0; i < listing->entries->len; i++) {
         struct floe_catalog_entry *entry = listing->entries->pdata[i];
         if (floe_filter_wants(&config->filter, entry->path))
             g_ptr_array_add(wanted, entry);
     }
-    for (unsigned k = 0; k < config->target_count; k++)
-        offer_all(&push->targets[k], wanted);
+    offer_all(push, listing, wanted);
+    note_lost(push);
+    g_autofree char *unmatched = floe_listing_unmatched(listing, &config->filter);
+    note_unmatched(push, unmatched);
     g_autofree char *gap =
         listing->gap ? g_strconcat("tables may be missing: ", listing->gap->message, NULL) : NULL;
-    note_listing_error(push, gap || wanted->len > 0 ? gap : "the source has no table to push");
+    if (unmatched && !config->follows)
+        note_listing_error(push, unmatched);
+    else
+        note_listing_error(push, gap || wanted->len > 0 ? gap : "the source has no table to push");
     return true;
+}
+
+static void save_clock(void *owner, void *data)
+{
+    struct push *push = owner;
+    struct target *target = data;
+    g_autoptr(GError) error = NULL;
+    if (!floe_clock_save(target->courier, &error))
+        floe_log_at(FLOE_LOG_DEBUG, "cannot note a jump of the clock yet: %s", error->message);
+    FLOE_LOCK(&push->lock);
+    target->clock_due_ms = error ? floe_now_ms() + CLOCK_RETRY_MS : 0;
+}
+
+/* With the lock held. */
+static void watch_clocks(struct push *push)
+{
+    for (unsigned k = 0; k < push->config->target_count; k++) {
+        struct target *target = &push->targets[k];
+        if (!floe_clock_watch(target->courier->clock) || floe_now_ms() < target->clock_due_ms)
+            continue;
+        target->clock_due_ms = INT64_MAX;
+        floe_pool_push(target->threads, FLOE_PRIORITY_READ, save_clock, target);
+    }
+}
+
+static gboolean find_doubt(void *path, void *data, void *found)
+{
+    const struct route *route = data;
+    return *(bool *)found = !route->is_busy && route->is_doubted && route->is_listed;
 }
 
 /* Returns whether there is more to wait for. */
@@ -217,6 +413,8 @@ static bool wait_a_tick(struct push *push, int64_t deadline_ms)
 {
     FLOE_LOCK(&push->lock);
     push->observer->tick(push->observer->data);
+    if (push->config->follows)
+        watch_clocks(push);
     int64_t tick_ms = floe_now_ms() + TICK_MS;
     if (deadline_ms > 0)
         tick_ms = MIN(tick_ms, deadline_ms);
@@ -241,11 +439,12 @@ static gboolean find_failure(void *path, void *data, void *found)
     return *(bool *)found = ((const struct route *)data)->failures > 0;
 }
 
-static bool has_failures(const struct push *push)
+static bool has_any(struct push *push, GTraverseFunc find)
 {
+    FLOE_LOCK(&push->lock);
     bool found = false;
     for (unsigned k = 0; k < push->config->target_count && !found; k++)
-        g_tree_foreach(push->targets[k].routes, find_failure, &found);
+        g_tree_foreach(push->targets[k].routes, find, &found);
     return found;
 }
 
@@ -261,10 +460,13 @@ static void run_once(struct push *push)
     if (!poll_origin(push, &error))
         note_listing_error(push, error->message);
     wait_until(push, 0);
-    for (int round = 1;
-         round < MAX_ROUNDS && has_failures(push) && poll_origin(push, NULL) && !is_idle(push);
-         round++)
+    for (int round = 1; round < MAX_ROUNDS && has_any(push, find_failure); round++) {
+        if (has_any(push, find_doubt))
+            wait_until(push, floe_now_ms() + FLOE_ROLLBACK_PAUSE_MS);
+        if (!poll_origin(push, NULL) || (is_idle(push) && !has_any(push, find_doubt)))
+            return;
         wait_until(push, 0);
+    }
 }
 
 /* A source that has never been listed, and not for want of an answer, is probably mistyped. */
@@ -280,7 +482,10 @@ static void follow(struct push *push)
         }
         if (!is_listed)
             note_listing_error(push, error->message);
-        wait_until(push, next_ms);
+        /* A rollback is confirmed without waiting out a long --interval. */
+        do
+            wait_until(push, MIN(next_ms, floe_now_ms() + FLOE_ROLLBACK_PAUSE_MS));
+        while (floe_now_ms() < next_ms && !is_stopping(push) && !has_any(push, find_doubt));
     }
     wait_until(push, 0);
 }
@@ -310,12 +515,18 @@ json_t *floe_push_run(const GPtrArray *couriers, const struct floe_push_observer
 {
     g_autofree struct target *targets = g_new(struct target, couriers->len);
     const struct floe_push_config *config = ((floe_courier *)couriers->pdata[0])->config;
-    struct push push = {config, observer, targets, .lock = PTHREAD_MUTEX_INITIALIZER,
-                        .changed = PTHREAD_COND_INITIALIZER};
+    struct push push = {config,
+                        observer,
+                        targets,
+                        .lock = PTHREAD_MUTEX_INITIALIZER,
+                        .changed = PTHREAD_COND_INITIALIZER,
+                        .lost = describe_lost(config->origin),
+                        .losses = floe_losses_new()};
     for (guint i = 0; i < couriers->len; i++)
-        targets[i] = (struct target){
-            &push, couriers->pdata[i], floe_pool_new("tables", TABLE_THREADS, &push),
-            g_tree_new_full(compare_paths, NULL, g_free, route_free), floe_roster_new(start)};
+        targets[i] = (struct target){&push, couriers->pdata[i],
+                                     floe_pool_new("tables", TABLE_THREADS, &push),
+                                     g_tree_new_full(compare_paths, NULL, g_free, route_free),
+                                     .roster = floe_roster_new(start)};
     if (config->follows)
         follow(&push);
     else
@@ -328,7 +539,11 @@ json_t *floe_push_run(const GPtrArray *couriers, const struct floe_push_observer
         g_tree_unref(targets[i].routes);
         floe_roster_free(targets[i].roster);
     }
-    g_autofree char *error = push.error;
-    return json_pack("{sbsoso}", "dry_run", config->is_dry_run, "error", floe_json_text(error),
-                     "targets", summaries);
+    json_t *summary = json_pack("{sbsoso}", "dry_run", config->is_dry_run, "error",
+                                floe_json_text(push.error), "targets", summaries);
+    json_object_update_new(summary, push.lost);
+    floe_losses_free(push.losses);
+    g_free(push.unmatched);
+    g_free(push.error);
+    return summary;
 }

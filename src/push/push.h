@@ -13,6 +13,8 @@ struct floe_push_observer {
     void (*tick)(void *data);
     /* While following: a table's result, as from floe_deliver, after each of its deliveries. */
     void (*delivered)(void *data, const floe_courier *courier, const json_t *result);
+    /* While following a replica: the names of its dropped and held tables, when they change. */
+    void (*lost)(void *data, const json_t *tables);
     void *data;
 };
 

@@ -17,6 +17,7 @@
 struct floe_registry {
     const struct floe_destination *destination;
     floe_stores *stores;
+    char *label; /* of its pieces in journals */
 
     pthread_mutex_t server_lock; /* the server is for one thread at a time */
     struct floe_rest_server server;
@@ -25,6 +26,14 @@ struct floe_registry {
     bool is_swapping;
     bool is_interrupted;
 };
+
+/* One server may hold many catalogs. */
+static char *label_of(const char *address, GHashTable *settings)
+{
+    g_autofree char *identity =
+        g_strjoin("\n", address, g_hash_table_lookup(settings, "warehouse"), NULL);
+    return g_strdup(floe_object_id_hex(floe_object_id_of(identity)).text);
+}
 
 floe_registry *floe_registry_new(const struct floe_destination *destination, int64_t timeout_ms)
 {
@@ -37,6 +46,7 @@ floe_registry *floe_registry_new(const struct floe_destination *destination, int
     floe_registry *registry = g_new(floe_registry, 1);
     *registry = (floe_registry){destination,
                                 stores,
+                                label_of(address, settings),
                                 PTHREAD_MUTEX_INITIALIZER,
                                 {.api = api, .settings = settings},
                                 .lock = PTHREAD_MUTEX_INITIALIZER};
@@ -48,6 +58,7 @@ void floe_registry_free(floe_registry *registry)
     floe_stores_cancel(registry->stores);
     floe_rest_server_clear(&registry->server);
     floe_stores_free(registry->stores);
+    g_free(registry->label);
     g_free(registry);
 }
 
@@ -298,17 +309,36 @@ static bool settle(const struct filing *filing, uint64_t held, uint64_t number, 
     return held == number || floe_fail(error, EIO, "the catalog does not keep what it is given");
 }
 
-/* It comes before the catalog changes, and so a prune that has not seen it has committed the
- * version that `settle` will find. */
-static bool warn_prunes(floe_depot *depot, uint64_t number, GError **error)
+/* Format 1 gave its one piece a random name. */
+static bool is_anonymous(const struct floe_piece *piece)
 {
-    g_autoptr(GPtrArray) warnings = floe_journal_pieces(depot->journal, FLOE_PIECE_CATALOG);
-    if (warnings->len > 0)
-        return true;
+    return g_uuid_string_is_valid(floe_piece_label(piece));
+}
+
+bool floe_registry_owns(const floe_registry *registry, const struct floe_piece *piece)
+{
+    return g_str_equal(floe_piece_label(piece), registry->label);
+}
+
+/* It comes before the catalog changes, and so a prune that has not seen it has committed the
+ * version that `settle` will find. A catalog that has the table before it has a piece is the one
+ * that an anonymous piece stands for. */
+static bool warn_prunes(const struct filing *filing, uint64_t held, uint64_t number, GError **error)
+{
+    floe_journal *journal = filing->depot->journal;
+    g_autoptr(GPtrArray) replaced = floe_journal_pieces(journal, FLOE_PIECE_CATALOG);
+    for (guint i = replaced->len; i-- > 0;) {
+        if (floe_registry_owns(filing->registry, replaced->pdata[i]))
+            return true;
+        if (held == 0 || !is_anonymous(replaced->pdata[i]))
+            g_ptr_array_remove_index_fast(replaced, i);
+    }
     g_autofree char *name = floe_release_name(number);
     g_autoptr(GString) text = g_string_new(NULL);
     floe_line_append(text, &(struct floe_line){.name = name});
-    return floe_journal_add(depot->journal, FLOE_PIECE_CATALOG, text, error);
+    return floe_journal_add_labelled(journal, FLOE_PIECE_CATALOG, filing->registry->label,
+                                     text->str, error) &&
+           floe_journal_remove(journal, replaced, error);
 }
 
 static bool file(const struct filing *filing, uint64_t number, bool *changes, GError **error)
@@ -322,7 +352,7 @@ static bool file(const struct filing *filing, uint64_t number, bool *changes, GE
         return false;
     *changes = held < number;
     return is_dry_run ||
-           (warn_prunes(filing->depot, number, error) && settle(filing, held, number, error) &&
+           (warn_prunes(filing, held, number, error) && settle(filing, held, number, error) &&
             (*changes || clear_away(filing, filing->last_name, error)));
 }
 

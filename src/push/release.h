@@ -31,6 +31,14 @@ bool floe_release_read_head(floe_depot *depot, floe_head *head, GError **error);
 bool floe_release_check_order(const floe_depot *depot, const floe_head *head,
                               const floe_metadata *metadata, GError **error);
 
+/* Whether `metadata` would take the target back: it is an earlier state than the head, or the
+ * same one at another snapshot, as a Nessie commit can make it. */
+bool floe_release_goes_back(const floe_head *head, const floe_metadata *metadata);
+
+/* Lists the versions again. Fails with ESTALE unless the highest still has this number, and with
+ * EEXIST if someone else has committed. */
+bool floe_release_check_highest(floe_depot *depot, uint64_t number, GError **error);
+
 /* Whether the hint names this version. */
 bool floe_release_is_hinted(const floe_depot *depot, uint64_t number);
 

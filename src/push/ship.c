@@ -1,5 +1,6 @@
 #include "src/push/ship.h"
 
+#include "src/iceberg/pathmap.h"
 #include "src/push/cargo.h"
 #include "src/push/settle.h"
 
@@ -48,8 +49,9 @@ static void owe(floe_cargo *cargo, uint64_t files, uint64_t bytes)
 
 static bool send_item(floe_cargo *cargo, struct floe_item *item, GError **error)
 {
+    bool was_due = item->is_due;
     bool is_sent = floe_item_send(cargo, item, error);
-    if (is_sent && item->is_due)
+    if (is_sent && was_due)
         owe(cargo, -UINT64_C(1), -item->file.size);
     return is_sent;
 }
@@ -141,7 +143,7 @@ static bool each_round(floe_depot *depot, const floe_edition *edition, round_fn 
 
 bool floe_ship_all(floe_depot *depot, const floe_edition *edition, GError **error)
 {
-    return each_round(depot, edition, send_round, NULL, error);
+    return floe_depot_upgrade(depot, error) && each_round(depot, edition, send_round, NULL, error);
 }
 
 struct survey {
@@ -156,7 +158,9 @@ static bool survey_round(const struct round *round, void *data, GError **error)
     for (const GPtrArray *level = round->levels; level < round->levels + LEVELS; level++) {
         for (guint i = 0; i < level->len; i++) {
             const struct floe_item *item = level->pdata[i];
-            if (item->is_due && floe_object_set_add(survey->seen, floe_object_id_of(item->name)) &&
+            if (!item->is_due || floe_item_is_left_out(round->cargo, item))
+                continue;
+            if (floe_object_set_add(survey->seen, floe_object_id_of(item->name)) &&
                 !survey->visit(survey->data, &item->file, error))
                 return false;
         }
@@ -179,12 +183,25 @@ bool floe_ship_some(floe_depot *depot, const floe_edition *edition,
         if (!floe_cargo_add(cargo, &files[i], error))
             return false;
     }
-    return send_round(&(struct round){cargo, {*cargo->plain}}, NULL, error) &&
+    return floe_depot_upgrade(depot, error) &&
+           send_round(&(struct round){cargo, {*cargo->plain}}, NULL, error) &&
            floe_settle_own(depot, error);
 }
 
-GBytes *floe_ship_metadata(const floe_depot *depot, floe_edition *edition, GError **error)
+static void remove_left_out(floe_depot *depot, json_t *statistics)
 {
+    for (size_t i = json_array_size(statistics); i-- > 0;) {
+        const char *path = floe_json_string(json_array_get(statistics, i), "statistics-path");
+        g_autofree char *name = path ? floe_pathmap_name(depot->claim.prefixes, path) : NULL;
+        if (name && floe_depot_is_left_out(depot, name))
+            json_array_remove(statistics, i);
+    }
+}
+
+GBytes *floe_ship_metadata(floe_depot *depot, floe_edition *edition, GError **error)
+{
+    remove_left_out(depot, json_object_get(edition->metadata->json, "statistics"));
+    remove_left_out(depot, json_object_get(edition->metadata->json, "partition-statistics"));
     struct floe_rewriter rewriter = {.prefixes = depot->claim.prefixes,
                                      .location = depot->claim.location};
     g_autoptr(GByteArray) bytes = g_byte_array_new();

@@ -17,5 +17,6 @@ bool floe_ship_survey(floe_depot *depot, const floe_edition *edition, floe_refer
 bool floe_ship_some(floe_depot *depot, const floe_edition *edition,
                     const struct floe_reference *files, size_t count, GError **error);
 
-/* The metadata file for the depot. The edition's own tree is of no use afterwards. */
-GBytes *floe_ship_metadata(const floe_depot *depot, floe_edition *edition, GError **error);
+/* The metadata file for the depot, without the statistics that shipping or a survey has found
+ * lost. The edition's own tree is of no use afterwards. */
+GBytes *floe_ship_metadata(floe_depot *depot, floe_edition *edition, GError **error);

@@ -23,7 +23,9 @@ struct borrower {
     floe_cache_line *line;
     struct floe_latch loans;
     bool has_catalog; /* which may be down while the files can be had */
-    bool has_listed;
+    char *scope;
+    GHashTable *warnings; /* the set of those that came with the last listing */
+    atomic_bool is_primary_gone;
     atomic_bool fetches; /* false once the primary has proved to be gone */
 
     pthread_mutex_t advice_lock; /* guards the rest, and lets one thread ask for all */
@@ -94,6 +96,7 @@ static bool catch_up(struct borrower *borrower, floe_listing *listing, GError **
     floe_log_at(FLOE_LOG_WARNING, "cannot look for newer commits: %s", why);
     borrower->borrowing.catches_up = false;
     borrower->fetches = borrower->has_catalog;
+    borrower->is_primary_gone = true;
     return true;
 }
 
@@ -107,10 +110,34 @@ static void add_entry(floe_listing *listing, const json_t *row)
         return;
     }
     entry->group = g_strdup(floe_json_string(row, "group"));
+    if (entry->group &&
+        !g_ptr_array_find_with_equal_func(listing->groups, entry->group, g_str_equal, NULL))
+        g_ptr_array_add(listing->groups, g_strdup(entry->group));
     entry->metadata_uri = g_strdup(uri);
     entry->stamp = g_strdup_printf("%" PRIu64 " %" PRIu64, floe_json_inode(row, "table"),
                                    floe_json_inode(row, "version"));
     entry->overrides = FLOE_NO_OVERRIDES;
+}
+
+/* A follower logs each when it first comes. */
+static void log_warnings(struct borrower *borrower, const json_t *warnings)
+{
+    g_autoptr(GHashTable) before = borrower->warnings;
+    borrower->warnings = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    for (size_t i = 0; i < json_array_size(warnings); i++) {
+        const char *warning = json_string_value(json_array_get(warnings, i));
+        if (!warning)
+            continue;
+        g_hash_table_add(borrower->warnings, g_strdup(warning));
+        if (!before || !g_hash_table_contains(before, warning))
+            floe_log_at(FLOE_LOG_WARNING, "%s", warning);
+    }
+}
+
+static void keep_member(json_t **kept, const json_t *answer, const char *key)
+{
+    json_decref(*kept);
+    *kept = json_incref(json_object_get(answer, key));
 }
 
 static floe_listing *list(struct floe_origin *origin, GError **error)
@@ -119,6 +146,7 @@ static floe_listing *list(struct floe_origin *origin, GError **error)
     g_autoptr(floe_listing) listing = floe_listing_new();
     g_autoptr(json_t) request = request_for(borrower, "list");
     json_object_set_new(request, "takes_dropped", json_boolean(borrower->borrowing.takes_dropped));
+    json_object_set_new(request, "accepts_drops", json_boolean(borrower->borrowing.accepts_drops));
     if (borrower->borrowing.at.kind == FLOE_POINT_SNAPSHOT)
         json_object_set_new(request, "snapshot", json_integer(borrower->borrowing.at.number));
     g_autoptr(json_t) answer = catch_up(borrower, listing, error)
@@ -129,12 +157,13 @@ static floe_listing *list(struct floe_origin *origin, GError **error)
     const json_t *rows = json_object_get(answer, "tables");
     for (size_t i = 0; i < json_array_size(rows); i++)
         add_entry(listing, json_array_get(rows, i));
-    const json_t *warnings = json_object_get(answer, "warnings");
-    for (size_t i = 0; i < json_array_size(warnings) && !borrower->has_listed; i++)
-        floe_log_at(FLOE_LOG_WARNING, "%s", json_string_value(json_array_get(warnings, i)));
+    log_warnings(borrower, json_object_get(answer, "warnings"));
+    keep_member(&origin->dropped, answer, "dropped");
+    keep_member(&origin->held, answer, "held");
+    origin->is_failing = json_is_true(json_object_get(answer, "is_failing"));
     if (!origin->name)
         origin->name = g_strdup(floe_json_string(answer, "name"));
-    borrower->has_listed = true;
+    borrower->borrowing.accepts_drops = false;
     return g_steal_pointer(&listing);
 }
 
@@ -147,12 +176,17 @@ static json_t *borrow(struct borrower *borrower, json_t *request, uint64_t claim
     floe_latch_enter(&borrower->loans, weight, MAX_LOANS);
     g_autoptr(json_t) answer = floe_cache_line_call(borrower->line, request, NULL, error);
     floe_latch_leave(&borrower->loans, weight);
+    if (json_is_true(json_object_get(answer, "is_lost"))) {
+        floe_fail(error, ENOENT, "the primary has lost it");
+        return NULL;
+    }
     original->fd = (int)floe_json_integer(answer, "loan", -1);
     if (answer && original->fd < 0)
         floe_fail(error, EMFILE, "its file did not arrive from the cache; raise ulimit -n");
     if (!answer || original->fd < 0)
         return NULL;
     original->uri = g_strdup_printf("/proc/self/fd/%d", original->fd);
+    original->primary_tag = g_strdup(floe_json_string(answer, "tag"));
     return g_steal_pointer(&answer);
 }
 
@@ -223,6 +257,7 @@ static bool load(floe_edition *edition, GError **error)
     g_autoptr(GBytes) bytes =
         answer ? floe_get_whole(&original.object, FLOE_METADATA_MAX_BYTES, error) : NULL;
     edition->metadata = bytes ? floe_metadata_parse(floe_span_of_bytes(bytes), error) : NULL;
+    edition->uri = g_strdup(edition->entry->metadata_uri);
     if (edition->metadata)
         return pin(edition, answer, error) &&
                take_prefixes(edition, json_object_get(answer, "prefixes"), error);
@@ -233,18 +268,48 @@ static bool load(floe_edition *edition, GError **error)
 static bool open_original(const floe_edition *edition, const struct floe_reference *file,
                           floe_original *original, GError **error)
 {
+    struct borrower *borrower = (struct borrower *)edition->origin;
     g_autoptr(json_t) request = request_about(edition, "lend");
     g_autofree char *encoded = floe_uri_encode(file->path, "/:");
-    json_object_set_new(request, "file", json_string(encoded));
-    g_autoptr(json_t) answer =
-        borrow((struct borrower *)edition->origin, request, file->size, original, error);
+    json_object_update_new(request,
+                           json_pack("{sssb}", "file", encoded, "is_optional", file->is_optional));
+    g_autoptr(json_t) answer = borrow(borrower, request, file->size, original, error);
     original->label = g_strdup(file->path);
     if (answer)
         return true;
-    /* No row depends on it, and a push does without one that the primary has lost, too. */
-    if (file->is_optional && (*error)->code == EIO)
+    if (!file->is_optional || (*error)->code != EIO)
+        return add_advice(edition, error);
+    /* Statistics that are gone with the primary must not keep its rows from being restored. */
+    if (borrower->is_primary_gone) {
         (*error)->code = ENOENT;
-    return add_advice(edition, error);
+        return false;
+    }
+    g_autofree char *cause = (*error)->message;
+    (*error)->message =
+        g_strconcat(cause,
+                    "; push from the primary's address with this --cache, which fetches "
+                    "statistics, or leaves them out if they or the primary are gone",
+                    NULL);
+    return false;
+}
+
+static json_t *sample(struct floe_origin *origin, const char *folder, GError **error)
+{
+    struct borrower *borrower = (struct borrower *)origin;
+    if (!borrower->fetches) {
+        floe_fail(error, EHOSTDOWN, "the primary does not answer");
+        return NULL;
+    }
+    g_autoptr(json_t) request = request_for(borrower, "sample");
+    g_autofree char *encoded = floe_uri_encode(folder, "/:");
+    json_object_set_new(request, "folder", json_string(encoded));
+    g_autoptr(json_t) answer = floe_cache_line_call(borrower->line, request, NULL, error);
+    json_t *files = json_object_get(answer, "files");
+    const char *failure = floe_json_string(answer, "failure");
+    if (answer && !files)
+        floe_fail(error, (int)floe_json_integer(answer, "errno", EIO), "%s",
+                  failure ? failure : "the replica lists nothing");
+    return json_incref(files);
 }
 
 static void refresh(struct floe_origin *origin)
@@ -264,6 +329,10 @@ static void borrower_free(struct floe_origin *origin)
     floe_cache_line_free(borrower->line);
     floe_stores_free(origin->stores);
     g_free(origin->name);
+    json_decref(origin->dropped);
+    json_decref(origin->held);
+    g_clear_pointer(&borrower->warnings, g_hash_table_unref);
+    g_free(borrower->scope);
     g_free(borrower->path);
     g_free(borrower->advised_stamp);
     g_free(borrower->advice);
@@ -304,6 +373,10 @@ struct floe_origin *floe_borrower_new(const struct floe_borrowing *borrowing, js
     const char *source = floe_json_string(*description, "source");
     if (source) {
         borrower->has_catalog = floe_source_kind(source) > FLOE_SOURCE_FILE;
+        if (json_is_true(json_object_get(*description, "is_online"))) {
+            borrower->origin.sample = sample;
+            borrower->origin.scope = borrower->scope = floe_source_scope(source);
+        }
         return &borrower->origin;
     }
     if (*description)

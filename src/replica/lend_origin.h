@@ -15,6 +15,7 @@ struct floe_borrowing {
     struct floe_point at;
     bool catches_up;    /* with the primary, before each listing */
     bool takes_dropped; /* tables, at a path that has no others */
+    bool accepts_drops; /* which ends a hold */
     /* How long a silent primary is then waited for; 0 for as long as seems worth it. */
     int64_t patience_ms;
 };

@@ -97,8 +97,10 @@ static bool plan_table(void *data, size_t index, GError **error)
         return true;
     struct rehearsal rehearsal = {0};
     g_autoptr(floe_depot) depot = NULL;
-    g_autoptr(json_t) result = floe_deliver(
-        courier, entry, &depot, &(struct floe_delivery_hooks){note_version, note_file, &rehearsal});
+    g_autoptr(json_t) result =
+        floe_deliver(courier, entry, &depot,
+                     &(struct floe_delivery_hooks){
+                         .admit = note_version, .visit = note_file, .data = &rehearsal});
     const char *name = floe_json_string(result, "name"), *target = courier->destination->uri;
     const char *failure = floe_json_string(result, "error");
     const char *skipped = floe_json_string(result, "skipped");
@@ -106,7 +108,7 @@ static bool plan_table(void *data, size_t index, GError **error)
         complain(planner, "cannot plan %s for %s: %s", name, target, failure);
     else if (skipped)
         floe_log_at(FLOE_LOG_INFO, "%s is not planned for %s: %s", name, target, skipped);
-    else if (rehearsal.is_unfinished || would_change(result))
+    else if (rehearsal.is_unfinished || depot->changes_retention || would_change(result))
         announce_table(planner, &rehearsal);
     g_clear_pointer(&rehearsal.parts, floe_parts_free);
     json_decref(rehearsal.subject);
@@ -128,8 +130,12 @@ static floe_listing *list_tables(struct planner *planner, floe_step_tables *tabl
 {
     g_autoptr(GError) error = NULL;
     floe_listing *listing = floe_step_tables_list(tables, &error);
+    g_autofree char *unmatched =
+        listing ? floe_listing_unmatched(listing, &planner->courier->config->filter) : NULL;
     if (!listing)
         complain(planner, "%s", error->message);
+    else if (unmatched)
+        complain(planner, "%s", unmatched);
     else if (listing->gap)
         complain(planner, "tables may be missing: %s", listing->gap->message);
     else if (!has_tables(listing, &planner->courier->config->filter))

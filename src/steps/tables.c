@@ -79,9 +79,13 @@ bool floe_step_tables_find(floe_step_tables *tables, const char *path, int64_t s
                            struct floe_catalog_entry *entry, GError **error)
 {
     FLOE_LOCK(&tables->lock);
-    if (tables->listed_us <= since_us)
-        list_again(tables);
     const struct floe_catalog_entry *found = g_hash_table_lookup(tables->entries, path);
+    /* One outage must not fail all the steps that were waiting behind it. */
+    bool has_failed = found ? found->error : tables->listing->gap;
+    if (tables->listed_us <= since_us || (has_failed && since_us > 0)) {
+        list_again(tables);
+        found = g_hash_table_lookup(tables->entries, path);
+    }
     const GError *problem = found ? found->error : tables->listing->gap;
     if (problem)
         return floe_fail_with(error, problem);

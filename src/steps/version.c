@@ -1,6 +1,7 @@
 #include "src/steps/version.h"
 
 #include "base/text.h"
+#include "src/catalog/rollback.h"
 #include "src/catalog/source.h"
 #include "src/catalog/version_names.h"
 #include "src/push/delivery.h"
@@ -78,6 +79,24 @@ static bool check_current(const struct floe_errand *errand, const floe_edition *
             floe_fail(error, ENOMSG, "both the source and the target have moved on"));
 }
 
+/* The plan, or any one answer since, may have come from a stale head. */
+static bool confirm_rollback(const struct floe_errand *errand, const floe_depot *depot,
+                             const floe_edition *edition, GError **error)
+{
+    struct floe_rollback rollback = {0};
+    while (check_current(errand, edition, error)) {
+        if (floe_rollback_confirm(&rollback)) {
+            floe_delivery_warn_of_rollback(depot, edition);
+            return true;
+        }
+        floe_courier_sleep_until(errand->courier, (floe_now_ms() + FLOE_ROLLBACK_PAUSE_MS) * 1000);
+    }
+    if ((*error)->code == ENOMSG)
+        floe_text_set(&(*error)->message,
+                      "it would take the target back to where the source no longer is");
+    return false;
+}
+
 static bool check_planned(const floe_push_step *step, const floe_metadata *metadata, GError **error)
 {
     if (metadata->updated_ms != step->updated_ms)
@@ -97,8 +116,14 @@ bool floe_errand_admit(void *data, floe_depot *depot, const floe_head *head,
     bool has_moved = head->number != errand->step->target_version;
     if (!check_planned(errand->step, edition->metadata, error))
         return false;
-    if (edition->entry->group)
-        return !has_moved || check_current(errand, edition, error);
+    if (edition->entry->group) {
+        if (has_moved && !check_current(errand, edition, error))
+            return false;
+        if (errand->step->kind == FLOE_STEP_COPY || errand->courier->config->is_pinned ||
+            !floe_release_goes_back(head, edition->metadata))
+            return true;
+        return confirm_rollback(errand, depot, edition, error);
+    }
     g_autoptr(GError) cause = NULL;
     if ((!has_moved && errand->courier->config->is_pinned) ||
         floe_release_check_order(depot, head, edition->metadata, &cause))

@@ -42,6 +42,7 @@ struct page_reader {
     char *tag;
     bool is_folder;
     bool is_stand_in;
+    bool is_archived;
     uint64_t size;
     int64_t modified_ms;
 };
@@ -50,7 +51,7 @@ static void end_entry(struct page_reader *reader, bool is_prefix)
 {
     const char *tag = reader->tag ? reader->tag : "";
     struct floe_cloud_entry entry = {reader->name, is_prefix || reader->is_folder ? NULL : tag,
-                                     reader->size, reader->modified_ms};
+                                     reader->size, reader->modified_ms, reader->is_archived};
     if (reader->name && !reader->is_stand_in)
         reader->visit(reader->data, &entry);
     g_free(reader->name);
@@ -70,6 +71,8 @@ static void on_blob_element(struct page_reader *reader, const char *path, const 
         reader->size = g_ascii_strtoull(text, NULL, 10);
     else if (g_str_equal(path, "Properties/Last-Modified"))
         reader->modified_ms = parse_date_ms(text);
+    else if (g_str_equal(path, "Properties/AccessTier"))
+        reader->is_archived = g_str_equal(text, "Archive");
     else if (g_str_equal(path, "Properties/ResourceType"))
         reader->is_folder |= g_str_equal(text, "directory");
     else if (g_ascii_strcasecmp(path, "Metadata/hdi_isfolder") == 0)

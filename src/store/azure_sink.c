@@ -24,10 +24,10 @@ struct blocks {
     struct floe_upload_parts parts; /* whose receipts are the names of the blocks */
 };
 
-/* Of the `extra` headers, the last or both may be NULL. */
+/* Of the `extra` headers, the last or both may be NULL, and so may `tag`. */
 static bool put_checked(struct floe_sink *sink, const char *uri, const char *query,
                         struct floe_span bytes, const char *md5, const char *const extra[2],
-                        GError **error)
+                        char **tag, GError **error)
 {
     g_autoptr(floe_cloud_object) object = floe_cloud_object_new(sink, uri);
     g_autofree char *checksum = g_strconcat("content-md5: ", md5, NULL);
@@ -36,16 +36,19 @@ static bool put_checked(struct floe_sink *sink, const char *uri, const char *que
                                    .query = query,
                                    .headers = (const char *[]){checksum, extra[0], extra[1], NULL},
                                    .payload = bytes};
-    return floe_cloud_order(object, &call, error);
+    g_autoptr(floe_store_reply) reply = floe_cloud_send(object, &call, error);
+    if (reply && tag)
+        *tag = g_strdup(floe_store_reply_header(reply, "etag"));
+    return reply;
 }
 
 static bool put(struct floe_sink *sink, const char *uri, struct floe_span bytes,
-                enum floe_put_mode mode, GError **error)
+                enum floe_put_mode mode, char **tag, GError **error)
 {
     g_autofree char *md5 = floe_md5_base64(bytes);
     const char *extra[2] = {"x-ms-blob-type: BlockBlob",
                             mode == FLOE_PUT_CREATE ? "if-none-match: *" : NULL};
-    return put_checked(sink, uri, NULL, bytes, md5, extra, error);
+    return put_checked(sink, uri, NULL, bytes, md5, extra, tag, error);
 }
 
 static struct floe_upload *begin(struct floe_sink *sink, const char *uri, uint64_t size,
@@ -73,7 +76,7 @@ static bool put_part(struct floe_upload *upload, unsigned index, struct floe_spa
     floe_form_add(query, "blockid", name);
     floe_form_add(query, "comp", "block");
     if (!put_checked(blocks->sink, blocks->uri, query->str + 1, bytes, md5, (const char *[2]){NULL},
-                     error))
+                     NULL, error))
         return false;
     floe_upload_parts_record(&blocks->parts, index, name);
     return true;
@@ -88,7 +91,7 @@ static void abandon(struct floe_upload *upload)
     g_free(blocks);
 }
 
-static bool commit(const struct blocks *blocks, GError **error)
+static bool commit(const struct blocks *blocks, char **tag, GError **error)
 {
     g_autoptr(GString) list = g_string_new(LIST_START);
     for (unsigned i = 0; i < blocks->parts.count; i++)
@@ -97,13 +100,14 @@ static bool commit(const struct blocks *blocks, GError **error)
     struct floe_span bytes = floe_span_of_string(list->str);
     g_autofree char *md5 = floe_md5_base64(bytes);
     return put_checked(blocks->sink, blocks->uri, "comp=blocklist", bytes, md5,
-                       (const char *[2]){XML_TYPE}, error);
+                       (const char *[2]){XML_TYPE}, tag, error);
 }
 
-static bool finish(struct floe_upload *upload, GError **error)
+static bool finish(struct floe_upload *upload, char **tag, GError **error)
 {
     const struct blocks *blocks = (struct blocks *)upload;
-    bool committed = floe_upload_parts_check_whole(&blocks->parts, error) && commit(blocks, error);
+    bool committed =
+        floe_upload_parts_check_whole(&blocks->parts, error) && commit(blocks, tag, error);
     abandon(upload);
     return committed;
 }

@@ -45,6 +45,7 @@ struct floe_cloud_entry {
     const char *tag; /* NULL for a folder */
     uint64_t size;
     int64_t modified_ms;
+    bool is_archived; /* so it cannot be read until it is restored */
 };
 
 typedef void floe_cloud_entry_fn(void *data, const struct floe_cloud_entry *entry);

@@ -74,10 +74,15 @@ struct walker {
 static void visit_file(void *data, const struct floe_cloud_entry *entry)
 {
     const struct walker *walker = data;
-    if (entry->tag && g_str_has_prefix(entry->key, walker->prefix) &&
-        !g_str_has_suffix(entry->key, "/"))
-        walker->visit(walker->data, entry->key + strlen(walker->prefix), entry->size,
-                      entry->modified_ms);
+    if (!entry->tag || !g_str_has_prefix(entry->key, walker->prefix) ||
+        g_str_has_suffix(entry->key, "/"))
+        return;
+    struct floe_listed_file file = {.name = entry->key + strlen(walker->prefix),
+                                    .size = entry->size,
+                                    .modified_ms = entry->modified_ms,
+                                    .tag = entry->tag,
+                                    .is_archived = entry->is_archived};
+    walker->visit(walker->data, &file);
 }
 
 static bool walk(struct floe_sink *sink, const char *uri, floe_walk_fn *visit, void *data,

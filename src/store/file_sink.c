@@ -81,16 +81,30 @@ static bool make_name_durable(struct file_sink *sink, const char *path, GError *
     return sync_folder(folder, error) && anchor(sink, folder, error);
 }
 
-static bool publish(struct file_sink *sink, floe_draft *draft, enum floe_put_mode mode,
+/* Any program can set the time of modification back, but none the time of change. */
+static char *tag_of(const struct stat *file)
+{
+    return g_strdup_printf("%lld.%09ld %lld.%09ld", (long long)file->st_mtim.tv_sec,
+                           file->st_mtim.tv_nsec, (long long)file->st_ctim.tv_sec,
+                           file->st_ctim.tv_nsec);
+}
+
+static bool publish(struct file_sink *sink, floe_draft *draft, enum floe_put_mode mode, char **tag,
                     GError **error)
 {
     g_autoptr(GError) failure = NULL;
-    if (check_running(sink, &failure) && floe_draft_publish(draft, mode, &failure))
-        return make_name_durable(sink, draft->path, error);
-    /* The caller may go on to rely on the file that is there. */
-    if (failure->code == EEXIST && !make_name_durable(sink, draft->path, error))
+    if (!check_running(sink, &failure) || !floe_draft_publish(draft, mode, &failure)) {
+        /* The caller may go on to rely on the file that is there. */
+        if (failure->code == EEXIST && !make_name_durable(sink, draft->path, error))
+            return false;
+        return floe_fail_with(error, failure);
+    }
+    if (!make_name_durable(sink, draft->path, error))
         return false;
-    return floe_fail_with(error, failure);
+    struct stat file;
+    if (stat(draft->path, &file) == 0)
+        *tag = tag_of(&file);
+    return true;
 }
 
 static floe_draft *open_draft(const struct file_sink *sink, const char *path, GError **error)
@@ -99,11 +113,12 @@ static floe_draft *open_draft(const struct file_sink *sink, const char *path, GE
 }
 
 static bool put(struct floe_sink *base, const char *uri, struct floe_span bytes,
-                enum floe_put_mode mode, GError **error)
+                enum floe_put_mode mode, char **tag, GError **error)
 {
     struct file_sink *sink = (struct file_sink *)base;
     g_autoptr(floe_draft) draft = open_draft(sink, uri, error);
-    return draft && floe_draft_write(draft, 0, bytes, error) && publish(sink, draft, mode, error);
+    return draft && floe_draft_write(draft, 0, bytes, error) &&
+           publish(sink, draft, mode, tag, error);
 }
 
 static struct floe_upload *begin(struct floe_sink *base, const char *uri, uint64_t size,
@@ -141,11 +156,11 @@ static void abort_upload(struct floe_upload *base)
     g_free(upload);
 }
 
-static bool finish(struct floe_upload *base, GError **error)
+static bool finish(struct floe_upload *base, char **tag, GError **error)
 {
     struct file_upload *upload = (struct file_upload *)base;
     bool finished = floe_upload_parts_check_whole(&upload->parts, error) &&
-                    publish(upload->sink, upload->draft, FLOE_PUT_REPLACE, error);
+                    publish(upload->sink, upload->draft, FLOE_PUT_REPLACE, tag, error);
     abort_upload(base);
     return finished;
 }
@@ -178,7 +193,7 @@ static bool check_unchanged(int fd, const struct stat *before, GError **error)
 }
 
 static bool copy(struct floe_sink *base, const char *uri, floe_stores *source, const char *from,
-                 uint64_t *size, GError **error)
+                 struct floe_copied *copied, GError **error)
 {
     struct file_sink *sink = (struct file_sink *)base;
     /* O_NONBLOCK keeps a FIFO from holding the thread. */
@@ -186,10 +201,11 @@ static bool copy(struct floe_sink *base, const char *uri, floe_stores *source, c
     struct stat file;
     if (fd < 0 || fstat(fd, &file) != 0 || !S_ISREG(file.st_mode))
         return floe_fail(error, EXDEV, "the source is not a local file");
-    *size = (uint64_t)file.st_size;
+    copied->size = (uint64_t)file.st_size;
     g_autoptr(floe_draft) draft = open_draft(sink, uri, error);
-    return draft && copy_bytes(sink, fd, draft->fd, *size, error) &&
-           check_unchanged(fd, &file, error) && publish(sink, draft, FLOE_PUT_REPLACE, error);
+    return draft && copy_bytes(sink, fd, draft->fd, copied->size, error) &&
+           check_unchanged(fd, &file, error) &&
+           publish(sink, draft, FLOE_PUT_REPLACE, &copied->tag, error);
 }
 
 /* A writer may also have died between naming the file and syncing its folder. */
@@ -275,9 +291,15 @@ static bool walk_path(const struct walk *walk, const char *path, const struct tr
         return errno == ENOENT || errno == ELOOP || floe_fail_errno(error, "cannot list %s", path);
     if (S_ISDIR(file.st_mode))
         return is_on(trail, &file) || walk_folder(walk, path, &(struct trail){&file, trail}, error);
-    if (S_ISREG(file.st_mode) && trail)
-        walk->visit(walk->data, floe_uri_below(path, walk->top), (uint64_t)file.st_size,
-                    file.st_mtim.tv_sec * 1000 + file.st_mtim.tv_nsec / 1000000);
+    if (!S_ISREG(file.st_mode) || !trail)
+        return true;
+    g_autofree char *tag = tag_of(&file);
+    struct floe_listed_file listed = {.name = floe_uri_below(path, walk->top),
+                                      .size = (uint64_t)file.st_size,
+                                      .modified_ms = file.st_mtim.tv_sec * 1000 +
+                                                     file.st_mtim.tv_nsec / 1000000,
+                                      .tag = tag};
+    walk->visit(walk->data, &listed);
     return true;
 }
 

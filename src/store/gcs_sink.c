@@ -20,8 +20,8 @@
 #define MAX_IDLE_REQUESTS 3
 #define OCTETS "content-type: application/octet-stream"
 
-static bool put_xml(floe_cloud_object *object, struct floe_span bytes, const char *md5,
-                    enum floe_put_mode mode, GError **error)
+static floe_store_reply *put_xml(floe_cloud_object *object, struct floe_span bytes, const char *md5,
+                                 enum floe_put_mode mode, GError **error)
 {
     g_autofree char *checksum = g_strconcat("content-md5: ", md5, NULL);
     const char *headers[] = {
@@ -31,7 +31,7 @@ static bool put_xml(floe_cloud_object *object, struct floe_span bytes, const cha
                                    .headers = headers,
                                    .payload = bytes,
                                    .is_about_bucket = true};
-    return floe_cloud_order(object, &call, error);
+    return floe_cloud_send(object, &call, error);
 }
 
 static char *upload_path(const floe_cloud_object *object)
@@ -60,8 +60,8 @@ static GString *related_parts(struct floe_span bytes, const char *md5, const cha
     return body;
 }
 
-static bool put_json(floe_cloud_object *object, struct floe_span bytes, const char *md5,
-                     enum floe_put_mode mode, GError **error)
+static floe_store_reply *put_json(floe_cloud_object *object, struct floe_span bytes,
+                                  const char *md5, enum floe_put_mode mode, GError **error)
 {
     g_autofree char *boundary = g_uuid_string_random();
     g_autofree char *type =
@@ -76,16 +76,28 @@ static bool put_json(floe_cloud_object *object, struct floe_span bytes, const ch
                                    .headers = (const char *[]){type, NULL},
                                    .payload = {(const uint8_t *)body->str, body->len},
                                    .is_about_bucket = true};
-    return floe_cloud_order(object, &call, error);
+    return floe_cloud_send(object, &call, error);
+}
+
+/* The JSON API lists an object's generation, and the XML API its ETag. */
+static char *tag_of(const floe_store_reply *reply)
+{
+    g_autoptr(json_t) made = floe_json_parse(reply->body, NULL);
+    return g_strdup(made ? floe_json_string(made, "generation")
+                         : floe_store_reply_header(reply, "etag"));
 }
 
 static bool put(struct floe_sink *sink, const char *uri, struct floe_span bytes,
-                enum floe_put_mode mode, GError **error)
+                enum floe_put_mode mode, char **tag, GError **error)
 {
     g_autoptr(floe_cloud_object) object = floe_cloud_object_new(sink, uri);
     g_autofree char *md5 = floe_md5_base64(bytes);
     bool is_xml = floe_gcs_has_hmac_key(object->cloud->settings);
-    return (is_xml ? put_xml : put_json)(object, bytes, md5, mode, error);
+    g_autoptr(floe_store_reply) reply =
+        (is_xml ? put_xml : put_json)(object, bytes, md5, mode, error);
+    if (reply)
+        *tag = tag_of(reply);
+    return reply;
 }
 
 /* A session's address is its credential, so it is never shown. */
@@ -255,7 +267,7 @@ static bool confirm(const struct session *session, const floe_store_reply *reply
     return floe_fail(error, EIO, "the store received other bytes than were sent");
 }
 
-static bool commit(struct session *session, GError **error)
+static bool commit(struct session *session, char **tag, GError **error)
 {
     if (!floe_upload_parts_check_whole(&session->parts, error))
         return false;
@@ -265,12 +277,15 @@ static bool commit(struct session *session, GError **error)
     g_autofree char *md5 = g_base64_encode(digest, size);
     g_autoptr(floe_store_reply) reply =
         send_all(session, floe_span_of_array(session->tail), md5, error);
-    return reply && confirm(session, reply, md5, error);
+    if (!reply || !confirm(session, reply, md5, error))
+        return false;
+    *tag = tag_of(reply);
+    return true;
 }
 
-static bool finish(struct floe_upload *upload, GError **error)
+static bool finish(struct floe_upload *upload, char **tag, GError **error)
 {
-    if (!commit((struct session *)upload, error)) {
+    if (!commit((struct session *)upload, tag, error)) {
         abort_session(upload);
         return false;
     }

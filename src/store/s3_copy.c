@@ -4,6 +4,7 @@
 #include "src/store/exchange.h"
 #include "src/store/s3_upload.h"
 #include "src/store/uri.h"
+#include "src/store/xml.h"
 
 #include <inttypes.h>
 
@@ -20,6 +21,7 @@ struct copy {
     /* Headers. The condition ties every part to the object that the source's own keys saw. */
     char *source;
     char *condition;
+    struct floe_copied *copied;
 
     struct floe_s3_upload *upload;
     pthread_mutex_t lock; /* guards `error` */
@@ -48,6 +50,7 @@ static bool inspect(struct copy *copy, struct floe_s3_sink *origin, const char *
         return false;
     g_autofree char *path = floe_uri_encode(from + strlen("s3:/"), "/");
     copy->source = g_strconcat("x-amz-copy-source: ", path, NULL);
+    copy->copied->source_tag = g_strdup(tag);
     copy->condition = g_strconcat("x-amz-copy-source-if-match: ", tag, NULL);
     return true;
 }
@@ -58,6 +61,8 @@ static bool copy_whole(const struct copy *copy, GError **error)
                                 .patience_ms = (int64_t)(copy->size / COPIED_BYTES_PER_MS),
                                 .result = "/CopyObjectResult/ETag"};
     g_autoptr(floe_store_reply) reply = floe_s3_call(copy->sink, &call, error);
+    if (reply)
+        copy->copied->tag = floe_xml_find(reply->body, call.result);
     return reply;
 }
 
@@ -96,7 +101,7 @@ static bool copy_in_parts(struct copy *copy, GError **error)
         floe_pool_push(pool, FLOE_PRIORITY_PREFETCH, copy_part, &copy->upload->parts.receipts[i]);
     floe_pool_free(pool);
     if (!copy->error)
-        return floe_s3_upload_finish(&copy->upload->upload, error);
+        return floe_s3_upload_finish(&copy->upload->upload, &copy->copied->tag, error);
     floe_s3_upload_abort(&copy->upload->upload);
     g_propagate_error(error, g_steal_pointer(&copy->error));
     return false;
@@ -131,7 +136,7 @@ static bool fall_back(struct floe_s3_sink *sink, const char *buckets, const GErr
 }
 
 bool floe_s3_copy(struct floe_sink *base, const char *uri, floe_stores *source, const char *from,
-                  uint64_t *size, GError **error)
+                  struct floe_copied *copied, GError **error)
 {
     struct floe_s3_sink *sink = (struct floe_s3_sink *)base;
     struct floe_s3_sink *origin = g_str_has_prefix(from, "s3://")
@@ -140,15 +145,15 @@ bool floe_s3_copy(struct floe_sink *base, const char *uri, floe_stores *source, 
     if (!origin || !is_one_endpoint(sink, uri, origin, from))
         return floe_fail(error, EXDEV, "the source is on another server");
     g_autofree char *buckets = buckets_of(from, uri);
-    struct copy copy = {sink, uri, .lock = PTHREAD_MUTEX_INITIALIZER};
+    struct copy copy = {sink, uri, .copied = copied, .lock = PTHREAD_MUTEX_INITIALIZER};
     if (was_refused(sink, buckets) || !inspect(&copy, origin, from))
         return floe_fail(error, EXDEV, "the server does not copy it");
 
     g_autoptr(GError) failure = NULL;
-    bool copied =
+    bool is_copied =
         copy.size <= MAX_WHOLE_BYTES ? copy_whole(&copy, &failure) : copy_in_parts(&copy, &failure);
     g_free(copy.source);
     g_free(copy.condition);
-    *size = copy.size;
-    return copied || fall_back(sink, buckets, failure, error);
+    copied->size = copy.size;
+    return is_copied || fall_back(sink, buckets, failure, error);
 }

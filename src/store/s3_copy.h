@@ -4,4 +4,4 @@
 #include "src/store/sink.h"
 
 bool floe_s3_copy(struct floe_sink *base, const char *uri, floe_stores *source, const char *from,
-                  uint64_t *size, GError **error);
+                  struct floe_copied *copied, GError **error);

@@ -25,6 +25,7 @@ struct page_reader {
     char *tag;
     int64_t modified_ms;
     uint64_t size;
+    bool is_archived;
     bool is_listing;
     bool truncated;
     bool url_encoded;
@@ -44,6 +45,8 @@ static void on_page_element(void *data, const char *path, const char *text)
         floe_text_set(&reader->tag, text);
     } else if (g_str_equal(path, "/Contents/Size")) {
         reader->size = g_ascii_strtoull(text, NULL, 10);
+    } else if (g_str_equal(path, "/Contents/StorageClass")) {
+        reader->is_archived = g_str_equal(text, "GLACIER") || g_str_equal(text, "DEEP_ARCHIVE");
     } else if (g_str_equal(path, "/Contents/LastModified")) {
         reader->modified_ms = floe_iso_time_ms(text);
     } else if (reader->key &&
@@ -53,6 +56,8 @@ static void on_page_element(void *data, const char *path, const char *text)
                         reader->tag ? g_steal_pointer(&reader->tag) : g_strdup(""));
         g_array_append_val(reader->page->times_ms, reader->modified_ms);
         g_array_append_val(reader->page->sizes, reader->size);
+        g_array_append_val(reader->page->archived, reader->is_archived);
+        reader->is_archived = false;
         reader->modified_ms = 0;
         reader->size = 0;
     } else if (g_str_equal(path, "/NextContinuationToken") && *text) {
@@ -81,7 +86,8 @@ bool floe_s3_page_parse(struct floe_s3_page *page, struct floe_span xml, GError 
     *page = (struct floe_s3_page){.keys = g_ptr_array_new_with_free_func(g_free),
                                   .tags = g_ptr_array_new_with_free_func(g_free),
                                   .times_ms = g_array_new(FALSE, FALSE, sizeof(int64_t)),
-                                  .sizes = g_array_new(FALSE, FALSE, sizeof(uint64_t))};
+                                  .sizes = g_array_new(FALSE, FALSE, sizeof(uint64_t)),
+                                  .archived = g_array_new(FALSE, FALSE, sizeof(bool))};
     struct page_reader reader = {.page = page};
     bool parsed = floe_xml_read(xml, on_page_element, &reader);
     g_free(reader.key);
@@ -102,6 +108,7 @@ void floe_s3_page_clear(struct floe_s3_page *page)
     g_ptr_array_unref(page->tags);
     g_array_unref(page->times_ms);
     g_array_unref(page->sizes);
+    g_array_unref(page->archived);
     g_free(page->next_token);
 }
 

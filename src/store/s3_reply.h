@@ -12,6 +12,7 @@ struct floe_s3_page {
     GPtrArray *tags;  /* for each key, its ETag or "" */
     GArray *times_ms; /* for each key, an int64_t; 0 if it has none */
     GArray *sizes;    /* for each key, a uint64_t */
+    GArray *archived; /* for each key, a bool: its storage class cannot be read at once */
     char *next_token; /* NULL on the last page */
 };
 

@@ -32,7 +32,7 @@ static bool has_tag_of(const floe_store_reply *reply, struct floe_span bytes)
 /* A server that does not confirm a CRC-32 has not checked it, and gets the bytes again with an
  * MD5. A create-only put cannot be repeated, so it has an MD5 from the start. */
 static bool put(struct floe_sink *base, const char *uri, struct floe_span bytes,
-                enum floe_put_mode mode, GError **error)
+                enum floe_put_mode mode, char **tag, GError **error)
 {
     struct floe_s3_sink *sink = (struct floe_s3_sink *)base;
     bool is_crc32 = mode == FLOE_PUT_REPLACE && floe_s3_takes_crc32(sink, uri);
@@ -43,10 +43,14 @@ static bool put(struct floe_sink *base, const char *uri, struct floe_span bytes,
     g_autoptr(floe_store_reply) reply = floe_s3_call(sink, &call, error);
     if (reply && mode == FLOE_PUT_CREATE)
         try_condition(sink, &call);
-    if (!reply || !is_crc32 || floe_store_reply_header(reply, FLOE_S3_CRC32_HEADER))
-        return reply;
+    if (!reply)
+        return false;
+    if (!is_crc32 || floe_store_reply_header(reply, FLOE_S3_CRC32_HEADER)) {
+        *tag = g_strdup(floe_store_reply_header(reply, "etag"));
+        return true;
+    }
     sink->ignores_crc32 = true;
-    if (put(base, uri, bytes, mode, error))
+    if (put(base, uri, bytes, mode, tag, error))
         return true;
     /* Unchecked bytes of the right size would pass for the file. */
     if (!has_tag_of(reply, bytes))
@@ -89,10 +93,14 @@ static void visit_page(const struct walk *walk, const struct floe_s3_page *page)
 {
     for (guint i = 0; i < page->keys->len; i++) {
         const char *key = page->keys->pdata[i];
-        if (g_str_has_prefix(key, walk->prefix) && !g_str_has_suffix(key, "/"))
-            walk->visit(walk->data, key + strlen(walk->prefix),
-                        g_array_index(page->sizes, uint64_t, i),
-                        g_array_index(page->times_ms, int64_t, i));
+        if (!g_str_has_prefix(key, walk->prefix) || g_str_has_suffix(key, "/"))
+            continue;
+        struct floe_listed_file file = {.name = key + strlen(walk->prefix),
+                                        .size = g_array_index(page->sizes, uint64_t, i),
+                                        .modified_ms = g_array_index(page->times_ms, int64_t, i),
+                                        .tag = page->tags->pdata[i],
+                                        .is_archived = g_array_index(page->archived, bool, i)};
+        walk->visit(walk->data, &file);
     }
 }
 

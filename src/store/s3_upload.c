@@ -130,7 +130,7 @@ static bool is_in_place(const struct floe_s3_upload *upload)
     return reply && g_strcmp0(floe_store_reply_header(reply, "etag"), tag) == 0;
 }
 
-static bool complete(const struct floe_s3_upload *upload, GError **error)
+static bool complete(const struct floe_s3_upload *upload, char **tag, GError **error)
 {
     g_autoptr(GString) document =
         g_string_new("<CompleteMultipartUpload xmlns=\"http://s3.amazonaws.com/doc/2006-03-01/\">");
@@ -145,14 +145,16 @@ static bool complete(const struct floe_s3_upload *upload, GError **error)
                                 .result = "/CompleteMultipartUploadResult/ETag"};
     g_autoptr(GError) failure = NULL;
     g_autoptr(floe_store_reply) reply = floe_s3_call(upload->sink, &call, &failure);
+    if (reply)
+        *tag = floe_xml_find(reply->body, call.result);
     return reply || (failure->code == ECONNABORTED && is_in_place(upload)) ||
            floe_fail_with(error, failure);
 }
 
-bool floe_s3_upload_finish(struct floe_upload *base, GError **error)
+bool floe_s3_upload_finish(struct floe_upload *base, char **tag, GError **error)
 {
     struct floe_s3_upload *upload = (struct floe_s3_upload *)base;
-    if (!floe_upload_parts_check_whole(&upload->parts, error) || !complete(upload, error)) {
+    if (!floe_upload_parts_check_whole(&upload->parts, error) || !complete(upload, tag, error)) {
         floe_s3_upload_abort(base);
         return false;
     }

@@ -24,7 +24,7 @@ bool floe_s3_upload_send(struct floe_s3_upload *upload, unsigned index, struct f
 
 bool floe_s3_upload_put_part(struct floe_upload *base, unsigned index, struct floe_span bytes,
                              GError **error);
-bool floe_s3_upload_finish(struct floe_upload *base, GError **error);
+bool floe_s3_upload_finish(struct floe_upload *base, char **tag, GError **error);
 void floe_s3_upload_abort(struct floe_upload *base);
 
 /* Aborts every upload of `uri`, but for the one whose query is `spared`, which may be NULL. */

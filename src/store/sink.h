@@ -3,7 +3,10 @@
  * Every method blocks, may be called from many threads at once, retries as reads do, and
  * ends with ECANCELED once the stores are cancelled. URIs are canonical and have passed
  * floe_stores_sink. An object appears whole or not at all, and is durable by then. Every
- * upload carries a checksum that the store verifies. Callers add the URI to an error. */
+ * upload carries a checksum that the store verifies. Callers add the URI to an error.
+ *
+ * A write that succeeds sets `*tag` to what a walk will show, but for any quotes around it, if
+ * the store tells. The caller frees it. */
 #pragma once
 
 #include "src/store/store.h"
@@ -24,12 +27,26 @@ struct floe_upload {
 /* The least size of a part, and so the largest object that is sent in one piece. */
 #define FLOE_PART_BYTES ((uint64_t)8 << 20)
 
-/* `name` is relative to the folder. A time not known is 0. */
-typedef void floe_walk_fn(void *data, const char *name, uint64_t size, int64_t modified_ms);
+struct floe_listed_file {
+    const char *name; /* relative to the folder */
+    uint64_t size;
+    int64_t modified_ms; /* by the store's clock; 0 if it is not known */
+    const char *tag;     /* changes when the file does; "" if the store has none */
+    bool is_archived;    /* so it cannot be read until it is restored */
+};
+
+typedef void floe_walk_fn(void *data, const struct floe_listed_file *file);
+
+/* The tags are the caller's to free, and NULL if they are not known. */
+struct floe_copied {
+    uint64_t size;
+    char *tag;
+    char *source_tag;
+};
 
 struct floe_sink {
     bool (*put)(struct floe_sink *sink, const char *uri, struct floe_span bytes,
-                enum floe_put_mode mode, GError **error);
+                enum floe_put_mode mode, char **tag, GError **error);
 
     /* An upload replaces any object of its name. Exactly one of `finish` and `abort` ends
      * and frees it, with no part under way; a `finish` that fails also aborts. ECONNABORTED
@@ -38,15 +55,15 @@ struct floe_sink {
                                  GError **error);
     bool (*put_part)(struct floe_upload *upload, unsigned index, struct floe_span bytes,
                      GError **error);
-    bool (*finish)(struct floe_upload *upload, GError **error);
+    bool (*finish)(struct floe_upload *upload, char **tag, GError **error);
     void (*abort)(struct floe_upload *upload);
 
     /* Optional. Has the store copy an object that `source` reads, without its bytes passing
-     * through this process, and gives its size. Fails with EXDEV, having changed nothing, if the
+     * through this process. Fails with EXDEV, having changed nothing, if the
      * bytes must be sent instead, which includes a source that cannot be read: the read will say
      * why. */
     bool (*copy)(struct floe_sink *sink, const char *uri, floe_stores *source, const char *from,
-                 uint64_t *size, GError **error);
+                 struct floe_copied *copied, GError **error);
 
     /* Discards what unfinished puts, uploads and copies of `uri` have left, whoever began them.
      * `size` is the object's, so that a sink whose puts leave nothing can spare the request. */

@@ -97,10 +97,13 @@ static bool fail_damaged(GError **error)
 
 static bool read_back(const floe_hdfs_draft *draft, GError **error)
 {
-    struct read_back back = {
-        .read = {draft->temporary, {0, draft->size}, begin_reading, take_bytes, end_reading, 0},
-        .pending = FLOE_LATCH_INIT,
-        .error = error};
+    struct read_back back = {.read = {.uri = draft->temporary,
+                                      .range = {0, draft->size},
+                                      .begin = begin_reading,
+                                      .write = take_bytes,
+                                      .done = end_reading},
+                             .pending = FLOE_LATCH_INIT,
+                             .error = error};
     floe_latch_enter(&back.pending, 1, 1);
     draft->hdfs->backend.read(&draft->hdfs->backend, &back.read, FLOE_PRIORITY_READAHEAD);
     floe_latch_drain(&back.pending);

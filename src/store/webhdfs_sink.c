@@ -12,6 +12,8 @@
 
 struct hdfs_upload {
     struct floe_upload upload;
+    struct floe_webhdfs *hdfs;
+    char *uri;
     floe_hdfs_draft *draft;
     struct floe_upload_parts parts;
 };
@@ -21,12 +23,23 @@ static struct floe_webhdfs *hdfs_of(struct floe_sink *sink)
     return G_STRUCT_MEMBER_P(sink, -G_STRUCT_OFFSET(struct floe_webhdfs, sink));
 }
 
+static bool publish(struct floe_webhdfs *hdfs, floe_hdfs_draft *draft, const char *uri,
+                    enum floe_put_mode mode, char **tag, GError **error)
+{
+    if (!floe_hdfs_draft_publish(draft, mode, error))
+        return false;
+    struct floe_hdfs_status status;
+    if (floe_webhdfs_stat(hdfs, uri, &status, NULL))
+        *tag = floe_hdfs_tag(&status);
+    return true;
+}
+
 static bool put(struct floe_sink *sink, const char *uri, struct floe_span bytes,
-                enum floe_put_mode mode, GError **error)
+                enum floe_put_mode mode, char **tag, GError **error)
 {
     g_autoptr(floe_hdfs_draft) draft = floe_hdfs_draft_new(hdfs_of(sink), uri);
     return floe_hdfs_draft_append(draft, bytes, error) &&
-           floe_hdfs_draft_publish(draft, mode, error);
+           publish(hdfs_of(sink), draft, uri, mode, tag, error);
 }
 
 static struct floe_upload *begin(struct floe_sink *sink, const char *uri, uint64_t size,
@@ -35,8 +48,11 @@ static struct floe_upload *begin(struct floe_sink *sink, const char *uri, uint64
     struct floe_upload_parts parts;
     if (!floe_upload_parts_plan(&parts, size, FLOE_PART_BYTES, MAX_PARTS, error))
         return NULL;
-    struct hdfs_upload upload = {
-        {parts.part_bytes, true}, floe_hdfs_draft_new(hdfs_of(sink), uri), parts};
+    struct hdfs_upload upload = {.upload = {parts.part_bytes, true},
+                                 .hdfs = hdfs_of(sink),
+                                 .uri = g_strdup(uri),
+                                 .draft = floe_hdfs_draft_new(hdfs_of(sink), uri),
+                                 .parts = parts};
     return g_memdup2(&upload, sizeof upload);
 }
 
@@ -56,14 +72,15 @@ static void abort_upload(struct floe_upload *base)
     struct hdfs_upload *upload = (struct hdfs_upload *)base;
     floe_hdfs_draft_free(upload->draft);
     floe_upload_parts_clear(&upload->parts);
+    g_free(upload->uri);
     g_free(upload);
 }
 
-static bool finish(struct floe_upload *base, GError **error)
+static bool finish(struct floe_upload *base, char **tag, GError **error)
 {
     struct hdfs_upload *upload = (struct hdfs_upload *)base;
     bool finished = floe_upload_parts_check_whole(&upload->parts, error) &&
-                    floe_hdfs_draft_publish(upload->draft, FLOE_PUT_REPLACE, error);
+                    publish(upload->hdfs, upload->draft, upload->uri, FLOE_PUT_REPLACE, tag, error);
     abort_upload(base);
     return finished;
 }
@@ -148,10 +165,14 @@ static void visit_entry(void *data, const char *name, const struct floe_hdfs_sta
 {
     const struct walk *walk = data;
     g_autofree char *path = *walk->below ? floe_uri_join(walk->below, name) : g_strdup(name);
-    if (status->is_folder)
+    if (status->is_folder) {
         g_ptr_array_add(walk->folders, g_steal_pointer(&path));
-    else
-        walk->visit(walk->data, path, status->size, status->modified_ms);
+        return;
+    }
+    g_autofree char *tag = floe_hdfs_tag(status);
+    struct floe_listed_file file = {
+        .name = path, .size = status->size, .modified_ms = status->modified_ms, .tag = tag};
+    walk->visit(walk->data, &file);
 }
 
 static bool walk_folder(struct walk walk, GError **error)

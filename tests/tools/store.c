@@ -109,10 +109,10 @@ static bool run_list(struct session *session, GError **error)
     return !*error;
 }
 
-static void on_object(void *entries, const char *name, uint64_t size, int64_t modified_ms)
+static void on_object(void *entries, const struct floe_listed_file *file)
 {
-    json_array_append_new(entries,
-                          json_pack("[sII]", name, (json_int_t)size, (json_int_t)modified_ms));
+    json_array_append_new(entries, json_pack("[sII]", file->name, (json_int_t)file->size,
+                                             (json_int_t)file->modified_ms));
 }
 
 static bool run_walk(struct session *session, GError **error)
@@ -126,8 +126,9 @@ static bool run_put(struct session *session, GError **error)
 {
     g_autoptr(GBytes) bytes = load(session);
     bool creates = json_is_true(json_object_get(session->request, "create"));
+    g_autofree char *tag = NULL;
     return session->sink->put(session->sink, session->uri, floe_span_of_bytes(bytes),
-                              creates ? FLOE_PUT_CREATE : FLOE_PUT_REPLACE, error);
+                              creates ? FLOE_PUT_CREATE : FLOE_PUT_REPLACE, &tag, error);
 }
 
 /* One of many requests that run on threads at once. */
@@ -162,7 +163,8 @@ static void put_named(void *owner, void *data)
     const struct session *session = owner;
     struct job *job = data;
     g_autofree char *uri = floe_uri_join(session->uri, json_string_value(job->item));
-    session->sink->put(session->sink, uri, job->bytes, FLOE_PUT_REPLACE, &job->error);
+    g_autofree char *tag = NULL;
+    session->sink->put(session->sink, uri, job->bytes, FLOE_PUT_REPLACE, &tag, &job->error);
 }
 
 static bool run_fill(struct session *session, GError **error)
@@ -209,7 +211,8 @@ static bool run_parts(struct session *session, GError **error)
 
 static bool run_finish(struct session *session, GError **error)
 {
-    return session->sink->finish(g_steal_pointer(&session->upload), error);
+    g_autofree char *tag = NULL;
+    return session->sink->finish(g_steal_pointer(&session->upload), &tag, error);
 }
 
 static bool run_abort(struct session *session, GError **error)
@@ -223,12 +226,14 @@ static bool run_copy(struct session *session, GError **error)
     g_autofree char *from = floe_uri_canonical(text_of(session, "source"));
     if (!session->sink->copy)
         return floe_fail(error, EXDEV, "this store makes no copies");
-    uint64_t size = 0;
-    bool copied =
+    struct floe_copied copied = {0};
+    bool is_copied =
         floe_stores_check(session->source, from, error) &&
-        session->sink->copy(session->sink, session->uri, session->source, from, &size, error);
-    answer_number(session, "size", size);
-    return copied;
+        session->sink->copy(session->sink, session->uri, session->source, from, &copied, error);
+    answer_number(session, "size", copied.size);
+    g_free(copied.tag);
+    g_free(copied.source_tag);
+    return is_copied;
 }
 
 static bool run_clear(struct session *session, GError **error)
