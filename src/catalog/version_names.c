@@ -5,6 +5,8 @@
 #define MAX_DIGITS 18
 /* Of each style, beside the highest and the last written. */
 #define MAX_SERIES_ENDS 4
+/* Of the files with one number, beside the hinted one. Nessie gives all its files the same. */
+#define MAX_TWINS 3
 
 #define CURE "give the table's catalog, or the metadata file, as the source"
 
@@ -24,7 +26,7 @@ struct file {
 };
 
 struct floe_candidates {
-    GPtrArray *files; /* struct file; at the end, by style and then from the highest number down */
+    GPtrArray *files; /* struct file; sorted at the end */
     bool has_hint;
     int64_t hint_modified_ms;
 };
@@ -124,6 +126,7 @@ void floe_candidates_add(floe_candidates *candidates, const char *name, const ch
     g_ptr_array_add(candidates->files, file);
 }
 
+/* By style, then from the highest number down, then from the last written. */
 static int compare_files(const void *left, const void *right)
 {
     const struct file *a = *(struct file *const *)left, *b = *(struct file *const *)right;
@@ -131,6 +134,8 @@ static int compare_files(const void *left, const void *right)
         return a->style < b->style ? -1 : 1;
     if (a->candidate.number != b->candidate.number)
         return a->candidate.number > b->candidate.number ? -1 : 1;
+    if (a->candidate.modified_ms != b->candidate.modified_ms)
+        return a->candidate.modified_ms > b->candidate.modified_ms ? -1 : 1;
     return strcmp(a->candidate.name, b->candidate.name);
 }
 
@@ -281,6 +286,9 @@ static bool supersedes(struct choice *choice, const struct file *a, const struct
         return is_higher && (is_ancestor || of_a->updated_ms >= of_b->updated_ms);
     }
 
+    if (is_same_table && a == choice->hinted && of_a->updated_ms > of_b->updated_ms)
+        return true;
+
     /* Between two series, the writers' clocks and the store's must not disagree. */
     if (of_a->updated_ms < of_b->updated_ms || is_written_earlier)
         return false;
@@ -291,29 +299,39 @@ static bool supersedes(struct choice *choice, const struct file *a, const struct
 }
 
 /* Files without a number are commits under way, unless the hint names one of them. */
-static guint count_rivals(const struct choice *choice)
+static GPtrArray *list_rivals(const struct choice *choice)
 {
     const GPtrArray *files = choice->candidates->files;
-    if (choice->hinted && choice->hinted->style == STYLE_UNNUMBERED)
-        return files->len;
-    guint count = 0;
-    while (count < files->len && ((struct file *)files->pdata[count])->style != STYLE_UNNUMBERED)
-        count++;
-    return count;
+    bool takes_unnumbered = choice->hinted && choice->hinted->style == STYLE_UNNUMBERED;
+    GPtrArray *rivals = g_ptr_array_new();
+    for (guint i = 0; i < files->len; i++) {
+        struct file *file = files->pdata[i];
+        const struct file *before = i >= MAX_TWINS ? files->pdata[i - MAX_TWINS] : NULL;
+        bool is_surplus = before && before->style == file->style &&
+                          before->candidate.number == file->candidate.number;
+        if (file->style == STYLE_UNNUMBERED && !takes_unnumbered)
+            break;
+        if (!is_surplus || file == choice->hinted)
+            g_ptr_array_add(rivals, file);
+    }
+    return rivals;
 }
 
 static void fail_to_choose(const struct file *a, const struct file *b, GError **error)
 {
+    bool is_in_order = strcmp(a->candidate.name, b->candidate.name) < 0;
     floe_fail(error, ENOTUNIQ,
               "%s and %s could each be the current version, and --guess-version cannot choose "
               "between them; " CURE,
-              a->candidate.name, b->candidate.name);
+              (is_in_order ? a : b)->candidate.name, (is_in_order ? b : a)->candidate.name);
 }
 
-/* The one of the first `count` files that supersedes all the others. */
-static const struct file *find_newest(struct choice *choice, guint count, GError **error)
+/* The one that supersedes all the others. */
+static const struct file *find_newest(struct choice *choice, const GPtrArray *rivals,
+                                      GError **error)
 {
-    struct file *const *files = (struct file **)choice->candidates->files->pdata;
+    struct file *const *files = (struct file **)rivals->pdata;
+    guint count = rivals->len;
     const struct file *newest = files[0], *rival = NULL;
     for (guint i = 1; i < count; i++) {
         if (!supersedes(choice, newest, files[i]) && supersedes(choice, files[i], newest))
@@ -339,8 +357,8 @@ const struct floe_candidate *floe_candidates_choose(const floe_candidates *candi
     struct choice choice = {.candidates = candidates,
                             .chooser = chooser,
                             .hinted = find_hinted(candidates->files, chooser->hint)};
-    guint count = count_rivals(&choice);
-    if (count == 0) {
+    g_autoptr(GPtrArray) rivals = list_rivals(&choice);
+    if (rivals->len == 0) {
         const struct file *first = candidates->files->pdata[0];
         floe_fail(error, ENOTUNIQ,
                   "%s has no version number, so it may not be committed, and --guess-version does "
@@ -348,7 +366,7 @@ const struct floe_candidate *floe_candidates_choose(const floe_candidates *candi
                   first->candidate.name);
         return NULL;
     }
-    const struct file *newest = find_newest(&choice, count, error);
+    const struct file *newest = find_newest(&choice, rivals, error);
     if (!newest)
         return NULL;
     bool is_vouched_for = chooser->may_guess || newest == choice.hinted;

@@ -48,18 +48,15 @@ def commits(*ids):
 
 
 @pytest.mark.parametrize("command", ["mount", "prefetch", "push", "plan"])
-@pytest.mark.parametrize("whole_warehouse", [False, True])
-def test_cold_command_refuses_and_leaves_nothing(
-    floefs, local_warehouse, primary, command, whole_warehouse
-):
-    source = local_warehouse.uri if whole_warehouse else primary.uri
+def test_cold_command_refuses_and_leaves_nothing(floefs, local_warehouse, primary, command):
     place = [] if command == "prefetch" else [floefs.folder / "made"]
-    result = floefs.run(command, source, *place, "--cache", floefs.cache)
-    assert result.returncode == 1
     name = path_of(primary.iceberg.metadata_location).name
-    assert all(words in result.stderr for words in (name, "catalog", "metadata file", GUESS))
-    assert not (floefs.folder / "made").exists()
-    assert not floefs.cache.exists()
+    for source in (primary.uri, local_warehouse.uri):
+        result = floefs.run(command, source, *place, "--cache", floefs.cache)
+        assert result.returncode == 1
+        assert all(words in result.stderr for words in (name, "catalog", "metadata file", GUESS))
+        assert not (floefs.folder / "made").exists()
+        assert not floefs.cache.exists()
 
 
 def test_hint_vouches_only_for_the_newest_file(floefs, primary):

@@ -112,6 +112,8 @@ static void test_hint_settles_a_tie_however_it_is_spelled(void)
 static void test_hint_may_name_an_unnumbered_file(void)
 {
     assert_chooses("v1" JSON " " UUID JSON, BYTES(UUID), UUID JSON);
+    assert_chooses("x-fork" JSON " a" JSON, BYTES("x-fork"), "x-fork" JSON);
+    assert_chooses("x-denied" JSON " a" JSON " b" JSON " c" JSON, BYTES("c"), "c" JSON);
 }
 
 static void test_unsettled_tie_names_both_files_and_the_cure(void)
