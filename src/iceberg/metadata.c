@@ -173,18 +173,32 @@ static char *path_of(const json_t *string, GError **error)
 /* Is given each JSON value that should be the path of a file. */
 typedef bool path_fn(void *data, json_t *path, struct floe_reference *file, GError **error);
 
+/* A writer that truncates a table may leave the totals of its files as they were. */
+static uint64_t count_live_files(const json_t *snapshot)
+{
+    const char *records = floe_json_string(json_object_get(snapshot, "summary"), "total-records");
+    uint64_t total = 0;
+    if (g_strcmp0(records, "0") != 0)
+        total = summary_count(snapshot, "total-data-files") +
+                summary_count(snapshot, "total-delete-files");
+    return MAX(total, summary_count(snapshot, "added-data-files") > 0);
+}
+
 static bool each_snapshot_path(const json_t *snapshot, struct floe_reference file, path_fn *visit,
                                void *data, GError **error)
 {
     const json_t *manifests = json_object_get(snapshot, "manifests");
+    int64_t snapshot_id = floe_json_integer(snapshot, "snapshot-id", 0);
     file.kind = FLOE_FILE_MANIFEST;
+    file.added_by = 0; /* later snapshots carry these on */
     for (size_t i = 0; i < json_array_size(manifests); i++) {
         if (!visit(data, json_array_get(manifests, i), &file, error))
             return false;
     }
     json_t *list = json_object_get(snapshot, "manifest-list");
     file.kind = FLOE_FILE_LIST;
-    file.entries = summary_count(snapshot, "added-data-files") > 0;
+    file.added_by = snapshot_id;
+    file.entries = count_live_files(snapshot);
     return (is_absent(list) && json_is_array(manifests)) || visit(data, list, &file, error);
 }
 
@@ -198,6 +212,7 @@ static bool each_path(const floe_metadata *metadata, path_fn *visit, void *data,
             struct floe_reference file = {
                 .kind = FLOE_FILE_PLAIN,
                 .is_optional = k > 0,
+                .added_by = floe_json_integer(item, "snapshot-id", 0),
                 .size = (uint64_t)MAX(floe_json_integer(item, "file-size-in-bytes", 0), 0),
                 .is_history = floe_json_integer(item, "snapshot-id", 0) != metadata->snapshot_id};
             if (k == 0 ? !each_snapshot_path(item, file, visit, data, error)
