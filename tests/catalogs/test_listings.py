@@ -219,7 +219,7 @@ def test_real_nessie_gives_a_table_by_name(floefs, events):
 
 def test_mistyped_includes_are_each_named_with_the_nearest_table(floefs, catalog):
     typos = ("--include", "db.evnets", "--include", "sale/ord*")
-    result = prefetch(floefs, catalog.source, "--include", "db.a.b", *typos)
+    result = floefs.run("plan", catalog.source, floefs.folder / "dr", "--include", "db.a.b", *typos)
     assert result.returncode == 1
     assert "db.evnets matches no table (the nearest is db.events)" in result.stderr
     assert "sale/ord* matches no table (the nearest is sales/orders)" in result.stderr
