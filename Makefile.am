@@ -11,6 +11,7 @@ floefs_SOURCES = src/cli/main.c
 noinst_LIBRARIES = libfloe.a
 libfloe_a_SOURCES = \
 	base/crew.c base/crew.h \
+	base/duration.c base/duration.h \
 	base/error.c base/error.h \
 	base/exposition.c base/exposition.h \
 	base/fd.h \
@@ -154,6 +155,7 @@ libfloe_a_SOURCES = \
 	src/mirror/stage.c src/mirror/stage.h \
 	src/mirror/view.c src/mirror/view.h \
 	src/plan/committer.c src/plan/committer.h \
+	src/plan/drop.c src/plan/drop.h \
 	src/plan/fetcher.c src/plan/fetcher.h \
 	src/plan/keys.h \
 	src/plan/marks.c src/plan/marks.h \
@@ -162,6 +164,7 @@ libfloe_a_SOURCES = \
 	src/plan/pack.c src/plan/pack.h \
 	src/plan/place.c src/plan/place.h \
 	src/plan/plan.c src/plan/plan.h \
+	src/plan/retained.c src/plan/retained.h \
 	src/plan/retention.h \
 	src/plan/rewrite.c \
 	src/plan/scan.c \
@@ -207,6 +210,7 @@ libfloe_a_SOURCES = \
 	src/replica/gc.c \
 	src/replica/goal.c src/replica/goal.h \
 	src/replica/health.c src/replica/health.h \
+	src/replica/hold.c src/replica/hold.h \
 	src/replica/holding.h \
 	src/replica/lend.c src/replica/lend.h \
 	src/replica/lend_line.c src/replica/lend_line.h \
@@ -222,6 +226,7 @@ libfloe_a_SOURCES = \
 	src/replica/reader.c src/replica/reader.h \
 	src/replica/repair.c \
 	src/replica/replica.c src/replica/replica.h \
+	src/replica/retention.c src/replica/retention.h \
 	src/replica/scrub.c src/replica/scrub.h \
 	src/replica/service.c src/replica/service.h \
 	src/replica/settings.c src/replica/settings.h \

@@ -11,11 +11,13 @@ AC_SYS_LARGEFILE
 AM_PROG_AR
 AC_PROG_RANLIB
 
+dnl LMDB 0.9 and 1.0 (0.9.70 on its way there) cannot open each other's files, so caches keep to one.
 PKG_CHECK_MODULES([DEPS], [
     fuse3 >= 3.14
     libcurl >= 7.85
     jansson >= 2.13
-    lmdb
+    lmdb >= 0.9
+    lmdb < 0.9.70
     avro-c
     glib-2.0 >= 2.74
     libcrypto

@@ -76,6 +76,11 @@ static bool check(int result, GError **error)
 {
     if (result == 0)
         return true;
+    if (result == MDB_VERSION_MISMATCH || result == MDB_INVALID)
+        return floe_fail(error, EIO,
+                         "cache index: %s; it may be whole, so keep it, and open it with a floefs "
+                         "that is built with the series of LMDB that wrote it (this one has %s)",
+                         mdb_strerror(result), mdb_version(NULL, NULL, NULL));
     return floe_fail(error, result > 0 ? result : EIO, "cache index: %s", mdb_strerror(result));
 }
 
@@ -138,6 +143,14 @@ static int open_environment(floe_index *index)
 
 floe_index *floe_index_open(const char *path, GError **error)
 {
+    int major, minor;
+    const char *version = mdb_version(&major, &minor, NULL);
+    if (major != 0 || minor != 9) {
+        floe_fail(error, ENOTSUP,
+                  "floefs needs LMDB 0.9, whose files no other series opens, but runs with %s",
+                  version);
+        return NULL;
+    }
     allocate_lock_file(path);
     floe_index *index = g_new0(floe_index, 1);
     index->path = g_strdup(path);

@@ -1,42 +1,13 @@
 /* `floefs status --check`. */
-#include "base/latch.h"
 #include "base/log.h"
 #include "src/cli/overview.h"
 #include "src/cli/progress.h"
 #include "src/cli/status.h"
 
 #include <stdio.h>
-#include <unistd.h>
 
 /* An outage makes every table late. */
 #define MAX_LINES 20
-
-struct deadline {
-    struct floe_latch asking;
-    int64_t timeout_ms;
-};
-
-/* A call into a mount whose daemon hangs ends only with the process. */
-static void *exit_when_late(void *data)
-{
-    struct deadline *deadline = data;
-    if (floe_latch_try_enter(&deadline->asking, 0, 0, deadline->timeout_ms))
-        return NULL;
-    floe_log("the daemon has not answered for %s (see --timeout)",
-             floe_duration_words((double)deadline->timeout_ms / 1000).text);
-    _exit(FLOE_EXIT_FAILED);
-}
-
-static floe_overview take_in_time(const floe_options *options)
-{
-    struct deadline deadline = {FLOE_LATCH_INIT, options->timeout_ms};
-    floe_latch_enter(&deadline.asking, 1, 1);
-    pthread_t thread = floe_thread_start("deadline", exit_when_late, &deadline);
-    floe_overview overview = floe_overview_take(options, false);
-    floe_latch_leave(&deadline.asking, 1);
-    pthread_join(thread, NULL);
-    return overview;
-}
 
 /* Returns the longest lag that is known. */
 static double check_lags(const json_t *tables, double limit_s, GPtrArray *problems)
@@ -63,7 +34,7 @@ static double check_lags(const json_t *tables, double limit_s, GPtrArray *proble
 
 enum floe_exit floe_status_check(const floe_options *options)
 {
-    g_auto(floe_overview) overview = take_in_time(options);
+    g_auto(floe_overview) overview = floe_overview_take(options, false);
     g_autoptr(GPtrArray) problems = floe_overview_problems(&overview);
     if (problems->len == 0 && json_array_size(overview.statuses) == 0)
         g_ptr_array_add(problems, g_strdup("nothing is mounted"));

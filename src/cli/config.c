@@ -105,6 +105,9 @@ static bool take_option(struct reader *reader, const struct floe_option *option,
                          line->key);
     if (g_str_equal(option->name, "--config"))
         return floe_fail(error, EINVAL, "one config file cannot name another");
+    if (g_str_equal(option->name, "--accept-drops"))
+        return floe_fail(error, EINVAL, "%s is for one run, so give it on the command line",
+                         line->key);
     expand_home(line);
     g_ptr_array_add(reader->config->options, line);
     return floe_option_repeats(option) || check_once(reader, line, error);

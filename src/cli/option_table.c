@@ -182,7 +182,7 @@ const struct floe_option floe_option_table[] = {
      "the MOUNTPOINT or TARGET as engines see it"},
     {"--interval", NULL, "TIME", FLOE_MOUNT | FLOE_PUSH | FLOE_STATUS, parse_period,
      FIELD(interval_ms), "how often to look for commits (default: 5s)"},
-    {"--timeout", NULL, "TIME", WITH_SOURCE | FLOE_WAIT, parse_timeout, FIELD(timeout_ms),
+    {"--timeout", NULL, "TIME", EVERY_COMMAND, parse_timeout, FIELD(timeout_ms),
      "how long to wait without progress (default: 30s)"},
     {"--retain", NULL, "TIME", WITH_SOURCE, parse_retain, FIELD(retain_ms),
      "how long old versions and dropped tables stay; it is stored (default: 7d)"},

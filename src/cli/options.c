@@ -167,6 +167,9 @@ static bool check_together(const floe_options *options, enum floe_command_id com
         floe_source_kind(source) != FLOE_SOURCE_NESSIE)
         return floe_fail(error, EINVAL,
                          "--ref needs a Nessie source; for a table's own branch or tag, use --at");
+    if (options->accepts_drops && options->follow)
+        return floe_fail(error, EINVAL,
+                         "--accept-drops is for one run, and does not go with --follow");
     struct floe_point at = floe_point_parse(options->at);
     return at.kind != FLOE_POINT_TIME || at.number <= floe_wall_ms() + MAX_CLOCK_SKEW_MS ||
            floe_fail(error, EINVAL, "--at %s is in the future; a time with no offset is in UTC",
@@ -189,6 +192,7 @@ static bool check_places(const floe_options *options, enum floe_command_id comma
 floe_options *floe_options_parse(enum floe_command_id command, char **arguments, GError **error)
 {
     g_autoptr(floe_options) options = options_new();
+    options->arguments = arguments;
     for (bool only_operands = false; *arguments; arguments++) {
         const char *argument = *arguments;
         if (!*argument) {

@@ -28,6 +28,7 @@ enum floe_command_id {
 
 /* Strings are borrowed from argv and from `file`. */
 typedef struct floe_options {
+    char **arguments;    /* as given to floe_options_parse */
     GPtrArray *operands; /* with those that --config supplies */
     floe_config *file;   /* never NULL */
     GHashTable *typed;   /* the names of the options on the command line */

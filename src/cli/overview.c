@@ -5,7 +5,6 @@
 #include "src/cli/target.h"
 
 #include <stdio.h>
-#include <unistd.h>
 
 static void ask(floe_overview *overview, const char *path, const floe_options *options,
                 bool needs_owner)
@@ -14,18 +13,14 @@ static void ask(floe_overview *overview, const char *path, const floe_options *o
     g_autoptr(json_t) answer = floe_target_call(
         path,
         &(struct floe_call){.options = options, .request = request, .needs_owner = needs_owner});
+    if (overview->is_of_all && json_is_true(json_object_get(answer, "foreign")))
+        return;
     json_t *errors = json_object_get(answer, "errors"), *status = json_object_get(answer, "status");
     json_array_extend(overview->errors, errors);
     if (status && json_array_size(errors) == 0)
         json_array_append(overview->statuses, status);
     overview->is_unowned = json_is_true(json_object_get(answer, "unowned"));
     overview->is_interrupted = json_is_true(json_object_get(answer, "interrupted"));
-}
-
-static bool is_another_users(const char *mountpoint)
-{
-    g_autofree char *cache_folder = floe_mount_cache_folder(mountpoint);
-    return cache_folder ? access(cache_folder, X_OK) != 0 : errno == EACCES;
 }
 
 floe_overview floe_overview_take(const floe_options *options, bool needs_owner)
@@ -36,10 +31,8 @@ floe_overview floe_overview_take(const floe_options *options, bool needs_owner)
         return overview;
     }
     g_autoptr(GPtrArray) mountpoints = floe_mounts_list();
-    for (guint i = 0; i < mountpoints->len; i++) {
-        if (!is_another_users(mountpoints->pdata[i]))
-            ask(&overview, mountpoints->pdata[i], options, needs_owner);
-    }
+    for (guint i = 0; i < mountpoints->len; i++)
+        ask(&overview, mountpoints->pdata[i], options, needs_owner);
     return overview;
 }
 
@@ -88,6 +81,18 @@ static void add_problems(const floe_overview *overview, const json_t *status, GP
     if (error)
         g_ptr_array_add(lines, g_strdup_printf("primary%s%s: %s", mountpoint ? " of " : "",
                                                mountpoint ? mountpoint : "", error));
+    static const char *const keys[] = {"hold", "unmatched"};
+    for (size_t i = 0; i < G_N_ELEMENTS(keys); i++) {
+        if ((error = floe_json_string(status, keys[i])))
+            g_ptr_array_add(lines, g_strconcat(mountpoint ? mountpoint : "", mountpoint ? ": " : "",
+                                               error, NULL));
+    }
+    const json_t *dropped = json_object_get(status, "dropped");
+    for (size_t i = 0; i < json_array_size(dropped); i++) {
+        const json_t *row = json_array_get(dropped, i);
+        if ((error = floe_json_string(row, "error")))
+            g_ptr_array_add(lines, g_strjoin(": ", floe_json_string(row, "name"), error, NULL));
+    }
     const json_t *table;
     for (size_t i = 0; (table = table_of(overview, status, i)); i++) {
         g_autofree char *name = floe_overview_name(table);
@@ -106,10 +111,26 @@ GPtrArray *floe_overview_problems(const floe_overview *overview)
     return lines;
 }
 
+static json_t *all_dropped(const floe_overview *overview)
+{
+    json_t *all = json_array();
+    for (size_t i = 0; i < json_array_size(overview->statuses); i++) {
+        const json_t *status = json_array_get(overview->statuses, i);
+        const json_t *dropped = json_object_get(status, "dropped");
+        for (size_t k = 0; k < json_array_size(dropped); k++) {
+            json_t *row = json_array_get(dropped, k);
+            json_object_set(row, "mountpoint", json_object_get(status, "mountpoint"));
+            json_array_append(all, row);
+        }
+    }
+    return all;
+}
+
 void floe_overview_print_json(const floe_overview *overview, size_t flags)
 {
     g_autoptr(json_t) json = overview->is_of_all
-                                 ? json_pack("{so}", "tables", floe_overview_tables(overview))
+                                 ? json_pack("{soso}", "tables", floe_overview_tables(overview),
+                                             "dropped", all_dropped(overview))
                                  : json_incref(json_array_get(overview->statuses, 0));
     if (!json)
         return;

@@ -105,6 +105,8 @@ enum floe_exit floe_command_prefetch(const floe_options *options)
         json_pack("{sssosIso*}", "command", options->dry_run ? "estimate" : "prefetch", "terms",
                   floe_options_terms(options), "bwlimit", (json_int_t)options->bwlimit, "part",
                   choice_of(options));
+    if (options->has_retain)
+        json_object_set_new(request, "retain_ms", json_integer(options->retain_ms));
     enum floe_exit code = FLOE_EXIT_DONE;
     for (guint i = 0; i < options->operands->len; i++) {
         const char *path = options->operands->pdata[i];

@@ -1,6 +1,7 @@
 /* `floefs status`. */
 #include "src/cli/status.h"
 
+#include "base/duration.h"
 #include "base/log.h"
 #include "src/cli/commands.h"
 #include "src/cli/grid.h"
@@ -38,6 +39,45 @@ static void add_row(floe_grid *grid, const json_t *table)
                   json_is_true(json_object_get(table, "offline_ready")) ? "ready" : "no");
 }
 
+static void print_dropped(const json_t *table)
+{
+    g_autofree char *name = text_of(table, "name");
+    g_autofree char *dropped_at = text_of(table, "dropped_at");
+    g_autofree char *error = text_of(table, "error");
+    const char *expires_at = floe_json_string(table, "expires_at");
+    printf("%s: %s at %s; %s, ", name,
+           json_is_true(json_object_get(table, "replaced")) ? "replaced" : "dropped", dropped_at,
+           floe_size_words(floe_report_count(table, "bytes")).text);
+    if (expires_at)
+        printf("retained until %s\n", expires_at);
+    else
+        puts(json_is_true(json_object_get(table, "held")) ? "held" : "retained");
+    if (floe_json_string(table, "error"))
+        printf("%s: %s\n", name, error);
+}
+
+/* A night of dbt replaces every table, so those whose successors are in order are only counted. */
+static void print_retention(const json_t *status)
+{
+    const json_t *dropped = json_object_get(status, "dropped");
+    uint64_t replaced = 0;
+    for (size_t i = 0; i < json_array_size(dropped); i++) {
+        const json_t *table = json_array_get(dropped, i);
+        if (json_is_true(json_object_get(table, "replaced")) &&
+            !json_is_true(json_object_get(table, "lost")))
+            replaced++;
+        else
+            print_dropped(table);
+    }
+    double retention_s = json_number_value(json_object_get(status, "retention_seconds"));
+    g_autofree char *retention = floe_duration_text((int64_t)(retention_s * 1000));
+    printf("retention: %s, which holds %s", retention,
+           floe_size_words(floe_report_count(status, "retained_bytes")).text);
+    if (replaced > 0)
+        printf(", with %s that others have replaced", floe_count_words(replaced, "table").text);
+    putchar('\n');
+}
+
 static void print_notes(const json_t *status)
 {
     const json_t *tables = json_object_get(status, "tables");
@@ -51,6 +91,13 @@ static void print_notes(const json_t *status)
             printf("%s: the last version whose current snapshot is local is %s\n", name, complete);
         if (floe_status_own_error(status, table))
             printf("%s: %s\n", name, error);
+    }
+    print_retention(status);
+    static const char *const keys[] = {"hold", "unmatched"};
+    for (size_t i = 0; i < G_N_ELEMENTS(keys); i++) {
+        g_autofree char *line = text_of(status, keys[i]);
+        if (floe_json_string(status, keys[i]))
+            puts(line);
     }
     g_autofree char *error = text_of(status, "error");
     if (floe_json_string(status, "error"))

@@ -1,7 +1,9 @@
 #include "src/plan/sweep.h"
 
+#include "src/plan/drop.h"
 #include "src/plan/keys.h"
 #include "src/plan/plan.h"
+#include "src/plan/retained.h"
 
 /* Objects cannot be opened while a batch is being removed. */
 #define REMOVAL_BATCH 256
@@ -10,6 +12,8 @@ struct sweeper {
     floe_txn *txn;
     struct floe_sweep *sweep;
     const GPtrArray *tables;
+    bool has_damage;
+    floe_marks *kept; /* versions, for the sake of a drop */
     /* Of the family being swept: */
     floe_marks *marks;
     GArray *unread;
@@ -58,21 +62,72 @@ static bool is_root(const floe_table *table, uint64_t version)
            version == table->complete;
 }
 
+/* A hold keeps every version of a lost table, under each name that it has had. */
+static void keep_held(struct sweeper *self, const GArray *drops)
+{
+    g_autoptr(GHashTable) uuids = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    for (guint i = 0; i < drops->len; i++) {
+        const struct floe_drop *drop = &g_array_index(drops, struct floe_drop, i);
+        g_autoptr(floe_version) version = floe_version_get(self->txn, drop->version, NULL);
+        if (version && drop->flags & FLOE_DROP_HELD)
+            g_hash_table_add(uuids, g_strdup(version->uuid));
+    }
+    for (guint i = 0; i < drops->len && g_hash_table_size(uuids) > 0; i++) {
+        const struct floe_drop *drop = &g_array_index(drops, struct floe_drop, i);
+        g_autoptr(floe_version) last = floe_version_get(self->txn, drop->version, NULL);
+        if (!last || !g_hash_table_contains(uuids, last->uuid))
+            continue;
+        g_autoptr(GPtrArray) versions = floe_version_list(self->txn, drop->table);
+        for (guint k = 0; k < versions->len; k++) {
+            const floe_version *version = versions->pdata[k];
+            if (g_str_equal(version->uuid, last->uuid))
+                floe_marks_add(self->kept, version->inode);
+        }
+    }
+}
+
+static void keep_dropped(struct sweeper *self)
+{
+    g_autoptr(GArray) drops = floe_drop_list(self->txn);
+    for (guint i = 0; i < drops->len; i++) {
+        const struct floe_drop *drop = &g_array_index(drops, struct floe_drop, i);
+        if (drop->flags & FLOE_DROP_WEIGHED && drop->weighed_ms <= self->sweep->cutoff_ms)
+            continue;
+        floe_marks_add(self->kept, drop->version);
+        floe_marks_add(self->kept, drop->complete);
+    }
+    keep_held(self, drops);
+}
+
+static bool has_expired(const struct sweeper *self, const floe_table *table, int64_t cutoff_ms)
+{
+    struct floe_drop drop;
+    if (table->state != FLOE_TABLE_DROPPED || table->newest != table->candidate)
+        return false;
+    return floe_drop_get(self->txn, table->published, &drop) && drop.weighed_ms <= cutoff_ms &&
+           !floe_marks_has(self->kept, table->published);
+}
+
 static void expire_versions(struct sweeper *self, floe_table *table)
 {
-    bool changed = table->state == FLOE_TABLE_DROPPED &&
-                   table->dropped_ms <= self->sweep->cutoff_ms && table->newest == table->candidate;
+    bool is_failing = floe_marks_has(self->sweep->failing, table->inode);
+    int64_t cutoff_ms = is_failing ? 0 : self->sweep->cutoff_ms;
+    bool changed = has_expired(self, table, cutoff_ms);
     if (changed) {
         table->state = FLOE_TABLE_GONE;
         table->published = table->complete = 0;
         table->newest = table->candidate = FLOE_TABLE_DROP;
         g_ptr_array_add(self->sweep->removed, floe_node_get(self->txn, table->inode, NULL));
     }
+    uint64_t whole = self->has_damage && table->complete != 0
+                         ? floe_retained_last_complete(self->txn, table, table->complete, NULL)
+                         : 0;
     g_autoptr(GPtrArray) versions = floe_version_list(self->txn, table->inode);
     for (guint i = 0; i < versions->len; i++) {
         const floe_version *version = versions->pdata[i];
-        if (is_root(table, version->inode) || version->superseded_ms > self->sweep->cutoff_ms ||
-            !remove_node(self, version->inode))
+        bool is_kept = is_root(table, version->inode) || version->inode == whole ||
+                       floe_marks_has(self->kept, version->inode);
+        if (is_kept || version->superseded_ms > cutoff_ms || !remove_node(self, version->inode))
             continue;
         remove_node(self, version->hint);
         floe_version_remove(self->txn, table->inode, version->inode);
@@ -238,7 +293,13 @@ static void weigh_garbage(floe_txn *txn, struct floe_sweep *sweep)
 void floe_sweep(floe_txn *txn, struct floe_sweep *sweep)
 {
     g_autoptr(GPtrArray) tables = floe_table_list(txn, "");
-    struct sweeper self = {.txn = txn, .sweep = sweep, .tables = tables};
+    g_autoptr(floe_marks) kept = floe_marks_new();
+    struct sweeper self = {.txn = txn,
+                           .sweep = sweep,
+                           .tables = tables,
+                           .has_damage = floe_cache_has_damage(txn),
+                           .kept = kept};
+    keep_dropped(&self);
     g_ptr_array_sort(tables, compare_uuids);
     floe_table **all = (floe_table **)tables->pdata;
     for (guint i = 0; i < tables->len; i++)

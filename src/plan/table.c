@@ -87,7 +87,7 @@ static floe_table *turn_into_table(floe_txn *txn, floe_node *folder, const char 
     if (has_children || folder->table != 0) {
         floe_fail(error, EEXIST,
                   "the table \"%s\" would lie inside or around another, past or present; --exclude "
-                  "one, or use a new --cache",
+                  "one, and give it a second mount",
                   path);
         return NULL;
     }

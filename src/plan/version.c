@@ -183,11 +183,13 @@ bool floe_version_learn(floe_txn *txn, uint64_t inode, const floe_metadata *meta
     floe_text_set(&version->uuid, metadata->uuid);
     version->snapshot_id = metadata->snapshot_id;
     version->updated_ms = metadata->updated_ms;
-    version->total_files = floe_metadata_summary(metadata, "total-data-files") +
-                           floe_metadata_summary(metadata, "total-delete-files");
+    /* Its count of delete files is no lower bound: many deletion vectors share a file. */
+    version->total_files = floe_metadata_summary(metadata, "total-data-files");
     version->total_bytes = floe_metadata_summary(metadata, "total-files-size");
     learn_properties(version, metadata);
     floe_version_put(txn, version);
+    floe_txn_put_number(txn, floe_key_of_number(FLOE_KEY_ROWS, inode),
+                        floe_metadata_summary(metadata, "total-records"));
 
     g_autoptr(GArray) ids = floe_metadata_snapshot_ids(metadata);
     floe_txn_put(txn, floe_key_of_number(FLOE_KEY_SNAPSHOTS, inode),
@@ -206,21 +208,28 @@ bool floe_version_has_snapshot(floe_txn *txn, uint64_t inode, int64_t snapshot_i
     return false;
 }
 
-static void supersede(floe_txn *txn, uint64_t inode)
+uint64_t floe_version_rows(floe_txn *txn, uint64_t inode)
+{
+    return floe_txn_get_number(txn, floe_key_of_number(FLOE_KEY_ROWS, inode));
+}
+
+static void supersede(floe_txn *txn, uint64_t inode, int64_t now_ms)
 {
     g_autoptr(floe_version) version = floe_version_get(txn, inode, NULL);
     if (!version)
         return;
-    version->superseded_ms = floe_wall_ms();
+    version->superseded_ms = now_ms;
     floe_version_put(txn, version);
 }
 
-bool floe_version_publish(floe_txn *txn, floe_table *table, floe_version *version, GError **error)
+bool floe_version_publish(floe_txn *txn, floe_table *table, floe_version *version, int64_t now_ms,
+                          GError **error)
 {
     g_autoptr(floe_node) node = floe_node_get(txn, version->inode, error);
     if (!node)
         return false;
     version->number = ++table->last_number;
+    version->flags |= FLOE_VERSION_FORMAT_2; /* even if format 1 staged it */
     g_autofree char *digits = g_strdup_printf("%" PRIu64, version->number);
     g_autofree char *name = g_strconcat("v", digits, ".metadata.json", NULL);
     node->name = name;
@@ -238,7 +247,7 @@ bool floe_version_publish(floe_txn *txn, floe_table *table, floe_version *versio
     version->hint = hint.inode;
     floe_version_put(txn, version);
 
-    supersede(txn, table->published);
+    supersede(txn, table->published, now_ms);
     table->published = version->inode;
     if (version->flags & FLOE_VERSION_COMPLETE)
         table->complete = version->inode;
@@ -249,5 +258,7 @@ void floe_version_remove(floe_txn *txn, uint64_t table, uint64_t inode)
 {
     floe_txn_delete(txn, floe_key_of_number(FLOE_KEY_VERSION, inode));
     floe_txn_delete(txn, floe_key_of_number(FLOE_KEY_SNAPSHOTS, inode));
+    floe_txn_delete(txn, floe_key_of_number(FLOE_KEY_ROWS, inode));
+    floe_txn_delete(txn, floe_key_of_number(FLOE_KEY_DROP, inode));
     floe_txn_delete(txn, membership_key(table, inode));
 }

@@ -53,8 +53,8 @@ typedef struct floe_version {
     int64_t priority;          /* replication.priority */
     /* Once published: */
     uint64_t number;
-    uint64_t hint; /* the inode of the hint that names it */
-    int64_t superseded_ms;
+    uint64_t hint;         /* the inode of the hint that names it */
+    int64_t superseded_ms; /* by the retention's clock */
 } floe_version;
 
 /* Fails with ENOENT. */
@@ -82,9 +82,13 @@ bool floe_version_learn(floe_txn *txn, uint64_t inode, const floe_metadata *meta
 
 bool floe_version_has_snapshot(floe_txn *txn, uint64_t inode, int64_t snapshot_id);
 
-/* Shows a loaded version as the table's next N, and moves the hint to it. The
- * caller stores the table. */
-bool floe_version_publish(floe_txn *txn, floe_table *table, floe_version *version, GError **error);
+/* The rows that its current snapshot's summary claims, or 0. */
+uint64_t floe_version_rows(floe_txn *txn, uint64_t inode);
+
+/* Shows a loaded version as the table's next N, and moves the hint to it. The one before
+ * counts as superseded at `now_ms`, by the retention's clock. The caller stores the table. */
+bool floe_version_publish(floe_txn *txn, floe_table *table, floe_version *version, int64_t now_ms,
+                          GError **error);
 
 /* Takes the version's own records out of the index, but not its nodes. */
 void floe_version_remove(floe_txn *txn, uint64_t table, uint64_t inode);

@@ -4,12 +4,17 @@
 #include "base/log.h"
 #include "src/plan/pack.h"
 #include "src/plan/sweep.h"
+#include "src/replica/follower.h"
+#include "src/replica/health.h"
+#include "src/replica/hold.h"
+#include "src/replica/retention.h"
 #include "src/replica/settings.h"
 
 #include <inttypes.h>
 
 #define MIN_PERIOD_MS 1000
 #define MAX_PERIOD_MS 600000
+#define TICK_MS 500
 /* Until then, a query that began before a commit may still want its version. */
 #define PACK_AFTER_MS 60000
 /* Enough for a metadata file, its lists and their manifests, and a commit between. */
@@ -117,19 +122,42 @@ static bool read_unread(floe_collector *collector, const GArray *unread, bool ma
     return has_learned;
 }
 
+static floe_marks *find_failing_tables(floe_replica *replica)
+{
+    floe_marks *failing = floe_marks_new();
+    g_autoptr(GPtrArray) tables = floe_replica_tables(replica, "");
+    for (guint i = 0; i < tables->len; i++) {
+        uint64_t table = ((const floe_table *)tables->pdata[i])->inode;
+        g_autofree char *error = floe_health_error(replica->health, table, FLOE_CONCERN_LOAD);
+        if (error)
+            floe_marks_add(failing, table);
+    }
+    return failing;
+}
+
 static bool sweep_once(floe_collector *collector, struct floe_collection *collection,
                        char *const *roots, GArray *unread, GError **error)
 {
     floe_replica *replica = collector->replica;
     g_autoptr(GHashTable) open = floe_object_list_open(replica->cache);
     g_autoptr(GPtrArray) removed = g_ptr_array_new_with_free_func(g_free);
-    struct floe_sweep sweep = {floe_wall_ms() - collection->retain_ms,
-                               roots,
-                               open,
-                               collector->lost,
-                               .unread = unread,
-                               .removed = removed};
+    g_autoptr(floe_marks) failing =
+        collection->ignores_failures ? floe_marks_new() : find_failing_tables(replica);
+    collection->is_failing =
+        !collection->ignores_failures && floe_follower_is_failing(replica->follower);
+    int64_t cutoff_ms = floe_retention_now_ms(replica->retention) - collection->retain_ms;
+    struct floe_sweep sweep = {
+        .cutoff_ms = collection->is_failing ? 0 : MAX(cutoff_ms, 0),
+        .failing = failing,
+        .roots = roots,
+        .open = open,
+        .lost = collector->lost,
+        .unread = unread,
+        .removed = removed,
+    };
     g_autoptr(floe_txn) txn = floe_index_write(replica->index);
+    if (collection->accepted_path)
+        floe_hold_accept(replica, txn, collection->accepted_path);
     floe_sweep(txn, &sweep);
     /* Each sweep of a dry run finds again all that those before it did. */
     if (collection->is_dry_run)
@@ -160,8 +188,8 @@ static bool collect(floe_collector *collector, struct floe_collection *collectio
             return collection->is_pinned;
     }
     bool packs = !collection->is_dry_run && pack_after_ms < collection->retain_ms;
-    if (packs && !floe_pack_versions(replica->plan, floe_wall_ms() - pack_after_ms, roots,
-                                     &replica->stopping, error))
+    int64_t packed_ms = floe_retention_now_ms(replica->retention) - pack_after_ms;
+    if (packs && !floe_pack_versions(replica->plan, packed_ms, roots, &replica->stopping, error))
         return false;
 
     g_autoptr(floe_marks) lost = collector->lost = floe_marks_new();
@@ -181,22 +209,37 @@ bool floe_collector_run(floe_collector *collector, struct floe_collection *colle
     return collect(collector, collection, 0, error);
 }
 
-static bool sleep_until_due(floe_collector *collector)
+/* The primary may have failed since the last poll, so a collection also waits for the next. */
+static bool is_due(floe_replica *replica, int64_t since_ms)
 {
-    const floe_replica *replica = collector->replica;
-    int64_t due_ms = floe_now_ms() + CLAMP(replica->config.retain_ms, MIN_PERIOD_MS, MAX_PERIOD_MS);
-    FLOE_LOCK(&collector->lock);
-    while (!replica->stopping && floe_now_ms() < due_ms)
-        floe_cond_wait_until(&collector->wake, &collector->lock, due_ms);
+    int64_t due_ms =
+        since_ms + CLAMP(floe_retention_ms(replica->retention), MIN_PERIOD_MS, MAX_PERIOD_MS);
+    if (floe_now_ms() < due_ms)
+        return false;
+    return floe_follower_well_ms(replica->follower) >= due_ms ||
+           floe_follower_is_failing(replica->follower);
+}
+
+static bool sleep_until_due(floe_collector *collector, int64_t since_ms)
+{
+    floe_replica *replica = collector->replica;
+    while (!is_due(replica, since_ms)) {
+        floe_retention_watch_clock(replica->retention);
+        FLOE_LOCK(&collector->lock);
+        if (replica->stopping)
+            break;
+        floe_cond_wait_until(&collector->wake, &collector->lock, floe_now_ms() + TICK_MS);
+    }
     return !replica->stopping;
 }
 
 static void *run(void *data)
 {
     floe_collector *collector = data;
-    const struct floe_replica_config *config = &collector->replica->config;
-    while (sleep_until_due(collector)) {
-        struct floe_collection collection = {config->retain_ms, .may_fetch = config->background};
+    const floe_replica *replica = collector->replica;
+    while (sleep_until_due(collector, floe_now_ms())) {
+        struct floe_collection collection = {.retain_ms = floe_retention_ms(replica->retention),
+                                             .may_fetch = replica->config.background};
         g_autoptr(GError) error = NULL;
         if (!collect(collector, &collection, PACK_AFTER_MS, &error))
             floe_log("cannot collect garbage: %s", error->message);

@@ -20,13 +20,17 @@ void floe_collector_watch(floe_collector *collector, floe_removed_fn *removed, v
 struct floe_collection {
     /* What is asked: */
     int64_t retain_ms;
+    /* While the primary or a table fails, nothing that was shown expires, unless this is set. */
+    bool ignores_failures;
     bool is_dry_run;
-    bool may_fetch; /* manifests, to learn what they reach */
+    const char *accepted_path; /* optional: where a dry run takes the drops for accepted */
+    bool may_fetch;            /* manifests, to learn what they reach */
     /* What came of it: */
     uint64_t versions;
     uint64_t files;
     uint64_t bytes;
     uint64_t unread; /* files that could not be read, and might reach more */
+    bool is_failing; /* the primary, so nothing has expired */
     bool is_pinned;  /* so nothing was collected: the later versions may be the only copy */
 };
 

@@ -5,6 +5,7 @@
 #include "cache/room.h"
 #include "src/replica/follower.h"
 #include "src/replica/health.h"
+#include "src/replica/hold.h"
 #include "src/replica/service.h"
 #include "src/store/traffic.h"
 
@@ -98,12 +99,22 @@ static void write_tables(floe_replica *replica, const GPtrArray *tables, GString
 static void write_totals(floe_replica *replica, guint tables, GString *out)
 {
     g_autofree char *poll_error = floe_follower_error(replica->follower);
+    g_autofree char *unmatched = floe_follower_unmatched(replica->follower);
+    g_autoptr(floe_txn) txn = floe_index_read(replica->index);
+    g_autoptr(GPtrArray) dropped = floe_hold_list_dropped(replica, txn, "");
+    guint held = 0;
+    for (guint i = 0; i < dropped->len; i++)
+        held += ((const floe_dropped *)dropped->pdata[i])->is_held;
     const struct floe_served *served = &replica->served;
     const struct {
         struct floe_metric metric;
         uint64_t value;
     } totals[] = {
         {{"tables", "Tables in the replica."}, tables},
+        {{"dropped_tables", "Tables that are dropped or replaced, and still retained."},
+         dropped->len},
+        {{"held_tables", "Those of them that a hold keeps."}, held},
+        {{"include_unmatched", "Whether an --include matches no table."}, unmatched != NULL},
         {{"primary_failing", "Whether the last poll failed, or missed tables."},
          poll_error != NULL},
         {{"cache_free_bytes", "Room for more data, on the disk and within --cache-size."},

@@ -2,12 +2,17 @@
 
 #include "base/latch.h"
 #include "base/log.h"
+#include "base/text.h"
+#include "src/catalog/rollback.h"
+#include "src/catalog/version_names.h"
+#include "src/plan/drop.h"
 #include "src/replica/health.h"
+#include "src/replica/hold.h"
 #include "src/replica/publisher.h"
 #include "src/replica/settings.h"
 #include "src/replica/stage.h"
-
-#include <inttypes.h>
+#include "src/store/http.h"
+#include "src/store/uri.h"
 
 #define MAX_LOADS 64
 /* While loads run, settling takes at most one part in SETTLE_DUTY of the time. */
@@ -19,6 +24,12 @@
 #define POLLED_SETTING "polled-ms"
 /* The time of the last good poll is saved this often, and at the end. */
 #define SAVE_EVERY_MS 60000
+#define FAILURE_SETTING "poll-failure"
+#define LISTED_SETTING "listed"
+#define UNMATCHED_SETTING "unmatched"
+/* A cold mount tries so many tables at once, and waits so long for a store that is merely slow. */
+#define PROBED_TABLES 16
+#define PROBE_PATIENCE_MS 2000
 
 struct floe_follower {
     floe_replica *replica;
@@ -34,7 +45,11 @@ struct floe_follower {
     pthread_mutex_t lock; /* guards the rest */
     pthread_cond_t wake;
     int64_t polled_ms; /* wall-clock start of the last good poll, or 0 */
+    int64_t well_ms;
+    bool has_asked; /* the catalog, in this run */
+    bool is_failing;
     char *error;
+    char *unmatched;
     uint64_t pokes;
     uint64_t pokes_heard;    /* by the last listing to begin */
     uint64_t pokes_answered; /* by the last to succeed */
@@ -48,6 +63,23 @@ static void remind_catalog(floe_replica *replica)
         catalog->remember(catalog, ((const floe_table *)tables->pdata[i])->path);
 }
 
+/* Cache format 1 guessed at a folder's versions. Until a listing has told which tables still need
+ * a guess, each one that might is taken to. */
+static void doubt_old_guesses(floe_replica *replica)
+{
+    const struct floe_catalog_config *config = &replica->config.catalog;
+    if (floe_source_kind(config->source) != FLOE_SOURCE_FOLDER || config->guesses_version)
+        return;
+    g_autoptr(GPtrArray) tables = floe_replica_tables(replica, "");
+    for (guint i = 0; i < tables->len; i++) {
+        const floe_table *table = tables->pdata[i];
+        g_autoptr(floe_version) shown = floe_version_load(replica->index, table->published, NULL);
+        g_autoptr(GError) error = NULL;
+        if (shown && !floe_check_committed_name(floe_uri_name(shown->uri), &error))
+            floe_health_set(replica->health, table->inode, FLOE_CONCERN_LOAD, error);
+    }
+}
+
 floe_follower *floe_follower_new(floe_replica *replica)
 {
     floe_follower *follower = g_new0(floe_follower, 1);
@@ -57,17 +89,19 @@ floe_follower *floe_follower_new(floe_replica *replica)
     pthread_mutex_init(&follower->lock, NULL);
     pthread_cond_init(&follower->wake, NULL);
     g_autoptr(floe_txn) txn = floe_index_read(replica->index);
-    g_autofree char *polled = floe_setting_get(txn, POLLED_SETTING);
-    follower->polled_ms = follower->saved_ms = polled ? g_ascii_strtoll(polled, NULL, 10) : 0;
+    follower->polled_ms = follower->saved_ms = floe_setting_get_number(txn, POLLED_SETTING, 0);
+    follower->error = floe_setting_get(txn, FAILURE_SETTING);
+    follower->is_failing = follower->error != NULL;
+    if (!floe_setting_get_number(txn, LISTED_SETTING, 0))
+        doubt_old_guesses(replica);
     remind_catalog(replica);
     return follower;
 }
 
 static void save_poll_time(floe_follower *follower, int64_t polled_ms)
 {
-    g_autofree char *text = g_strdup_printf("%" PRId64, polled_ms);
     g_autoptr(floe_txn) txn = floe_index_write(follower->replica->index);
-    floe_setting_put(txn, POLLED_SETTING, text);
+    floe_setting_put_number(txn, POLLED_SETTING, polled_ms);
     floe_txn_commit(txn, NULL);
     follower->saved_ms = polled_ms;
 }
@@ -77,6 +111,7 @@ void floe_follower_free(floe_follower *follower)
     if (follower->polled_ms != follower->saved_ms)
         save_poll_time(follower, follower->polled_ms);
     g_free(follower->error);
+    g_free(follower->unmatched);
     pthread_cond_destroy(&follower->wake);
     pthread_mutex_destroy(&follower->lock);
     pthread_mutex_destroy(&follower->poll_lock);
@@ -88,9 +123,11 @@ void floe_follower_free(floe_follower *follower)
 static void set_error(floe_follower *follower, const GError *problem)
 {
     const char *message = problem ? problem->message : NULL;
-    if ((problem && problem->code == ECANCELED) || g_strcmp0(follower->error, message) == 0)
+    /* The error of an earlier run is not in this one's log. */
+    bool is_news = follower->has_asked ? g_strcmp0(follower->error, message) != 0 : problem != NULL;
+    if (problem && problem->code == ECANCELED)
         return;
-    if (follower->replica->is_serving)
+    if (is_news && follower->replica->is_serving)
         floe_log_at(message ? FLOE_LOG_ERROR : FLOE_LOG_INFO, "%s",
                     message ? message : "following the primary again");
     g_free(follower->error);
@@ -101,6 +138,28 @@ static floe_listing *ask_catalog(floe_follower *follower, GError **error)
 {
     FLOE_LOCK(&follower->catalog_lock);
     return follower->replica->catalog->list(follower->replica->catalog, error);
+}
+
+/* Whether a table that is new in this listing is known to be young. */
+static bool is_following(floe_follower *follower)
+{
+    FLOE_LOCK(&follower->lock);
+    int64_t silence_ms = floe_wall_ms() - follower->polled_ms;
+    return follower->well_ms > 0 || (silence_ms >= 0 && silence_ms < FLOE_TEMPORARY_MS);
+}
+
+/* So that `status` and `gc` know of it with no daemon. A failure to save is let pass. */
+static void save_outcome(floe_follower *follower, const GError *problem, const char *unmatched)
+{
+    if (problem && problem->code == ECANCELED)
+        return;
+    g_autoptr(floe_txn) txn = floe_index_write(follower->replica->index);
+    floe_setting_put(txn, FAILURE_SETTING, problem ? problem->message : NULL);
+    if (!problem)
+        floe_setting_put_number(txn, LISTED_SETTING, 1);
+    if (!problem && !follower->replica->config.is_dry_run)
+        floe_setting_put(txn, UNMATCHED_SETTING, unmatched);
+    floe_txn_commit(txn, NULL);
 }
 
 /* With the poll lock held. */
@@ -114,16 +173,28 @@ static bool list(floe_follower *follower, GError **error)
     }
     g_autoptr(GError) failure = NULL, misfit = NULL;
     g_autoptr(floe_listing) listing = ask_catalog(follower, &failure);
-    bool staged = listing && floe_stage_listing(replica, listing, &misfit, &failure);
+    bool staged =
+        listing && floe_stage_listing(replica, listing, is_following(follower), &misfit, &failure);
+    if (!staged)
+        floe_publisher_note_failed_listing(replica->publisher);
     const GError *problem = staged ? listing->gap : failure;
+    g_autofree char *unmatched =
+        problem ? NULL : floe_listing_unmatched(listing, &replica->config.catalog.filter);
     if (!problem && started_ms > follower->saved_ms + SAVE_EVERY_MS)
         save_poll_time(follower, started_ms);
+    save_outcome(follower, problem, unmatched);
 
     FLOE_LOCK(&follower->lock);
     set_error(follower, problem ? problem : misfit);
+    follower->has_asked = true;
+    follower->is_failing = problem != NULL;
     if (!problem) {
         follower->polled_ms = started_ms;
         follower->pokes_answered = follower->pokes_heard;
+        if (unmatched && replica->config.mountpoint &&
+            g_strcmp0(unmatched, follower->unmatched) != 0)
+            floe_log_at(FLOE_LOG_WARNING, "%s", unmatched);
+        floe_text_set(&follower->unmatched, unmatched);
     }
     return staged || floe_fail_with(error, failure);
 }
@@ -204,20 +275,60 @@ static bool load_and_settle(floe_replica *replica, enum reach reach, GError **er
                           error);
 }
 
+/* Reads the manifests that tell whether a table which was made anew has its rows again. */
+static bool weigh_drops(floe_replica *replica, GError **error)
+{
+    g_autoptr(GArray) unmeasured = NULL;
+    {
+        g_autoptr(floe_txn) txn = floe_index_read(replica->index);
+        if (!floe_drop_any_unweighed(txn))
+            return true;
+        unmeasured = floe_hold_unmeasured(replica, txn);
+    }
+    for (guint i = 0; i < unmeasured->len; i++) {
+        uint64_t version = g_array_index(unmeasured, uint64_t, i);
+        floe_task_join(floe_plan_scan_snapshot(replica->plan, version, FLOE_PRIORITY_READAHEAD),
+                       NULL);
+    }
+    return replica->stopping || floe_publisher_review(replica->publisher, true, error);
+}
+
+static bool pause_before_confirming(floe_follower *follower)
+{
+    int64_t due_ms = floe_now_ms() + FLOE_ROLLBACK_PAUSE_MS;
+    while (!follower->replica->stopping && floe_now_ms() <= due_ms)
+        g_usleep(MIN_PAUSE_MS * 1000);
+    return !follower->replica->stopping;
+}
+
 static bool poll_once(floe_follower *follower, enum reach reach, GError **error)
 {
+    floe_replica *replica = follower->replica;
     FLOE_LOCK(&follower->poll_lock);
+    int64_t started_ms = floe_now_ms();
     /* A command may come before the thread's first poll, and wants the primary as it is now. */
     bool is_fresh = follower->just_listed && reach == REACH_NEWEST_BRISKLY;
     bool listed = is_fresh || list(follower, error);
     follower->just_listed = false;
     g_autoptr(GError) failure = NULL;
-    if (!load_and_settle(follower->replica, reach, &failure)) {
-        FLOE_LOCK(&follower->lock);
-        set_error(follower, failure);
-        listed = listed && floe_fail_with(error, failure);
+    bool settled = load_and_settle(replica, reach, &failure);
+    for (int answers = 1; listed && settled && answers <= FLOE_ROLLBACK_ANSWERS; answers++) {
+        if (!floe_publisher_awaits_answers(replica->publisher) ||
+            !pause_before_confirming(follower))
+            break;
+        listed = list(follower, error);
+        settled = load_and_settle(replica, reach, &failure);
     }
-    floe_health_save(follower->replica->health);
+    settled = settled && weigh_drops(replica, &failure);
+    floe_health_save(replica->health);
+
+    FLOE_LOCK(&follower->lock);
+    if (!settled) {
+        set_error(follower, failure);
+        return listed && floe_fail_with(error, failure);
+    }
+    if (!follower->is_failing)
+        follower->well_ms = started_ms;
     return listed;
 }
 
@@ -276,6 +387,66 @@ static bool prepare_warm(floe_follower *follower, GError **error)
     return true;
 }
 
+enum probe {
+    PROBE_WAITING,
+    PROBE_READ, /* some metadata file, whether or not its table is fit to serve */
+    PROBE_FAILED,
+};
+
+static enum probe look_at_probes(floe_replica *replica, floe_table *const *tables, size_t count)
+{
+    g_autoptr(floe_txn) txn = floe_index_read(replica->index);
+    enum probe outcome = PROBE_FAILED;
+    for (size_t i = 0; i < count; i++) {
+        if (tables[i]->newest == 0)
+            continue;
+        if (!floe_publisher_should_load(replica->publisher, txn, tables[i]->newest))
+            return PROBE_READ;
+        if (!floe_publisher_has_tried(replica->publisher, tables[i]->newest))
+            outcome = PROBE_WAITING;
+    }
+    return outcome;
+}
+
+/* A store that is slow, and has not failed, counts as read. */
+static bool probe(floe_replica *replica, floe_table *const *tables, size_t count)
+{
+    floe_http *http = floe_stores_http(replica->stores);
+    uint64_t retries = floe_http_counts(http).retries;
+    int64_t due_ms = floe_now_ms() + PROBE_PATIENCE_MS;
+    for (size_t i = 0; i < count; i++) {
+        if (tables[i]->newest != 0)
+            floe_task_unref(floe_publisher_load(replica->publisher, tables[i]->inode,
+                                                tables[i]->newest, FLOE_PRIORITY_READAHEAD));
+    }
+    enum probe outcome;
+    while ((outcome = look_at_probes(replica, tables, count)) == PROBE_WAITING) {
+        if (floe_now_ms() >= due_ms && floe_http_counts(http).retries == retries)
+            return true;
+        floe_follower_refresh(replica->follower);
+        g_usleep(1000);
+    }
+    return outcome == PROBE_READ;
+}
+
+/* A good catalog says nothing of the store's keys. One table that can be read vouches for them. */
+static bool check_store(floe_replica *replica, GError **error)
+{
+    g_autoptr(GPtrArray) tables = floe_replica_tables(replica, "");
+    floe_table *const *all = (floe_table *const *)tables->pdata;
+    int64_t due_ms = floe_now_ms() + replica->config.catalog.timeout_ms;
+    for (guint first = 0; first < tables->len && floe_now_ms() < due_ms; first += PROBED_TABLES) {
+        if (probe(replica, all + first, MIN(PROBED_TABLES, tables->len - first)))
+            return true;
+    }
+    if (tables->len == 0)
+        return true;
+    g_autofree char *name = floe_replica_table_name(replica, all[0]);
+    g_autofree char *cause = floe_health_error(replica->health, all[0]->inode, FLOE_CONCERN_LOAD);
+    return floe_fail(error, EIO, "%s: %s%s", name, cause ? cause : "interrupted",
+                     tables->len > 1 ? "; no other table can be read either" : "");
+}
+
 bool floe_follower_prepare(floe_follower *follower, GError **error)
 {
     floe_replica *replica = follower->replica;
@@ -284,8 +455,10 @@ bool floe_follower_prepare(floe_follower *follower, GError **error)
     FLOE_LOCK(&follower->poll_lock);
     follower->just_listed = list(follower, error);
     g_autoptr(floe_table) only = floe_table_load(replica->index, FLOE_ROOT_NODE, NULL);
-    if (!follower->just_listed || !(only || *replica->config.catalog.at.text))
-        return follower->just_listed;
+    if (!follower->just_listed)
+        return false;
+    if (!only && !*replica->config.catalog.at.text)
+        return check_store(replica, error);
     return load_and_settle(replica, REACH_NEWEST, error) && check_any_loaded(replica, error);
 }
 
@@ -366,6 +539,41 @@ char *floe_follower_error(floe_follower *follower)
 {
     FLOE_LOCK(&follower->lock);
     return g_strdup(follower->error);
+}
+
+bool floe_follower_is_failing(floe_follower *follower)
+{
+    FLOE_LOCK(&follower->lock);
+    return follower->is_failing;
+}
+
+int64_t floe_follower_well_ms(floe_follower *follower)
+{
+    FLOE_LOCK(&follower->lock);
+    return follower->well_ms;
+}
+
+/* Without a listing of this run, the cache's tables stand in for the catalog's. */
+char *floe_follower_unmatched(floe_follower *follower)
+{
+    floe_replica *replica = follower->replica;
+    const struct floe_filter *filter = &replica->config.catalog.filter;
+    {
+        FLOE_LOCK(&follower->lock);
+        if (follower->has_asked && !follower->is_failing)
+            return g_strdup(follower->unmatched);
+    }
+    g_autoptr(floe_txn) txn = floe_index_read(replica->index);
+    if (!*filter->include)
+        return replica->config.only_looks ? floe_setting_get(txn, UNMATCHED_SETTING) : NULL;
+    g_autoptr(GPtrArray) tables = floe_table_list(txn, "");
+    g_autoptr(GPtrArray) paths = g_ptr_array_new();
+    for (guint i = 0; i < tables->len; i++) {
+        const floe_table *table = tables->pdata[i];
+        if (table->state != FLOE_TABLE_GONE)
+            g_ptr_array_add(paths, table->path);
+    }
+    return floe_filter_unmatched(filter, paths);
 }
 
 double floe_follower_lag_s(floe_follower *follower, floe_txn *txn, const floe_table *table)

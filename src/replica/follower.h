@@ -14,7 +14,7 @@ void floe_follower_free(floe_follower *follower);
 
 /* Makes the replica ready to mount. A warm one is, unless --at or --publish ask
  * for other versions than it shows. A cold one has its tables listed and, if it is
- * a single table or pinned, loaded. */
+ * a single table or pinned, loaded. Otherwise it fails if no table can be read at all. */
 bool floe_follower_prepare(floe_follower *follower, GError **error);
 
 /* From now on, polls on a thread of its own. */
@@ -36,8 +36,17 @@ void floe_follower_get_credentials(floe_follower *follower);
 /* Renews the catalog's credentials if it is time, and it is not being listed. */
 void floe_follower_refresh(floe_follower *follower);
 
-/* Why the last poll failed, or missed tables; else NULL. */
+/* Why the last poll failed, or missed tables; else NULL. It may be that of an earlier run. */
 char *floe_follower_error(floe_follower *follower);
+
+/* Whether the last listing, of this run or an earlier one, failed or had a gap. */
+bool floe_follower_is_failing(floe_follower *follower);
+
+/* When the last poll began that has ended and found the primary well, by floe_now_ms; else 0. */
+int64_t floe_follower_well_ms(floe_follower *follower);
+
+/* Names each --include that matches no table; NULL if there is none. */
+char *floe_follower_unmatched(floe_follower *follower);
 
 /* How long the replica may have been behind the primary; negative if unknown. */
 double floe_follower_lag_s(floe_follower *follower, floe_txn *txn, const floe_table *table);

@@ -1,5 +1,6 @@
 /* `gc`. */
 #include "src/replica/collector.h"
+#include "src/replica/retention.h"
 #include "src/replica/service.h"
 
 #include <inttypes.h>
@@ -7,9 +8,15 @@
 void floe_serve_gc(floe_replica *replica, const json_t *request, const struct floe_client *client,
                    json_t *answer)
 {
+    bool is_dry_run = json_is_true(json_object_get(request, "dry_run"));
+    bool accepts_drops = json_is_true(json_object_get(request, "accepts_drops"));
+    if (accepts_drops && !is_dry_run && !floe_request_accept_drops(replica, request, answer))
+        return;
     struct floe_collection collection = {
-        .retain_ms = floe_json_integer(request, "retain_ms", replica->config.retain_ms),
-        .is_dry_run = json_is_true(json_object_get(request, "dry_run")),
+        .retain_ms = floe_json_integer(request, "retain_ms", floe_retention_ms(replica->retention)),
+        .ignores_failures = json_is_true(json_object_get(request, "ignores_failures")),
+        .is_dry_run = is_dry_run,
+        .accepted_path = accepts_drops && is_dry_run ? floe_request_path(request) : NULL,
         /* Without a mount the catalog is not asked, and so vends no credentials. */
         .may_fetch = replica->config.mountpoint || !replica->catalog->refresh,
     };
@@ -20,6 +27,14 @@ void floe_serve_gc(floe_replica *replica, const json_t *request, const struct fl
     }
     if (collection.is_pinned)
         floe_answer_add(answer, "warnings", "a replica that stands at an --at is not collected");
+    if (collection.is_failing)
+        floe_answer_add(
+            answer, "warnings",
+            "the last poll of the primary failed, so no old version or dropped table is "
+            "freed; give --retain to free them even so");
+    g_autofree char *hold = collection.accepted_path ? NULL : floe_request_hold(replica, NULL);
+    if (hold)
+        floe_answer_add(answer, "warnings", "%s", hold);
     if (collection.unread > 0)
         floe_answer_add(answer, "warnings",
                         "%" PRIu64

@@ -1,6 +1,9 @@
 /* What a replica has to lend: its tables, at the versions that it shows. */
+#include "src/catalog/version_names.h"
+#include "src/plan/retained.h"
 #include "src/replica/follower.h"
 #include "src/replica/health.h"
+#include "src/replica/hold.h"
 #include "src/replica/lend.h"
 #include "src/replica/settings.h"
 #include "src/store/http.h"
@@ -9,8 +12,8 @@
 
 #include <inttypes.h>
 
-/* Each takes a walk over all of its files. */
-#define MAX_ADVISED_VERSIONS 8
+/* After that many, the others are only counted. */
+#define MAX_NAMED_DROPS 20
 
 void floe_serve_describe(floe_replica *replica, const json_t *request,
                          const struct floe_client *client, json_t *answer)
@@ -104,7 +107,7 @@ static bool is_left_out(floe_txn *txn, const floe_table *table)
 }
 
 static void add_table(floe_replica *replica, const floe_table *table, const char *path,
-                      uint64_t inode, json_t *answer)
+                      uint64_t inode, const json_t *request, json_t *answer)
 {
     g_autofree char *trouble = floe_health_error(replica->health, table->inode, FLOE_CONCERN_LOAD);
     g_autoptr(floe_txn) txn = floe_index_read(replica->index);
@@ -120,6 +123,14 @@ static void add_table(floe_replica *replica, const floe_table *table, const char
         json_object_set_new(row, "error", floe_json_text(why));
         return;
     }
+    bool may_guess = floe_source_kind(replica->config.catalog.source) != FLOE_SOURCE_FOLDER ||
+                     replica->config.catalog.guesses_version ||
+                     json_is_true(json_object_get(request, "guesses_version"));
+    g_autoptr(GError) guess = NULL;
+    if (trouble && !may_guess && !floe_check_committed_name(floe_uri_name(version->uri), &guess)) {
+        json_object_set_new(row, "error", floe_json_text(guess->message));
+        return;
+    }
     json_object_update_new(row,
                            json_pack("{sIsIsoso}", "table", (json_int_t)table->inode, "version",
                                      (json_int_t)inode, "uri", floe_json_text(version->uri),
@@ -127,7 +138,8 @@ static void add_table(floe_replica *replica, const floe_table *table, const char
     g_autofree char *name = floe_replica_table_name(replica, table);
     if (table->state == FLOE_TABLE_DROPPED)
         floe_answer_add(answer, "warnings",
-                        "%s is dropped from the primary, and is pushed as it last was", name);
+                        "%s is dropped from the primary%s, and is pushed as it last was", name,
+                        floe_table_is_held(txn, table) ? " and held" : "");
     else if (trouble)
         floe_answer_add(answer, "warnings", "%s may be behind its primary: %s", name, trouble);
 }
@@ -159,15 +171,84 @@ static GPtrArray *find_remains(floe_replica *replica, const char *path)
     return tables->len > 0 && floe_txn_check(txn, NULL) ? g_steal_pointer(&tables) : NULL;
 }
 
+static bool has_table(const GPtrArray *tables, uint64_t inode)
+{
+    for (guint i = 0; i < tables->len; i++) {
+        if (((const floe_table *)tables->pdata[i])->inode == inode)
+            return true;
+    }
+    return false;
+}
+
+static void tell_of_omission(floe_replica *replica, const floe_dropped *dropped, json_t *answer)
+{
+    g_autofree char *name = floe_replica_table_name(replica, dropped->table);
+    json_t *names = json_object_get(answer, "dropped");
+    json_array_append_new(names, floe_json_text(name));
+    if (json_array_size(names) > MAX_NAMED_DROPS)
+        return;
+    floe_answer_add(answer, "warnings",
+                    "%s is %s and left out; to push it as it last was, give %s/metadata/v%" PRIu64
+                    ".metadata.json in the mount as SOURCE",
+                    name, dropped->is_replaced ? "replaced by another table" : "dropped",
+                    *dropped->table->path ? dropped->table->path : ".", dropped->version->number);
+}
+
+/* Adds the tables that are held to `tables`, and tells of the dropped ones that are left out. */
+static void add_dropped(floe_replica *replica, const char *path, GPtrArray *tables, json_t *answer)
+{
+    g_autoptr(floe_txn) txn = floe_index_read(replica->index);
+    g_autoptr(GPtrArray) all = floe_hold_list_dropped(replica, txn, path);
+    json_object_update_new(answer, json_pack("{s[]s[]}", "dropped", "held"));
+    for (guint i = 0; i < all->len; i++) {
+        const floe_dropped *dropped = all->pdata[i];
+        const floe_table *table = dropped->table;
+        g_autofree char *name = floe_replica_table_name(replica, table);
+        if (dropped->is_held)
+            json_array_append_new(json_object_get(answer, "held"), floe_json_text(name));
+        bool names_version = *path && !floe_uri_below(table->path, path);
+        bool is_refilled = dropped->drop.flags & FLOE_DROP_REFILLED;
+        if (names_version || is_refilled ||
+            (!dropped->is_replaced && has_table(tables, table->inode)))
+            continue;
+        floe_table *held = dropped->is_held && !dropped->is_replaced
+                               ? floe_table_get(txn, table->inode, NULL)
+                               : NULL;
+        if (held)
+            g_ptr_array_add(tables, held);
+        else
+            tell_of_omission(replica, dropped, answer);
+    }
+    size_t omitted = json_array_size(json_object_get(answer, "dropped"));
+    if (omitted > MAX_NAMED_DROPS)
+        floe_answer_add(answer, "warnings",
+                        "%zu more dropped tables are left out; status lists them",
+                        omitted - MAX_NAMED_DROPS);
+}
+
+/* NULL once the answer has the error. */
+static GPtrArray *find_tables(floe_replica *replica, const json_t *request, json_t *answer)
+{
+    const char *path = floe_request_path(request);
+    bool accepts_drops = json_is_true(json_object_get(request, "accepts_drops"));
+    if (accepts_drops && !floe_request_accept_drops(replica, request, answer))
+        return NULL;
+    bool takes_dropped = json_is_true(json_object_get(request, "takes_dropped")) && !accepts_drops;
+    g_autoptr(GPtrArray) tables = takes_dropped ? find_remains(replica, path) : NULL;
+    if (!tables)
+        tables = floe_replica_tables(replica, path);
+    add_dropped(replica, path, tables, answer);
+    return tables->len > 0 ? g_steal_pointer(&tables)
+                           : floe_request_tables(replica, request, answer);
+}
+
 void floe_serve_list(floe_replica *replica, const json_t *request, const struct floe_client *client,
                      json_t *answer)
 {
     const char *path = floe_request_path(request);
-    g_autoptr(GPtrArray) tables = json_is_true(json_object_get(request, "takes_dropped"))
-                                      ? find_remains(replica, path)
-                                      : NULL;
-    if (!tables)
-        tables = floe_request_tables(replica, request, answer);
+    g_autoptr(GPtrArray) tables = find_tables(replica, request, answer);
+    json_object_set_new(answer, "is_failing",
+                        json_boolean(floe_follower_is_failing(replica->follower)));
     json_object_set_new(answer, "tables", json_array());
     for (guint i = 0; tables && i < tables->len; i++) {
         const floe_table *table = tables->pdata[i];
@@ -177,7 +258,7 @@ void floe_serve_list(floe_replica *replica, const json_t *request, const struct 
         if (!below || !*below)
             json_object_set_new(answer, "name", floe_json_text(floe_uri_name(name)));
         if (below || version != 0)
-            add_table(replica, table, below ? below : "", version, answer);
+            add_table(replica, table, below ? below : "", version, request, answer);
         else
             floe_answer_add(answer, "errors",
                             "%s is inside the table %s; push the table's folder, or one of its "
@@ -189,23 +270,11 @@ void floe_serve_list(floe_replica *replica, const json_t *request, const struct 
 /* The last version before `lacking` whose current snapshot is local. */
 static floe_version *last_complete(floe_index *index, uint64_t table, uint64_t lacking)
 {
-    g_autoptr(GPtrArray) versions = NULL;
-    {
-        g_autoptr(floe_txn) txn = floe_index_read(index);
-        versions = floe_version_list(txn, table);
-    }
-    for (guint i = versions->len, tried = 0; i-- > 0 && tried < MAX_ADVISED_VERSIONS;) {
-        const floe_version *version = versions->pdata[i];
-        /* One may have become complete by being read, with no copier to mark it. */
-        bool is_likely = version->flags & FLOE_VERSION_COMPLETE || tried < MAX_ADVISED_VERSIONS / 2;
-        if (version->inode >= lacking || version->number == 0 || !is_likely ||
-            version->snapshot_id == FLOE_NO_SNAPSHOT)
-            continue;
-        if (floe_survey_tally(index, version->inode, FLOE_HISTORY_CURRENT).current_is_local)
-            return g_ptr_array_steal_index(versions, i);
-        tried++;
-    }
-    return NULL;
+    g_autoptr(floe_txn) txn = floe_index_read(index);
+    g_autoptr(floe_table) record = floe_table_get(txn, table, NULL);
+    uint64_t inode = record ? floe_retained_last_complete(txn, record, lacking - 1, NULL) : 0;
+    g_autoptr(floe_version) version = floe_version_get(txn, inode, NULL);
+    return version && version->snapshot_id != FLOE_NO_SNAPSHOT ? g_steal_pointer(&version) : NULL;
 }
 
 static char *advise(floe_index *index, const json_t *request)

@@ -5,6 +5,7 @@
 #include "src/replica/follower.h"
 #include "src/replica/health.h"
 #include "src/replica/part.h"
+#include "src/replica/retention.h"
 
 #include <inttypes.h>
 
@@ -32,6 +33,34 @@ static bool catch_up(floe_replica *replica, json_t *answer)
     }
     floe_answer_add(answer, "warnings", "cannot look for newer commits: %s", error->message);
     return true;
+}
+
+static bool store_retention(floe_replica *replica, const json_t *request, json_t *answer)
+{
+    int64_t retain_ms = floe_json_integer(request, "retain_ms", -1);
+    g_autofree char *warning = NULL;
+    g_autoptr(GError) error = NULL;
+    if (retain_ms >= 0 && !floe_retention_set(replica->retention, retain_ms, &warning, &error))
+        floe_answer_add(answer, "errors", "%s", error->message);
+    if (warning)
+        floe_answer_add(answer, "warnings", "%s", warning);
+    return !error;
+}
+
+/* Catches up, and returns the tables to copy, or NULL. What the replica lacks is an error, but
+ * keeps no other table from being copied. */
+static GPtrArray *find_tables(floe_replica *replica, const json_t *request, json_t *answer)
+{
+    if (!catch_up(replica, answer))
+        return NULL;
+    g_autofree char *unmatched =
+        *floe_request_path(request) ? NULL : floe_follower_unmatched(replica->follower);
+    if (unmatched)
+        floe_answer_add(answer, "errors", "%s", unmatched);
+    g_autofree char *hold = floe_request_hold(replica, request);
+    if (hold)
+        floe_answer_add(answer, "errors", "%s", hold);
+    return floe_request_tables(replica, request, answer);
 }
 
 struct run {
@@ -232,8 +261,7 @@ static void copy_whole(struct run run, uint64_t bwlimit, json_t *answer)
 void floe_serve_estimate(floe_replica *replica, const json_t *request,
                          const struct floe_client *client, json_t *answer)
 {
-    g_autoptr(GPtrArray) tables =
-        catch_up(replica, answer) ? floe_request_tables(replica, request, answer) : NULL;
+    g_autoptr(GPtrArray) tables = find_tables(replica, request, answer);
     struct run run = {replica, client, .goal = {tables, .history = floe_request_history(request)}};
     const json_t *choice = json_object_get(request, "part");
     if (tables && choice) {
@@ -250,7 +278,7 @@ void floe_serve_prefetch(floe_replica *replica, const json_t *request,
                          const struct floe_client *client, json_t *answer)
 {
     g_autoptr(GPtrArray) tables =
-        catch_up(replica, answer) ? floe_request_tables(replica, request, answer) : NULL;
+        store_retention(replica, request, answer) ? find_tables(replica, request, answer) : NULL;
     if (!tables)
         return;
     struct run run = {replica, client, .goal = {tables, .history = floe_request_history(request)}};

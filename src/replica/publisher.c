@@ -1,16 +1,32 @@
 #include "src/replica/publisher.h"
 
+#include "base/log.h"
+#include "src/catalog/rollback.h"
 #include "src/catalog/version_names.h"
 #include "src/replica/copier.h"
 #include "src/replica/health.h"
+#include "src/replica/hold.h"
+#include "src/replica/retention.h"
 #include "src/store/uri.h"
+
+/* A table's newest version, which goes back. */
+struct doubt {
+    uint64_t table;
+    uint64_t version;
+    struct floe_rollback rollback;
+    bool is_confirmed;
+};
 
 struct floe_publisher {
     floe_replica *replica;
     /* Those who ask before a round begins share it; whoever asks later gets the next. */
     _Atomic uint64_t next_round;
 
-    pthread_mutex_t lock; /* guards the rest, which are sets of versions */
+    uint64_t reviewed_generation; /* of the index; a write transaction guards it */
+
+    pthread_mutex_t lock; /* guards the rest */
+    GHashTable *doubts;   /* table -> struct doubt */
+    /* Sets of versions: */
     floe_marks *refused;  /* will never load or copy */
     floe_marks *faltered; /* a copy of it has failed */
     floe_marks *retried;  /* a load of it has failed */
@@ -21,6 +37,7 @@ floe_publisher *floe_publisher_new(floe_replica *replica)
     floe_publisher *publisher = g_new0(floe_publisher, 1);
     publisher->replica = replica;
     pthread_mutex_init(&publisher->lock, NULL);
+    publisher->doubts = g_hash_table_new_full(g_int64_hash, g_int64_equal, NULL, g_free);
     publisher->refused = floe_marks_new();
     publisher->faltered = floe_marks_new();
     publisher->retried = floe_marks_new();
@@ -29,6 +46,7 @@ floe_publisher *floe_publisher_new(floe_replica *replica)
 
 void floe_publisher_free(floe_publisher *publisher)
 {
+    g_hash_table_unref(publisher->doubts);
     floe_marks_free(publisher->refused);
     floe_marks_free(publisher->faltered);
     floe_marks_free(publisher->retried);
@@ -59,6 +77,62 @@ bool floe_publisher_has_tried(floe_publisher *publisher, uint64_t version)
     return is_in(publisher, publisher->retried, version);
 }
 
+void floe_publisher_note_answer(floe_publisher *publisher, uint64_t table, uint64_t version)
+{
+    FLOE_LOCK(&publisher->lock);
+    struct doubt *doubt = g_hash_table_lookup(publisher->doubts, &table);
+    if (doubt && doubt->version == version)
+        doubt->is_confirmed = floe_rollback_confirm(&doubt->rollback);
+    else if (doubt && version == 0)
+        *doubt = (struct doubt){.table = table, .version = doubt->version};
+    else if (doubt)
+        g_hash_table_remove(publisher->doubts, &table);
+}
+
+static void start_again(void *table, void *value, void *unused)
+{
+    struct doubt *doubt = value;
+    *doubt = (struct doubt){.table = doubt->table, .version = doubt->version};
+}
+
+void floe_publisher_note_failed_listing(floe_publisher *publisher)
+{
+    FLOE_LOCK(&publisher->lock);
+    g_hash_table_foreach(publisher->doubts, start_again, NULL);
+}
+
+static gboolean is_half_confirmed(void *table, void *value, void *unused)
+{
+    const struct doubt *doubt = value;
+    return !doubt->is_confirmed && doubt->rollback.answers > 0;
+}
+
+bool floe_publisher_awaits_answers(floe_publisher *publisher)
+{
+    FLOE_LOCK(&publisher->lock);
+    return g_hash_table_find(publisher->doubts, is_half_confirmed, NULL);
+}
+
+/* The first time that it is asked, the listing that named the version counts as one answer. */
+static bool is_confirmed(floe_publisher *publisher, const floe_table *table)
+{
+    FLOE_LOCK(&publisher->lock);
+    struct doubt *doubt = g_hash_table_lookup(publisher->doubts, &table->inode);
+    if (doubt && doubt->version == table->newest)
+        return doubt->is_confirmed;
+    doubt = g_new(struct doubt, 1);
+    *doubt = (struct doubt){.table = table->inode, .version = table->newest};
+    floe_rollback_confirm(&doubt->rollback);
+    g_hash_table_replace(publisher->doubts, &doubt->table, doubt);
+    return false;
+}
+
+static void end_doubt(floe_publisher *publisher, uint64_t table)
+{
+    FLOE_LOCK(&publisher->lock);
+    g_hash_table_remove(publisher->doubts, &table);
+}
+
 /* Naming a table, as the source or by --include, wins over its property. */
 static bool is_disabled(const floe_replica *replica, const floe_table *table,
                         const floe_version *version)
@@ -82,6 +156,7 @@ struct round {
     floe_replica *replica;
     floe_txn *txn;
     GError *error;
+    bool has_changes; /* to what is shown */
 };
 
 /* Tables that move together. */
@@ -107,37 +182,100 @@ static bool is_stale(const floe_version *next, const floe_version *last)
     return next_number < last_number && next->updated_ms <= last->updated_ms;
 }
 
-static bool may_aim_for_newest(const struct round *round, const floe_table *table)
+/* The version that the table's newest would follow, or NULL. */
+static floe_version *last_aim(const struct round *round, const floe_table *table)
 {
-    if (table->newest == FLOE_TABLE_DROP)
-        return true;
-    g_autoptr(floe_version) next = floe_version_get(round->txn, table->newest, NULL);
-    if (!next || !(next->flags & FLOE_VERSION_LOADED))
-        return false;
-    uint64_t last_inode = table->candidate == FLOE_TABLE_DROP ? table->published : table->candidate;
-    g_autoptr(floe_version) last = floe_version_get(round->txn, last_inode, NULL);
-    if (*table->group || !last || !is_stale(next, last))
-        return true;
-    g_autoptr(GError) error = g_error_new(
-        FLOE_ERROR, ESTALE, "the primary names %s, which is older than %s; the newer one stays",
-        next->uri, last->uri);
-    report(round, table, error);
+    uint64_t inode = table->candidate == FLOE_TABLE_DROP ? table->published : table->candidate;
+    return floe_version_get(round->txn, inode, NULL);
+}
+
+static bool has_shown(const struct round *round, const floe_table *table, const char *uuid)
+{
+    g_autoptr(GPtrArray) versions = floe_version_list(round->txn, table->inode);
+    for (guint i = 0; i < versions->len; i++) {
+        const floe_version *version = versions->pdata[i];
+        if (version->number > 0 && g_str_equal(version->uuid, uuid))
+            return true;
+    }
     return false;
 }
 
-static void aim_for_newest(const struct round *round, struct unit unit)
+/* Where a table's newest version would take it. */
+enum move {
+    MOVE_NONE,
+    MOVE_FORWARD,
+    MOVE_STALE,    /* to an older state of the same table, which no commit vouches for */
+    MOVE_DOUBTFUL, /* as an older answer would, and as a new one may */
+    MOVE_BACK,
+};
+
+static enum move move_of(const struct round *round, const floe_table *table)
+{
+    if (table->candidate == table->newest)
+        return MOVE_NONE;
+    g_autoptr(floe_version) last = last_aim(round, table);
+    bool follows = last && !*last->at && !*round->replica->config.catalog.at.text;
+    if (table->newest == FLOE_TABLE_DROP)
+        return follows && *table->group ? MOVE_DOUBTFUL : MOVE_FORWARD;
+    g_autoptr(floe_version) next = floe_version_get(round->txn, table->newest, NULL);
+    if (!next || !(next->flags & FLOE_VERSION_LOADED))
+        return MOVE_NONE;
+    if (last && !*table->group && is_stale(next, last))
+        return MOVE_STALE;
+    if (!follows)
+        return MOVE_FORWARD;
+    if (!g_str_equal(next->uuid, last->uuid)) {
+        bool is_older = next->updated_ms < last->updated_ms || has_shown(round, table, next->uuid);
+        return is_older ? MOVE_BACK : MOVE_FORWARD;
+    }
+    if (is_stale(next, last))
+        return MOVE_BACK;
+    bool changes_ids = *table->group && g_str_equal(next->uri, last->uri);
+    return table->candidate == FLOE_TABLE_DROP || changes_ids ? MOVE_DOUBTFUL : MOVE_FORWARD;
+}
+
+static void tell_of_move(const struct round *round, const floe_table *table, enum move move)
+{
+    g_autoptr(floe_version) last = last_aim(round, table);
+    g_autoptr(floe_version) next = floe_version_get(round->txn, table->newest, NULL);
+    if (!last || !next)
+        return;
+    if (move == MOVE_STALE) {
+        g_autoptr(GError) error = g_error_new(
+            FLOE_ERROR, ESTALE, "the primary names %s, which is older than %s; the newer one stays",
+            next->uri, last->uri);
+        report(round, table, error);
+        return;
+    }
+    g_autofree char *name = floe_replica_table_name(round->replica, table);
+    floe_log_at(FLOE_LOG_WARNING, "%s goes back from %s to %s, as several answers in a row agree",
+                name, last->uri, next->uri);
+}
+
+static void aim_for_newest(struct round *round, struct unit unit)
 {
     for (size_t i = 0; i < unit.count; i++) {
         if (floe_publisher_should_load(round->publisher, round->txn, unit.tables[i]->newest))
             return;
     }
+    g_autofree enum move *moves = g_new(enum move, unit.count);
+    bool is_believed = true;
     for (size_t i = 0; i < unit.count; i++) {
+        moves[i] = move_of(round, unit.tables[i]);
+        if (moves[i] == MOVE_DOUBTFUL || moves[i] == MOVE_BACK)
+            is_believed &= is_confirmed(round->publisher, unit.tables[i]);
+    }
+    for (size_t i = 0; is_believed && i < unit.count; i++) {
         floe_table *table = unit.tables[i];
-        if (table->candidate == table->newest || !may_aim_for_newest(round, table))
+        if (moves[i] == MOVE_STALE || moves[i] == MOVE_BACK)
+            tell_of_move(round, table, moves[i]);
+        if (moves[i] == MOVE_NONE || moves[i] == MOVE_STALE)
             continue;
+        end_doubt(round->publisher, table->inode);
         table->candidate = table->newest;
         floe_table_put(round->txn, table);
         report(round, table, NULL);
+        round->has_changes = true;
     }
 }
 
@@ -196,15 +334,25 @@ static void show(struct round *round, floe_table *table)
         return;
     enum floe_table_state state = aim ? FLOE_TABLE_SHOWN : state_without_version(round, table);
     bool is_new = aim && aim->inode != table->published;
-    if (is_new && !round->error) {
-        note_if_complete(round, table);
-        floe_version_publish(round->txn, table, aim, &round->error);
-    }
     if (!is_new && state == table->state)
         return;
+    int64_t now_ms = floe_retention_now_ms(round->replica->retention);
+    if (is_new || state == FLOE_TABLE_DROPPED)
+        note_if_complete(round, table);
+    if (aim)
+        floe_hold_note_version(round->replica, round->txn, table, aim);
+    else if (state == FLOE_TABLE_DROPPED)
+        floe_hold_note_drop(round->replica, round->txn, table);
+    /* A dropped table's time runs from its drop, and not from when another takes its name. */
+    struct floe_drop drop;
+    bool was_dropped = table->dropped_ms != 0 && floe_drop_get(round->txn, table->published, &drop);
+    if (is_new && !round->error)
+        floe_version_publish(round->txn, table, aim, was_dropped ? table->dropped_ms : now_ms,
+                             &round->error);
     table->state = state;
-    table->dropped_ms = state == FLOE_TABLE_DROPPED ? floe_wall_ms() : 0;
+    table->dropped_ms = state == FLOE_TABLE_DROPPED ? now_ms : 0;
     floe_table_put(round->txn, table);
+    round->has_changes = true;
 }
 
 /* A table that has come back counts again while it is being copied. */
@@ -279,20 +427,57 @@ static void settle_all(struct round *round, GPtrArray *tables)
     }
 }
 
-static bool commit(const struct round *round, GError **error)
+static bool may_learn_more(floe_publisher *publisher, floe_txn *txn, const GPtrArray *tables)
 {
-    if (round->error)
+    for (guint i = 0; i < tables->len; i++) {
+        uint64_t newest = ((const floe_table *)tables->pdata[i])->newest;
+        if (floe_publisher_should_load(publisher, txn, newest) &&
+            !floe_publisher_has_tried(publisher, newest))
+            return true;
+    }
+    g_autoptr(GArray) unmeasured = floe_hold_unmeasured(publisher->replica, txn);
+    return unmeasured->len > 0;
+}
+
+bool floe_publisher_review(floe_publisher *publisher, bool insists, GError **error)
+{
+    floe_replica *replica = publisher->replica;
+    g_autoptr(floe_txn) txn = floe_index_write(replica->index);
+    g_autoptr(GPtrArray) tables = floe_replica_wanted_tables(replica, txn, "");
+    /* Cache format 1 has no records of its drops. */
+    for (guint i = 0; i < tables->len; i++) {
+        const floe_table *table = tables->pdata[i];
+        if (table->state == FLOE_TABLE_DROPPED)
+            floe_hold_note_drop(replica, txn, table);
+    }
+    return floe_hold_review(replica, txn, insists || !may_learn_more(publisher, txn, tables),
+                            error);
+}
+
+/* `all` is every table that is wanted, or NULL if the round has seen only some. A drop and the hold
+ * that it begins are one commit, so that nobody sees the first alone and calls the replica ok. */
+static bool commit(const struct round *round, const GPtrArray *all, GError **error)
+{
+    floe_publisher *publisher = round->publisher;
+    if (round->error) {
         g_propagate_error(error, round->error);
-    return !round->error && floe_txn_commit(round->txn, error);
+        return false;
+    }
+    uint64_t generation = floe_index_generation(round->replica->index);
+    if (!all || (!round->has_changes && generation == publisher->reviewed_generation))
+        return floe_txn_commit(round->txn, error);
+    publisher->reviewed_generation = generation;
+    return floe_hold_review(round->replica, round->txn, !may_learn_more(publisher, round->txn, all),
+                            error);
 }
 
 static enum floe_step settle(floe_publisher *publisher, floe_txn *txn, GPtrArray *tables,
-                             GError **error)
+                             bool are_all, GError **error)
 {
     floe_replica *replica = publisher->replica;
-    struct round round = {publisher, replica, txn, NULL};
+    struct round round = {.publisher = publisher, .replica = replica, .txn = txn};
     settle_all(&round, tables);
-    if (!commit(&round, error))
+    if (!commit(&round, are_all ? tables : NULL, error))
         return FLOE_STEP_FAILED;
     if (replica->copier && replica->is_serving)
         floe_copier_offer(replica->copier, tables);
@@ -305,7 +490,7 @@ static enum floe_step settle_step(floe_task *task, void *owner, uint64_t number,
     g_autoptr(floe_txn) txn = floe_index_write(publisher->replica->index);
     publisher->next_round++;
     g_autoptr(GPtrArray) tables = floe_replica_wanted_tables(publisher->replica, txn, "");
-    return settle(publisher, txn, tables, error);
+    return settle(publisher, txn, tables, true, error);
 }
 
 /* One table that has yet to show a version, if it is still a unit by itself. */
@@ -320,7 +505,7 @@ static enum floe_step settle_alone_step(floe_task *task, void *owner, uint64_t i
     g_autoptr(GPtrArray) tables = g_ptr_array_new();
     if (!*unit_name(table))
         g_ptr_array_add(tables, table);
-    return settle(publisher, txn, tables, error);
+    return settle(publisher, txn, tables, false, error);
 }
 
 floe_task *floe_publisher_settle(floe_publisher *publisher, enum floe_priority priority)
@@ -334,13 +519,13 @@ bool floe_publisher_show_fallbacks(floe_publisher *publisher, GError **error)
     floe_replica *replica = publisher->replica;
     g_autoptr(floe_txn) txn = floe_index_write(replica->index);
     g_autoptr(GPtrArray) tables = floe_replica_wanted_tables(replica, txn, "");
-    struct round round = {publisher, replica, txn, NULL};
+    struct round round = {.publisher = publisher, .replica = replica, .txn = txn};
     for (guint i = 0; i < tables->len; i++) {
         floe_table *table = tables->pdata[i];
         if (table->state == FLOE_TABLE_WAITING && table->published != 0)
             show(&round, table);
     }
-    return commit(&round, error);
+    return commit(&round, tables, error);
 }
 
 struct load {

@@ -16,6 +16,19 @@ void floe_publisher_free(floe_publisher *publisher);
 /* Publishes all that is ready now, and hands the background copier its work. */
 floe_task *floe_publisher_settle(floe_publisher *publisher, enum floe_priority priority);
 
+/* Weighs the drops that settling has not, because a table that was still to load or to be measured
+ * might have proved one of them harmless. Unless it `insists`, it has the same patience. Blocks. */
+bool floe_publisher_review(floe_publisher *publisher, bool insists, GError **error);
+
+/* Is told, inside the transaction that stages a listing, which version that names for a table:
+ * FLOE_TABLE_DROP for none, and 0 if it cannot tell. An answer that goes back is published only
+ * once several have agreed (src/catalog/rollback.h). */
+void floe_publisher_note_answer(floe_publisher *publisher, uint64_t table, uint64_t version);
+void floe_publisher_note_failed_listing(floe_publisher *publisher);
+
+/* Whether some answer that goes back needs more listings to confirm it. */
+bool floe_publisher_awaits_answers(floe_publisher *publisher);
+
 /* Loads a table's version. A failure goes to the table's health, and is not the
  * task's. Settling looks at every table, so a bulk load leaves that for later. */
 floe_task *floe_publisher_load(floe_publisher *publisher, uint64_t table, uint64_t version,

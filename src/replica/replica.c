@@ -9,6 +9,7 @@
 #include "src/replica/follower.h"
 #include "src/replica/health.h"
 #include "src/replica/publisher.h"
+#include "src/replica/retention.h"
 #include "src/replica/settings.h"
 
 #include <fnmatch.h>
@@ -17,13 +18,22 @@ static bool open_cache(floe_replica *replica, GError **error)
 {
     g_autoptr(GError) cause = NULL;
     replica->cache = floe_cache_open(replica->config.cache_folder, &cause);
-    if (!replica->cache)
-        return floe_fail(error, cause->code, "%s; %schoose another --cache", cause->message,
-                         cause->code == EBUSY ? "unmount or stop that one, or " : "");
+    if (!replica->cache) {
+        /* Any other failure may be of a cache that is whole, and the last copy. */
+        const char *cure = "";
+        if (cause->code == EBUSY)
+            cure = "; unmount or stop that one, or choose another --cache";
+        else if (!floe_cache_exists(replica->config.cache_folder))
+            cure = "; choose another --cache";
+        return floe_fail(error, cause->code, "%s%s", cause->message, cure);
+    }
     if (replica->config.cache_size > 0)
         floe_cache_limit(replica->cache, replica->config.cache_size);
     replica->index = floe_cache_index(replica->cache);
-    return floe_settings_claim(replica->index, &replica->config, error);
+    if (!floe_settings_claim(replica->index, &replica->config, error))
+        return false;
+    replica->retention = floe_retention_open(replica->index, &replica->config, error);
+    return replica->retention;
 }
 
 floe_replica *floe_replica_open(const struct floe_replica_config *config, GError **error)
@@ -44,6 +54,8 @@ floe_replica *floe_replica_open(const struct floe_replica_config *config, GError
     replica->publisher = floe_publisher_new(replica);
     replica->follower = floe_follower_new(replica);
     replica->collector = floe_collector_new(replica);
+    /* The last run may have ended before it had weighed its drops. If this fails, none expires. */
+    floe_publisher_review(replica->publisher, false, NULL);
     if (config->background)
         replica->copier = floe_copier_new(replica, FLOE_PRIORITY_BACKGROUND, FLOE_HISTORY_UNSET);
     if (config->metrics &&
@@ -57,6 +69,15 @@ void floe_replica_start(floe_replica *replica)
     replica->is_serving = true;
     floe_follower_start(replica->follower);
     floe_collector_start(replica->collector);
+}
+
+void floe_replica_limit(floe_replica *replica, uint64_t cache_size, uint64_t bwlimit)
+{
+    replica->config.cache_size = cache_size;
+    replica->config.bwlimit = bwlimit;
+    floe_cache_limit(replica->cache, cache_size);
+    if (replica->copier)
+        floe_copier_limit(replica->copier, bwlimit);
 }
 
 void floe_replica_interrupt(floe_replica *replica)
@@ -80,6 +101,7 @@ static void stop_parts(floe_replica *replica)
     g_clear_pointer(&replica->copier, floe_copier_free);
     floe_follower_free(replica->follower);
     floe_publisher_free(replica->publisher);
+    floe_retention_watch_clock(replica->retention);
     floe_health_free(replica->health);
     replica->catalog->free(replica->catalog);
     floe_stores_free(replica->stores);
@@ -93,6 +115,7 @@ void floe_replica_close(floe_replica *replica)
     if (replica->index && !replica->is_serving && !replica->config.publishes_complete &&
         !floe_replica_has_published(replica))
         floe_cache_abandon(replica->cache);
+    g_clear_pointer(&replica->retention, floe_retention_free);
     g_clear_pointer(&replica->cache, floe_cache_close);
     pthread_mutex_destroy(&replica->kernel_lock);
     g_free(replica->scope);

@@ -27,9 +27,9 @@ struct floe_replica_config {
     bool is_dry_run; /* keeps that run's --history, by which `status` counts */
     int64_t interval_ms;
     int64_t retain_ms;
-    bool has_retain;     /* so that it replaces the stored retention */
-    uint64_t cache_size; /* in bytes; 0 for no limit */
-    uint64_t bwlimit;    /* bytes a second for copying; 0 for no limit */
+    bool has_retain;             /* so that it replaces the stored retention */
+    _Atomic uint64_t cache_size; /* in bytes; 0 for no limit */
+    _Atomic uint64_t bwlimit;    /* bytes a second for copying; 0 for no limit */
 };
 
 /* Has the kernel drop a file's bytes. Never waits, but counts in `pending` until it has. */
@@ -53,6 +53,7 @@ typedef struct floe_replica {
     floe_stores *stores;
     struct floe_catalog *catalog;
     floe_plan *plan;
+    struct floe_retention *retention;
     struct floe_bypass *bypass;
     struct floe_health *health;
     struct floe_publisher *publisher;
@@ -75,6 +76,9 @@ floe_replica *floe_replica_open(const struct floe_replica_config *config, GError
 
 /* From now on, follows the primary, copies and collects by itself. */
 void floe_replica_start(floe_replica *replica);
+
+/* Changes --cache-size and --bwlimit while it runs; 0 is no limit. For any thread. */
+void floe_replica_limit(floe_replica *replica, uint64_t cache_size, uint64_t bwlimit);
 
 /* Makes whatever waits for the primary fail, now and from now on. */
 void floe_replica_interrupt(floe_replica *replica);

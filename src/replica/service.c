@@ -1,7 +1,11 @@
 #include "src/replica/service.h"
 
+#include "base/log.h"
+#include "src/replica/follower.h"
 #include "src/replica/health.h"
+#include "src/replica/hold.h"
 #include "src/replica/lend.h"
+#include "src/replica/lend_sample.h"
 
 bool floe_reporter_is_due(const struct floe_reporter *reporter)
 {
@@ -48,6 +52,28 @@ GPtrArray *floe_request_tables(floe_replica *replica, const json_t *request, jso
     else
         floe_answer_add(answer, "errors", "the replica has no table at %s", path);
     return NULL;
+}
+
+char *floe_request_hold(floe_replica *replica, const json_t *request)
+{
+    g_autoptr(floe_txn) txn = floe_index_read(replica->index);
+    g_autoptr(GPtrArray) dropped = floe_hold_list_dropped(replica, txn, floe_request_path(request));
+    return floe_hold_describe(replica, dropped);
+}
+
+bool floe_request_accept_drops(floe_replica *replica, const json_t *request, json_t *answer)
+{
+    g_autoptr(floe_txn) txn = floe_index_write(replica->index);
+    unsigned held = floe_hold_accept(replica, txn, floe_request_path(request));
+    g_autoptr(GError) error = NULL;
+    if (!floe_txn_commit(txn, &error)) {
+        floe_answer_add(answer, "errors", "%s", error->message);
+        return false;
+    }
+    if (held > 0 && replica->is_serving)
+        floe_log_at(FLOE_LOG_INFO, "--accept-drops has ended the hold on %u tables", held);
+    json_object_set_new(answer, "accepted", json_integer(held));
+    return true;
 }
 
 struct floe_tally floe_table_tally(floe_replica *replica, uint64_t table, uint64_t version,
@@ -102,10 +128,14 @@ static const char *find_difference(const json_t *terms, const json_t *others)
 static bool check_terms(const floe_replica *replica, const json_t *request, json_t *answer)
 {
     const json_t *asked = json_object_get(request, "terms");
-    g_autoptr(json_t) limits = json_copy(replica->config.terms);
+    g_autoptr(json_t) terms = json_copy(replica->config.terms);
+    /* It may have been changed since the start. */
+    json_object_set_new(terms, "--cache-size",
+                        json_integer((json_int_t)replica->config.cache_size));
+    g_autoptr(json_t) limits = json_copy(terms);
     json_object_del(limits, "--remap");
     json_object_del(limits, "--cache-size");
-    const char *name = find_difference(asked, replica->config.terms);
+    const char *name = find_difference(asked, terms);
     if (!name && asked && json_object_get(request, "source"))
         name = find_difference(limits, asked);
     if (name)
@@ -115,6 +145,20 @@ static bool check_terms(const floe_replica *replica, const json_t *request, json
                         replica->config.mountpoint ? "mount again with the one you want"
                                                    : "wait until it ends");
     return !name;
+}
+
+/* A command that takes a cache for itself does not list the source, but its --include still has to
+ * match. `status` says so in its result. */
+static bool check_includes(floe_replica *replica, const json_t *request, json_t *answer)
+{
+    const char *command = floe_json_string(request, "command");
+    bool is_meant = g_strcmp0(command, "verify") == 0 || g_strcmp0(command, "gc") == 0;
+    if (!is_meant || !replica->config.only_looks || !*replica->config.catalog.filter.include)
+        return true;
+    g_autofree char *unmatched = floe_follower_unmatched(replica->follower);
+    if (unmatched)
+        floe_answer_add(answer, "errors", "%s", unmatched);
+    return !unmatched;
 }
 
 json_t *floe_service_run(floe_replica *replica, const json_t *request,
@@ -129,7 +173,7 @@ json_t *floe_service_run(floe_replica *replica, const json_t *request,
         {"verify", floe_serve_verify},     {"gc", floe_serve_gc},
         {"describe", floe_serve_describe}, {"catch-up", floe_serve_catch_up},
         {"list", floe_serve_list},         {"lend", floe_serve_lend},
-        {"advise", floe_serve_advise},
+        {"advise", floe_serve_advise},     {"sample", floe_serve_sample},
     };
     json_t *answer = json_pack("{s[]s[]}", "errors", "warnings");
     const char *source = floe_json_string(request, "source");
@@ -139,7 +183,7 @@ json_t *floe_service_run(floe_replica *replica, const json_t *request,
                         replica->config.cache_folder, replica->config.catalog.source);
         return answer;
     }
-    if (!check_terms(replica, request, answer))
+    if (!check_terms(replica, request, answer) || !check_includes(replica, request, answer))
         return answer;
     for (size_t i = 0; i < G_N_ELEMENTS(commands); i++) {
         if (g_strcmp0(commands[i].name, floe_json_string(request, "command")) == 0) {

@@ -57,6 +57,13 @@ enum floe_history floe_request_history(const json_t *request);
 /* The tables at the request's path; NULL, with an error in the answer, if it has none. */
 GPtrArray *floe_request_tables(floe_replica *replica, const json_t *request, json_t *answer);
 
+/* What to say of a hold on tables at the request's path, or with NULL anywhere; NULL if none is on.
+ */
+char *floe_request_hold(floe_replica *replica, const json_t *request);
+
+/* --accept-drops at the request's path. Answers how many tables were held as "accepted". */
+bool floe_request_accept_drops(floe_replica *replica, const json_t *request, json_t *answer);
+
 /* The tally of a table's version, under the history that applies to it. */
 struct floe_tally floe_table_tally(floe_replica *replica, uint64_t table, uint64_t version,
                                    enum floe_history asked);

@@ -4,6 +4,8 @@
 #include "src/plan/keys.h"
 #include "src/store/setting.h"
 
+#include <inttypes.h>
+
 /* Settings that choose which tables a catalog shows. Were one to change under a
  * cache, its tables would look dropped. */
 static const char *const selectors[] = {"warehouse", "prefix", "catalog-name", "glue.id",
@@ -39,8 +41,24 @@ void floe_setting_put(floe_txn *txn, const char *name, const char *value)
 {
     /* A commit that changes nothing costs no sync, and works on a full disk. */
     g_autofree char *old = floe_setting_get(txn, name);
-    if (g_strcmp0(old, value) != 0)
+    if (g_strcmp0(old, value) == 0)
+        return;
+    if (value)
         floe_txn_put(txn, setting_key(name), floe_span_of_string(value));
+    else
+        floe_txn_delete(txn, setting_key(name));
+}
+
+int64_t floe_setting_get_number(floe_txn *txn, const char *name, int64_t fallback)
+{
+    g_autofree char *text = floe_setting_get(txn, name);
+    return text ? g_ascii_strtoll(text, NULL, 10) : fallback;
+}
+
+void floe_setting_put_number(floe_txn *txn, const char *name, int64_t value)
+{
+    g_autofree char *text = g_strdup_printf("%" PRId64, value);
+    floe_setting_put(txn, name, text);
 }
 
 /* With a folder each, references may come and go. NULL means the default branch. */

@@ -3,9 +3,11 @@
 
 #include "src/replica/replica.h"
 
-/* NULL if absent. */
+/* NULL stands for one that is absent. */
 char *floe_setting_get(floe_txn *txn, const char *name);
 void floe_setting_put(floe_txn *txn, const char *name, const char *value);
+int64_t floe_setting_get_number(floe_txn *txn, const char *name, int64_t fallback);
+void floe_setting_put_number(floe_txn *txn, const char *name, int64_t value);
 
 /* Checks that the cache is this source's, or makes it so. Records the settings of
  * this run in it, or for one that only looks, takes them from it. */

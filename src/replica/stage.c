@@ -1,7 +1,10 @@
 #include "src/replica/stage.h"
 
+#include "src/plan/drop.h"
+#include "src/plan/retained.h"
 #include "src/replica/health.h"
 #include "src/replica/publisher.h"
+#include "src/replica/retention.h"
 #include "src/replica/settings.h"
 
 static const char *at_of(const floe_replica *replica)
@@ -49,9 +52,36 @@ static void stage_version(const floe_replica *replica, floe_txn *txn, floe_table
 struct staging {
     floe_replica *replica;
     floe_txn *txn;
+    const floe_listing *listing;
+    int64_t now_ms; /* by the retention's clock */
+    bool is_following;
     bool shows_at_once;
     floe_marks *listed;
 };
+
+/* A name that comes back after a long stay is as old as it was. */
+static void note_appearance(const struct staging *staging, const floe_table *table)
+{
+    struct floe_presence presence = floe_presence_get(staging->txn, table->inode);
+    if (table->published != 0 && !(presence.left_flags & FLOE_DROP_TEMPORARY))
+        return;
+    presence = (struct floe_presence){.appeared_ms = staging->now_ms,
+                                      .was_followed = staging->is_following};
+    floe_presence_put(staging->txn, table->inode, &presence);
+}
+
+static void note_absence(const struct staging *staging, const floe_table *table)
+{
+    bool has_ref =
+        !staging->replica->config.catalog.filter.has_ref_folders ||
+        g_ptr_array_find_with_equal_func(staging->listing->groups, table->group, g_str_equal, NULL);
+    struct floe_presence presence = floe_presence_get(staging->txn, table->inode);
+    presence.left_ms = staging->now_ms;
+    presence.left_flags = has_ref ? 0 : FLOE_DROP_EXEMPT;
+    if (floe_presence_is_temporary(&presence, staging->now_ms))
+        presence.left_flags |= FLOE_DROP_TEMPORARY;
+    floe_presence_put(staging->txn, table->inode, &presence);
+}
 
 static void stage_entry(const struct staging *staging, floe_table *table,
                         const struct floe_catalog_entry *entry)
@@ -69,8 +99,12 @@ static void stage_entry(const struct staging *staging, floe_table *table,
     }
     if (is_pinned(replica, staging->txn, table))
         return;
-    if (!entry->error)
+    if (!entry->error) {
+        if (table->newest == 0 || table->newest == FLOE_TABLE_DROP)
+            note_appearance(staging, table);
         stage_version(replica, staging->txn, table, entry);
+    }
+    floe_publisher_note_answer(replica->publisher, table->inode, entry->error ? 0 : table->newest);
     g_autoptr(floe_version) aim = floe_publisher_aim(replica, staging->txn, table);
     if (entry->error || (aim && table->newest == table->candidate))
         floe_health_report(replica->health, table->inode, FLOE_CONCERN_LOAD, entry->error);
@@ -84,24 +118,34 @@ static void stage_drops(const struct staging *staging, const GArray *known)
         if (floe_marks_has(staging->listed, inode))
             continue;
         g_autoptr(floe_table) table = floe_table_get(staging->txn, inode, NULL);
-        if (!table || !floe_replica_wants(staging->replica, table) ||
-            table->newest == FLOE_TABLE_DROP || !*table->path ||
+        if (!table || !floe_replica_wants(staging->replica, table) || !*table->path ||
             is_pinned(staging->replica, staging->txn, table))
             continue;
+        floe_publisher_note_answer(staging->replica->publisher, inode, FLOE_TABLE_DROP);
+        if (table->newest == FLOE_TABLE_DROP)
+            continue;
+        note_absence(staging, table);
+        floe_health_report(staging->replica->health, inode, FLOE_CONCERN_LOAD, NULL);
         table->newest = FLOE_TABLE_DROP;
         floe_table_put(staging->txn, table);
     }
 }
 
-bool floe_stage_listing(floe_replica *replica, const floe_listing *listing, GError **misfit,
-                        GError **error)
+bool floe_stage_listing(floe_replica *replica, const floe_listing *listing, bool is_following,
+                        GError **misfit, GError **error)
 {
     g_autoptr(floe_marks) listed = floe_marks_new();
     g_autoptr(floe_txn) txn = floe_index_write(replica->index);
     g_autoptr(GArray) known = floe_table_inodes(txn);
-    struct staging staging = {replica, txn, .listed = listed,
-                              .shows_at_once =
-                                  known->len == 0 && !replica->config.publishes_complete};
+    struct staging staging = {
+        .replica = replica,
+        .txn = txn,
+        .listing = listing,
+        .now_ms = floe_retention_now_ms(replica->retention),
+        .is_following = is_following,
+        .shows_at_once = known->len == 0 && !replica->config.publishes_complete,
+        .listed = listed,
+    };
     for (guint i = 0; i < listing->entries->len; i++) {
         const struct floe_catalog_entry *entry = listing->entries->pdata[i];
         if (!floe_filter_wants(&replica->config.catalog.filter, entry->path))
@@ -162,38 +206,35 @@ bool floe_stage_repoint(floe_replica *replica, GError **error)
     return floe_txn_commit(txn, error);
 }
 
-/* The last published version whose current snapshot is local. One may have become
- * so by being read, with no copier to mark it. */
-static floe_version *last_complete(floe_replica *replica, floe_txn *txn, const floe_table *table)
+static void forget_completeness(floe_txn *txn, uint64_t inode)
 {
-    g_autoptr(GPtrArray) versions = floe_version_list(txn, table->inode);
-    for (guint i = versions->len; i-- > 0;) {
-        const floe_version *version = versions->pdata[i];
-        if (version->number == 0 || !g_str_equal(version->at, at_of(replica)))
-            continue;
-        if (version->flags & FLOE_VERSION_COMPLETE ||
-            (version->inode == table->published &&
-             floe_survey_tally(replica->index, version->inode, FLOE_HISTORY_CURRENT)
-                 .current_is_local))
-            return g_ptr_array_steal_index(versions, i);
-    }
-    return NULL;
+    g_autoptr(floe_version) version = floe_version_get(txn, inode, NULL);
+    if (!version || !(version->flags & FLOE_VERSION_COMPLETE))
+        return;
+    version->flags &= ~(unsigned)FLOE_VERSION_COMPLETE;
+    floe_version_put(txn, version);
 }
 
 /* Returns whether it staged a version. */
 static bool fall_back(floe_replica *replica, floe_txn *txn, floe_table *table)
 {
-    g_autoptr(floe_version) complete = last_complete(replica, txn, table);
+    g_autoptr(floe_version) complete = floe_version_get(
+        txn, floe_retained_last_complete(txn, table, UINT64_MAX, at_of(replica)), NULL);
     bool is_right = complete && complete->inode == table->published;
     enum floe_table_state state = is_right ? FLOE_TABLE_SHOWN : FLOE_TABLE_WAITING;
     bool stages = complete && !is_right;
     if (stages) {
         /* A version is published once, so both come again, in their order. */
         g_autoptr(floe_version) newest = floe_version_get(txn, table->newest, NULL);
+        complete->flags |= FLOE_VERSION_COMPLETE;
         table->candidate = floe_version_stage(txn, table, complete);
-        if (newest)
+        if (newest) {
+            newest->flags &= ~(unsigned)FLOE_VERSION_COMPLETE; /* it may have been damaged since */
             table->newest = floe_version_stage(txn, table, newest);
+        }
     }
+    if (!complete)
+        forget_completeness(txn, table->published);
     if (stages || state != table->state) {
         table->state = state;
         floe_table_put(txn, table);

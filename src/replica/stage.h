@@ -5,9 +5,10 @@
 #include "src/replica/replica.h"
 
 /* Stages a listing in one transaction. A table whose name cannot be placed in the
- * tree is left out, and named in `misfit`. */
-bool floe_stage_listing(floe_replica *replica, const floe_listing *listing, GError **misfit,
-                        GError **error);
+ * tree is left out, and named in `misfit`. It `is_following` if the listing before was
+ * recent enough to show that a new table is young. */
+bool floe_stage_listing(floe_replica *replica, const floe_listing *listing, bool is_following,
+                        GError **misfit, GError **error);
 
 /* Whether some table stands at another point than --at asks for. */
 bool floe_stage_needs_repointing(floe_replica *replica);

@@ -1,5 +1,6 @@
 #include "src/replica/visibility.h"
 
+#include "src/plan/drop.h"
 #include "src/replica/health.h"
 
 /* A query that has begun on a dropped table may finish. */
@@ -8,6 +9,8 @@ static enum floe_visibility of_table(const floe_replica *replica, floe_txn *txn,
     g_autoptr(floe_table) table = floe_table_get(txn, inode, NULL);
     if (!table || !floe_replica_wants(replica, table))
         return FLOE_HIDDEN;
+    if (floe_table_is_held(txn, table))
+        return FLOE_LISTED;
     if (table->state == FLOE_TABLE_DROPPED ||
         (table->state == FLOE_TABLE_WAITING && table->dropped_ms != 0))
         return FLOE_UNLISTED;
@@ -43,9 +46,7 @@ enum floe_visibility floe_visibility_of(const floe_replica *replica, floe_txn *t
         floe_node_each_child(txn, node->inode, 0, consider, &search);
         return search.best;
     }
-    /* `ls -l` would otherwise fetch and rewrite every manifest of the table's history. */
-    bool is_lazy = node->kind == FLOE_FILE_LIST || node->kind == FLOE_FILE_MANIFEST;
-    return is_lazy && !floe_links_exist(txn, node->inode) ? FLOE_UNLISTED : FLOE_LISTED;
+    return FLOE_LISTED;
 }
 
 bool floe_table_is_loading(const floe_replica *replica, const floe_table *table)

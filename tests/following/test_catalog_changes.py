@@ -63,7 +63,7 @@ def test_tables_that_swap_names_swap_rows(follow, catch_up, warehouse, primary):
 def test_dropped_table_is_unlisted_at_once_and_readable_until_retention_ends(
     floefs, follow, catch_up, warehouse, primary
 ):
-    warehouse.write("db/stays", tables.events(1, 1))
+    warehouse.write("db/stays", tables.events(0, 5000))
     mount = follow()
     catch_up(mount, "--complete")
     warehouse.catalog.purge_table("db.t")
@@ -75,12 +75,12 @@ def test_dropped_table_is_unlisted_at_once_and_readable_until_retention_ends(
     assert audit.ids(mount.path / "db/t") == list(range(10))
     floefs.succeed("gc", mount.path, "--retain", "0")
     wait_until(lambda: not (mount.path / "db/t").exists(), "the dropped table to go")
-    assert audit.ids(mount.path / "db/stays") == [1]
+    assert audit.ids(mount.path / "db/stays") == list(range(5000))
 
 
 def test_table_removed_from_a_folder_is_dropped(follow, local_warehouse, tmp_path):
-    for name in ("db/a", "db/b"):
-        local_warehouse.write(name, tables.events(1, 1))
+    for name, rows in (("db/a", 1), ("db/b", 5000)):
+        local_warehouse.write(name, tables.events(1, rows))
     mount = follow(source=tmp_path / "primary")
     wait_for_names(mount.path / "db", "a", "b")
     shutil.move(tmp_path / "primary/db/a", tmp_path / "away")
@@ -114,7 +114,8 @@ def test_table_made_anew_goes_on_counting(floefs, follow, catch_up, warehouse, p
     if between != "unseen":
         catch_up(mount)
         floefs.wait_for_release()
-        floefs.succeed("gc", mount.path, "--retain", "0" if between == "collected" else "1h")
+        retention = "0" if between == "collected" else "1h"
+        floefs.succeed("gc", mount.path, "--accept-drops", "--retain", retention)
         mount.unmount()
 
     warehouse.write("db/t", tables.events(70, 2))
