@@ -115,7 +115,7 @@ void floe_replica_close(floe_replica *replica)
     if (replica->index && !replica->is_serving && !replica->config.publishes_complete &&
         !floe_replica_has_published(replica))
         floe_cache_abandon(replica->cache);
-    g_clear_pointer(&replica->retention, floe_retention_free);
+    g_clear_pointer(&replica->retention, floe_retention_close);
     g_clear_pointer(&replica->cache, floe_cache_close);
     pthread_mutex_destroy(&replica->kernel_lock);
     g_free(replica->scope);

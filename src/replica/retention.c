@@ -56,7 +56,7 @@ floe_retention *floe_retention_open(floe_index *index, const struct floe_replica
     g_autofree char *warning = NULL;
     if (!is_read ||
         (stores && !floe_retention_set(retention, config->retain_ms, &warning, error))) {
-        floe_retention_free(retention);
+        floe_retention_close(retention);
         return NULL;
     }
     if (warning)
@@ -65,7 +65,7 @@ floe_retention *floe_retention_open(floe_index *index, const struct floe_replica
     return retention;
 }
 
-void floe_retention_free(floe_retention *retention)
+void floe_retention_close(floe_retention *retention)
 {
     pthread_mutex_destroy(&retention->clock_lock);
     pthread_mutex_destroy(&retention->count_lock);

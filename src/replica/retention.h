@@ -13,7 +13,7 @@ typedef struct floe_retention floe_retention;
 /* Stores the config's retention if it has one, unless the run only looks or is a dry one. */
 floe_retention *floe_retention_open(floe_index *index, const struct floe_replica_config *config,
                                     GError **error);
-void floe_retention_free(floe_retention *retention);
+void floe_retention_close(floe_retention *retention);
 
 int64_t floe_retention_ms(const floe_retention *retention);
 
