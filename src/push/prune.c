@@ -345,15 +345,14 @@ static void count_doomed(const prune *self, struct floe_pruned *pruned)
 static bool check_unregistered(const floe_depot *depot, GError **error)
 {
     g_autoptr(GPtrArray) warnings = floe_journal_pieces(depot->journal, FLOE_PIECE_CATALOG);
-    const floe_registry *registry = depot->courier->registry;
-    if (!registry && warnings->len > 0)
+    if (!depot->courier->registry && warnings->len > 0)
         return floe_fail(error, EINVAL,
                          "nothing is pruned, since a catalog may still name an old version; give "
                          "--register too, or remove %s/catalog-* if no catalog has the table",
                          depot->journal->folder);
     for (guint i = 0; i < warnings->len; i++) {
         const struct floe_piece *piece = warnings->pdata[i];
-        if (!floe_registry_owns(registry, piece))
+        if (!floe_registry_owns(depot, piece))
             return floe_fail(
                 error, EINVAL,
                 "nothing is pruned, since it has been registered at another address too, where it "

@@ -315,9 +315,11 @@ static bool is_anonymous(const struct floe_piece *piece)
     return g_uuid_string_is_valid(floe_piece_label(piece));
 }
 
-bool floe_registry_owns(const floe_registry *registry, const struct floe_piece *piece)
+bool floe_registry_owns(const floe_depot *depot, const struct floe_piece *piece)
 {
-    return g_str_equal(floe_piece_label(piece), registry->label);
+    if (depot->courier->config->is_dry_run && is_anonymous(piece))
+        return true;
+    return g_str_equal(floe_piece_label(piece), depot->courier->registry->label);
 }
 
 /* It comes before the catalog changes, and so a prune that has not seen it has committed the
@@ -328,7 +330,7 @@ static bool warn_prunes(const struct filing *filing, uint64_t held, uint64_t num
     floe_journal *journal = filing->depot->journal;
     g_autoptr(GPtrArray) replaced = floe_journal_pieces(journal, FLOE_PIECE_CATALOG);
     for (guint i = replaced->len; i-- > 0;) {
-        if (floe_registry_owns(filing->registry, replaced->pdata[i]))
+        if (floe_registry_owns(filing->depot, replaced->pdata[i]))
             return true;
         if (held == 0 || !is_anonymous(replaced->pdata[i]))
             g_ptr_array_remove_index_fast(replaced, i);

@@ -17,8 +17,9 @@ void floe_registry_interrupt(floe_registry *registry);
 /* Fails with EINVAL if the table at `path` in the target would have no name in the catalog. */
 bool floe_registry_check_name(const floe_registry *registry, const char *path, GError **error);
 
-/* Whether a journal's FLOE_PIECE_CATALOG stands for this catalog. */
-bool floe_registry_owns(const floe_registry *registry, const struct floe_piece *piece);
+/* Whether a journal's FLOE_PIECE_CATALOG stands for the catalog of the depot's target, or in
+ * a dry run might come to. */
+bool floe_registry_owns(const floe_depot *depot, const struct floe_piece *piece);
 
 /* Has the table's name stand for version `number` of its depot, or a later one; a dry run only
  * looks. Sets "identifier" in `result`, and "registered" if the catalog had to change. Fails with

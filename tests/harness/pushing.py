@@ -5,6 +5,7 @@ import json
 import os
 import random
 import shutil
+import signal
 import uuid
 from pathlib import Path
 
@@ -113,6 +114,16 @@ class Folder:
     def remove(self, name):
         (self.path / name).unlink()
 
+    def flip(self, name, offset=None):
+        """Damages a file, and keeps its size."""
+        contents = bytearray(self.get(name))
+        contents[len(contents) // 2 if offset is None else offset] ^= 1
+        self.put(name, bytes(contents))
+
+    def contents(self):
+        """Every file's bytes, but for the journals'."""
+        return {name: self.get(name) for name in self.names() if JOURNAL not in name}
+
     def local(self):
         """A folder with all that the target holds now."""
         return self.path
@@ -185,6 +196,18 @@ class Pusher:
     def run(self, *arguments):
         return self.floefs.run(*self.arguments(*arguments))
 
+    @contextlib.contextmanager
+    def follow(self, *arguments):
+        """Runs a follower, whose `output` and `errors` are lines once SIGTERM has ended it."""
+        child = self.start(*arguments, "--follow", "--interval", "100ms")
+        try:
+            yield child
+        finally:
+            child.send_signal(signal.SIGTERM)
+            child.output, child.errors = map(str.splitlines, child.communicate(timeout=20))
+            print(*child.errors, sep="\n")
+        assert child.returncode == 0
+
     def summary(self, *arguments):
         return json.loads(self.floefs.succeed(*self.arguments(*arguments), "--json").stdout)
 
@@ -200,3 +223,20 @@ def finish(child):
     stdout, stderr = child.communicate(timeout=60)
     assert child.returncode == 0, stderr
     return stdout
+
+
+def wait_for_snapshot(target, snapshot_id, table=""):
+    def is_there():
+        if table + HINT not in target.names():
+            return False
+        name = table + version_name(int(target.get(table + HINT)))
+        with contextlib.suppress(FileNotFoundError):  # It may be pruned meanwhile.
+            return json.loads(target.get(name))["current-snapshot-id"] == snapshot_id
+
+    wait_until(is_there, f"the snapshot {snapshot_id} in {target.name}")
+
+
+def wait_for_polls(requests, count=4):
+    """`requests` gives those that have been made, of which each poll makes one."""
+    due = len(requests()) + count
+    wait_until(lambda: len(requests()) >= due, f"{count} more polls")

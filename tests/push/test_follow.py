@@ -1,15 +1,16 @@
 """`floefs push --follow`."""
 
-import contextlib
 import json
-import signal
 
 import pytest
 
 from harness import audit, tables, upkeep
 from harness.driver import error_line
 from harness.engines import read_rows
-from harness.pushing import HINT, is_put_of, version_name
+from harness.loopback import free_port
+from harness.prometheus import scrape
+from harness.pushing import HINT, is_put_of, version_name, wait_for_snapshot
+from harness.scripted import ScriptedRest, refusal
 from harness.traffic import is_fetch_of
 from harness.waiting import wait_until
 
@@ -18,31 +19,7 @@ OPTIONS = ("--follow", "--interval", "100ms")
 
 @pytest.fixture
 def follow(push):
-    """Runs a follower, whose `output` and `errors` are lines once SIGTERM has ended it."""
-
-    @contextlib.contextmanager
-    def follow(*arguments):
-        child = push.start(*arguments, *OPTIONS)
-        try:
-            yield child
-        finally:
-            child.send_signal(signal.SIGTERM)
-            child.output, child.errors = map(str.splitlines, child.communicate(timeout=20))
-            print(*child.errors, sep="\n")
-        assert child.returncode == 0
-
-    return follow
-
-
-def wait_for_snapshot(target, snapshot_id, table=""):
-    def is_there():
-        if table + HINT not in target.names():
-            return False
-        name = table + version_name(int(target.get(table + HINT)))
-        with contextlib.suppress(FileNotFoundError):  # It may be pruned meanwhile.
-            return json.loads(target.get(name))["current-snapshot-id"] == snapshot_id
-
-    wait_until(is_there, f"the snapshot {snapshot_id} in {target.name}")
+    return push.follow
 
 
 def test_commits_and_new_tables_arrive(follow, table, new_table, lake, bucket):
@@ -141,3 +118,54 @@ def test_two_followers_share_a_target(follow, table, folder):
             events = map(json.loads, follower.stdout)
             assert any((e["snapshot_id"], e["error"]) == ("7", None) for e in events)
     assert folder.ids() == table.ids
+
+
+def test_a_quiet_table_is_searched_for_lost_files_each_hour(follow, table, folder, clock):
+    with follow(table.uri, folder) as follower:
+        assert "copied" in follower.stdout.readline()
+        folder.flip("data/a.parquet")
+        clock.elapse(3601)
+        wait_until(lambda: folder.get("data/a.parquet") == table.get("data/a.parquet"), "mending")
+
+
+@pytest.mark.parametrize("status", [429, 503])
+def test_a_catalog_that_is_busy_at_first_is_waited_for(follow, table, folder, status):
+    with ScriptedRest() as rest:
+        rest.tables["db", "t"] = table.publish()
+        rest.override(refusal(status))
+        with follow(rest.source, folder, "--timeout", "1s") as follower:
+            assert str(status) in follower.stderr.readline()
+            rest.heal()
+            wait_for_snapshot(folder, 2, "db/t/")
+
+
+def test_the_alarm_of_a_dropped_table_is_cleared(follow, new_table, folder):
+    def failing():
+        return {k: v for k, v in scrape(port).items() if k.startswith("push_failing")}
+
+    port, broken = free_port(), new_table("broken").append("a")
+    broken.remove("data/a.parquet")
+    with ScriptedRest() as rest:
+        rest.tables["db", "good"] = new_table("good").append("a").publish()
+        rest.tables["db", "broken"] = broken.publish()
+        with follow(rest.source, folder, "--metrics", str(port)) as follower:
+            assert "cannot push db/broken" in follower.stderr.readline()
+            assert sorted(failing().values()) == [0, 1]
+            del rest.tables["db", "broken"]
+            wait_until(lambda: list(failing().values()) == [0], "the alarm to end")
+
+
+def test_an_include_that_matches_nothing_fails_all_but_a_follower(
+    floefs, push, follow, table, new_table, lake, folder
+):
+    options = ("--include", "t", "--include", "late")
+    mount = floefs.mount(lake)
+    for source in (lake, mount.path):
+        assert "--include late matches no table" in error_line(push.run(source, folder, *options))
+        plan = floefs.run("plan", source, folder.uri, *options)
+        assert "--include late matches no table" in error_line(plan)
+    assert folder.ids("t") == table.ids
+    with follow(lake, folder, *options) as follower:
+        assert "--include late matches no table" in follower.stderr.readline()
+        new_table("late").append("a")
+        wait_for_snapshot(folder, 1, "late/")

@@ -4,11 +4,12 @@ import io
 import json
 import re
 import signal
+import subprocess
 
 import fastavro
 import pytest
 
-from harness import pushing, served
+from harness import pushing, served, steps
 from harness.driver import error_line
 from harness.proxy import Proxy
 from harness.pushing import HINT, JOURNAL, LARGE, PATIENT, is_put_of, is_write, version_name
@@ -117,7 +118,8 @@ def test_one_server_copies_data_by_itself(push, table, neighbour, proxy):
     large = table.add_large_file()
     push(table.append("c").uri, neighbour)
     assert len(proxy.requests(is_copy)) == 4
-    assert not [uri for uri in proxy.uris(is_fetch) if re.search(r"/.\.parquet|stats", uri)]
+    reads = proxy.requests(lambda r: is_fetch(r) and re.search(r"/.\.parquet|stats", r.key))
+    assert {(r.uri.startswith(neighbour.uri), r.body_bytes) for r in reads} == {(True, 16)}
     assert (neighbour.ids(), neighbour.get(LARGE)) == (table.ids, large)
 
 
@@ -267,3 +269,19 @@ def test_ctrl_c_ends_a_push_at_once(push, table, bucket, far):
     push(table.uri, bucket)
     assert bucket.ids() == table.ids
     assert not bucket.server.uploads(f"{bucket.uri}/{LARGE}")
+
+
+def test_an_apply_outlives_an_outage_of_its_target(floefs, push, table, bucket, far):
+    def run(step):
+        print(json.dumps(step), file=child.stdin, flush=True)
+        return json.loads(child.stdout.readline())["ok"]
+
+    _, *arguments = push.arguments(table.uri, bucket, "--timeout", "1s")
+    publish = steps.plan(floefs, *arguments)[-1]
+    child = floefs.start("apply", *arguments, stdin=subprocess.PIPE)
+    far.cut()
+    assert not run(publish)
+    far.heal()
+    assert run(publish)
+    child.communicate(timeout=20)
+    assert bucket.ids() == table.ids

@@ -306,3 +306,22 @@ def test_other_catalogs_are_wrong_usage(floefs, proxy, tmp_path, catalog, words)
     result = floefs.run("push", tmp_path / "a", tmp_path / "b", "--register", catalog)
     assert words in error_line(result, exit_code=2)
     assert "hunter2" not in result.stderr
+
+
+def test_a_prune_spares_what_a_second_catalog_may_name(site, s3):
+    def pieces():
+        return {uri for uri in s3.sizes(site.target) if "/_floefs/catalog-" in uri}
+
+    site.push()
+    (own,) = pieces()
+    s3.move(own, f"{own.rpartition('/')[0]}/catalog-{uuid.uuid4()}")
+    site.push("--prune")
+    assert pieces() == {own}
+
+    other = f"{own.rpartition('/')[0]}/catalog-{uuid.uuid4().hex}"
+    s3.put(other, s3.get(own))
+    site.primary.iceberg.overwrite(tables.events(100))
+    options = ("--history", "current", "--prune", "--retain", "0s")
+    assert other in site.push(*options, exit_code=1)["error"]
+    s3.delete(other)
+    assert site.push(*options)["files_pruned"] > 0

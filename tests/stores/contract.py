@@ -139,6 +139,20 @@ class Contract:
             [(_, _, modified_ms)] = store.ask(command, place.folder)["entries"]
             assert modified_ms / 1000 == pytest.approx(time.time(), abs=60)
 
+    def test_a_write_tells_the_tag_that_a_walk_shows_until_the_next(self, store, place):
+        def tags():
+            shown = store.ask("walk", place.folder)["tags"]
+            return {name: tag.strip('"') for name, tag in shown.items()}
+
+        written = {"put": store.ask("put", place.uri("put"), b"1")}
+        written["created"] = store.ask("put", place.uri("created"), b"1", create=True)
+        store.parts(place.uri("parts"), store.begin(place.uri("parts"), LARGE))
+        written["parts"] = store.ask("finish", place.uri("parts"))
+        told = {name: answer["tag"].strip('"') for name, answer in written.items()}
+        assert tags() == told
+        place.write("put", b"2")
+        assert tags()["put"] != told["put"]
+
     def test_a_missing_folder_is_empty(self, store, place):
         assert store.walk(place.uri("absent")) == {}
         try:

@@ -109,17 +109,18 @@ static bool run_list(struct session *session, GError **error)
     return !*error;
 }
 
-static void on_object(void *entries, const struct floe_listed_file *file)
+static void on_object(void *answer, const struct floe_listed_file *file)
 {
-    json_array_append_new(entries, json_pack("[sII]", file->name, (json_int_t)file->size,
-                                             (json_int_t)file->modified_ms));
+    json_array_append_new(
+        json_object_get(answer, "entries"),
+        json_pack("[sII]", file->name, (json_int_t)file->size, (json_int_t)file->modified_ms));
+    json_object_set_new(json_object_get(answer, "tags"), file->name, floe_json_text(file->tag));
 }
 
 static bool run_walk(struct session *session, GError **error)
 {
-    json_t *entries = json_array();
-    json_object_set_new(session->answer, "entries", entries);
-    return session->sink->walk(session->sink, session->uri, on_object, entries, error);
+    json_object_update_new(session->answer, json_pack("{s[]s{}}", "entries", "tags"));
+    return session->sink->walk(session->sink, session->uri, on_object, session->answer, error);
 }
 
 static bool run_put(struct session *session, GError **error)
@@ -127,8 +128,10 @@ static bool run_put(struct session *session, GError **error)
     g_autoptr(GBytes) bytes = load(session);
     bool creates = json_is_true(json_object_get(session->request, "create"));
     g_autofree char *tag = NULL;
-    return session->sink->put(session->sink, session->uri, floe_span_of_bytes(bytes),
-                              creates ? FLOE_PUT_CREATE : FLOE_PUT_REPLACE, &tag, error);
+    bool is_put = session->sink->put(session->sink, session->uri, floe_span_of_bytes(bytes),
+                                     creates ? FLOE_PUT_CREATE : FLOE_PUT_REPLACE, &tag, error);
+    json_object_set_new(session->answer, "tag", floe_json_text(tag));
+    return is_put;
 }
 
 /* One of many requests that run on threads at once. */
@@ -212,7 +215,9 @@ static bool run_parts(struct session *session, GError **error)
 static bool run_finish(struct session *session, GError **error)
 {
     g_autofree char *tag = NULL;
-    return session->sink->finish(g_steal_pointer(&session->upload), &tag, error);
+    bool is_finished = session->sink->finish(g_steal_pointer(&session->upload), &tag, error);
+    json_object_set_new(session->answer, "tag", floe_json_text(tag));
+    return is_finished;
 }
 
 static bool run_abort(struct session *session, GError **error)
