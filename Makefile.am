@@ -98,6 +98,7 @@ libfloe_a_SOURCES = \
 	src/cli/progress.c src/cli/progress.h \
 	src/cli/push.c \
 	src/cli/push_output.c src/cli/push_output.h \
+	src/cli/reload.c src/cli/reload.h \
 	src/cli/sender.c src/cli/sender.h \
 	src/cli/sender_source.c src/cli/sender_source.h \
 	src/cli/setup.c src/cli/setup.h \

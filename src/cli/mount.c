@@ -6,6 +6,7 @@
 #include "src/cli/commands.h"
 #include "src/cli/mounts.h"
 #include "src/cli/notify.h"
+#include "src/cli/signals.h"
 #include "src/replica/collector.h"
 #include "src/replica/control.h"
 #include "src/replica/follower.h"
@@ -21,6 +22,8 @@
 #define LOG_NAME "floefs.log"
 /* A log over this size is set aside at the next mount. */
 #define MAX_LOG_BYTES (8 << 20)
+/* A daemon that is opening its cache may wait on the disk for longer than a short --timeout. */
+#define MIN_START_PATIENCE_MS 5000
 
 struct daemon {
     const floe_options *options;
@@ -110,12 +113,19 @@ static bool serve(struct daemon *daemon, floe_replica *replica, GError **error)
     return served;
 }
 
+static void set_limits(void *replica, const floe_options *fresh)
+{
+    floe_replica_limit(replica, fresh->cache_size, fresh->bwlimit);
+}
+
 static bool run_replica(struct daemon *daemon, GError **error)
 {
     g_autoptr(floe_replica) replica = floe_replica_open(&daemon->config, error);
     floe_control *control = replica ? floe_control_listen(replica, error) : NULL;
     if (!control)
         return false;
+    g_autoptr(floe_signals) signals = floe_signals_watch_daemon(
+        NULL, NULL, floe_reload_new(FLOE_MOUNT, daemon->options, NULL, set_limits, replica));
     bool served = floe_follower_prepare(replica->follower, error) && serve(daemon, replica, error);
     floe_replica_interrupt(replica);
     floe_control_free(control);
@@ -138,8 +148,16 @@ static enum floe_exit run_daemon(struct daemon *daemon)
     return FLOE_EXIT_FAILED;
 }
 
-static enum floe_exit wait_for_daemon(pid_t daemon, int ready_fd, const char *mountpoint)
+static enum floe_exit wait_for_daemon(pid_t daemon, int ready_fd, const char *mountpoint,
+                                      int64_t timeout_ms)
 {
+    g_autoptr(GError) error = NULL;
+    if (!floe_daemon_await(daemon, ready_fd, timeout_ms)) {
+        /* Or it would mount after this command has failed, if it ever runs again. */
+        kill(daemon, SIGTERM);
+        floe_control_fail_silent(mountpoint, timeout_ms, &error);
+        return floe_command_fail(error);
+    }
     char byte;
     struct statfs unused;
     /* statfs returns only once the daemon answers the kernel. */
@@ -174,7 +192,8 @@ enum floe_exit floe_command_mount(const floe_options *options)
     }
     if (child > 0) {
         close(ends[1]);
-        return wait_for_daemon(child, ends[0], mountpoint);
+        return wait_for_daemon(child, ends[0], mountpoint,
+                               MAX(options->timeout_ms, MIN_START_PATIENCE_MS));
     }
     daemon.ready_fd = leave_caller(ends[1]);
     return run_daemon(&daemon);

@@ -1,5 +1,6 @@
 #include "src/cli/signals.h"
 
+#include "base/log.h"
 #include "base/thread.h"
 
 #include <errno.h>
@@ -11,6 +12,7 @@
 struct floe_signals {
     void (*stop)(void *data);
     void *data;
+    floe_reload *reload; /* or NULL */
     sigset_t before;
     int signal_fd;
     int done_fd;
@@ -21,10 +23,16 @@ static void *await_signal(void *data)
 {
     const floe_signals *signals = data;
     struct pollfd events[] = {{signals->signal_fd, POLLIN, 0}, {signals->done_fd, POLLIN, 0}};
-    TEMP_FAILURE_RETRY(poll(events, G_N_ELEMENTS(events), -1));
-    struct signalfd_siginfo taken;
-    if (events[0].revents && read(signals->signal_fd, &taken, sizeof taken) > 0)
-        signals->stop(signals->data);
+    while (TEMP_FAILURE_RETRY(poll(events, G_N_ELEMENTS(events), -1)) > 0 && events[0].revents) {
+        struct signalfd_siginfo taken;
+        if (read(signals->signal_fd, &taken, sizeof taken) <= 0)
+            break;
+        if (taken.ssi_signo != SIGHUP || !signals->reload) {
+            signals->stop(signals->data);
+            break;
+        }
+        floe_reload_run(signals->reload);
+    }
     return NULL;
 }
 
@@ -39,15 +47,38 @@ static sigset_t heeded_signals(void)
     return signals;
 }
 
-floe_signals *floe_signals_watch(void (*stop)(void *data), void *data)
+static floe_signals *watch(sigset_t heeded, void (*stop)(void *data), void *data,
+                           floe_reload *reload)
 {
-    sigset_t heeded = heeded_signals();
     floe_signals *signals = g_new(floe_signals, 1);
-    *signals = (floe_signals){stop, data, .signal_fd = signalfd(-1, &heeded, SFD_CLOEXEC),
+    *signals = (floe_signals){.stop = stop,
+                              .data = data,
+                              .reload = reload,
+                              .signal_fd = signalfd(-1, &heeded, SFD_CLOEXEC),
                               .done_fd = eventfd(0, EFD_CLOEXEC)};
+    if (signals->signal_fd < 0 || signals->done_fd < 0) {
+        floe_log("cannot watch for signals: %s; raise ulimit -n", strerror(errno));
+        _exit(EXIT_FAILURE);
+    }
     pthread_sigmask(SIG_BLOCK, &heeded, &signals->before);
     signals->thread = floe_thread_start("signals", await_signal, signals);
     return signals;
+}
+
+floe_signals *floe_signals_watch(void (*stop)(void *data), void *data)
+{
+    return watch(heeded_signals(), stop, data, NULL);
+}
+
+floe_signals *floe_signals_watch_daemon(void (*stop)(void *data), void *data, floe_reload *reload)
+{
+    sigset_t heeded = heeded_signals();
+    if (!stop)
+        sigemptyset(&heeded);
+    sigaddset(&heeded, SIGHUP);
+    /* While it is blocked, it is delivered all the same. libfuse leaves an ignored signal alone. */
+    signal(SIGHUP, SIG_IGN);
+    return watch(heeded, stop, data, reload);
 }
 
 void floe_signals_free(floe_signals *signals)
@@ -56,6 +87,8 @@ void floe_signals_free(floe_signals *signals)
     pthread_join(signals->thread, NULL);
     close(signals->signal_fd);
     close(signals->done_fd);
-    pthread_sigmask(SIG_SETMASK, &signals->before, NULL);
+    if (signals->stop)
+        pthread_sigmask(SIG_SETMASK, &signals->before, NULL);
+    g_clear_pointer(&signals->reload, floe_reload_free);
     g_free(signals);
 }
