@@ -156,6 +156,8 @@ libfloe_a_SOURCES = \
 	src/mirror/stage.c src/mirror/stage.h \
 	src/mirror/view.c src/mirror/view.h \
 	src/plan/committer.c src/plan/committer.h \
+	src/plan/comparison.c src/plan/comparison.h \
+	src/plan/completion.c src/plan/completion.h \
 	src/plan/drop.c src/plan/drop.h \
 	src/plan/fetcher.c src/plan/fetcher.h \
 	src/plan/keys.h \
@@ -167,6 +169,7 @@ libfloe_a_SOURCES = \
 	src/plan/plan.c src/plan/plan.h \
 	src/plan/retained.c src/plan/retained.h \
 	src/plan/retention.h \
+	src/plan/reuse.c src/plan/reuse.h \
 	src/plan/rewrite.c \
 	src/plan/scan.c \
 	src/plan/survey.c src/plan/survey.h \
@@ -260,6 +263,8 @@ libfloe_a_SOURCES = \
 	src/store/azure_page.c src/store/azure_page.h \
 	src/store/azure_sink.c \
 	src/store/backend.h \
+	src/store/checksum.c src/store/checksum.h \
+	src/store/checksum_headers.c src/store/checksum_headers.h \
 	src/store/cloud.c src/store/cloud.h \
 	src/store/cloud_sink.c src/store/cloud_sink.h \
 	src/store/cloud_token.c src/store/cloud_token.h \

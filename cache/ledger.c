@@ -7,7 +7,8 @@
 enum {
     HEADER = 'O',
     HELD = 'B',
-    LOST = 'D'
+    LOST = 'D',
+    MISSING = 'M'
 };
 
 struct header {
@@ -222,6 +223,19 @@ void floe_ledger_remove(floe_txn *txn, struct floe_object_id id)
         floe_txn_delete(txn, group_key(LOST, id, group));
     }
     floe_txn_delete(txn, floe_key_of_object(HEADER, id));
+    floe_txn_delete(txn, floe_key_of_object(MISSING, id));
+}
+
+void floe_object_mark_missing(floe_txn *txn, struct floe_object_id id)
+{
+    floe_txn_put(txn, floe_key_of_object(MISSING, id), (struct floe_span){0});
+}
+
+bool floe_object_is_missing(floe_txn *txn, struct floe_object_id id)
+{
+    struct floe_span unused;
+    return floe_txn_get(txn, floe_key_of_object(MISSING, id), &unused) &&
+           !floe_object_peek(txn, id).size_known;
 }
 
 struct damage {

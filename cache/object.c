@@ -89,6 +89,11 @@ floe_object *floe_object_open(floe_cache *cache, struct floe_object_id id, GErro
     return object;
 }
 
+floe_cache *floe_object_cache(const floe_object *object)
+{
+    return object->cache;
+}
+
 struct floe_object_id floe_object_id(const floe_object *object)
 {
     return object->id;

@@ -45,6 +45,10 @@ struct floe_object_state floe_object_peek(floe_txn *txn, struct floe_object_id i
 /* Sets `*id` to that of the first recorded object at or above it; false if there is none. */
 bool floe_object_seek(floe_txn *txn, struct floe_object_id *id);
 
+/* Remembers that its store has no such object. That holds until any of it is recorded. */
+void floe_object_mark_missing(floe_txn *txn, struct floe_object_id id);
+bool floe_object_is_missing(floe_txn *txn, struct floe_object_id id);
+
 /* Whether any object has blocks that are lost to damage and not made good. */
 bool floe_cache_has_damage(floe_txn *txn);
 
@@ -60,6 +64,7 @@ floe_object *floe_object_ref(floe_object *object);
 void floe_object_unref(floe_object *object);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(floe_object, floe_object_unref)
 
+floe_cache *floe_object_cache(const floe_object *object);
 struct floe_object_id floe_object_id(const floe_object *object);
 bool floe_object_is_open(floe_cache *cache, struct floe_object_id id);
 

@@ -68,19 +68,6 @@ bool floe_file_check_whole(const struct floe_reference *self, struct floe_span b
     return entries > 0 || floe_fail(error, EBADMSG, "damaged: cut short after its header");
 }
 
-bool floe_file_check_short(floe_peek_fn *peek, void *file, uint64_t size, GError **error)
-{
-    char head[FLOE_PARQUET_MAGIC_SIZE], tail[FLOE_PARQUET_MAGIC_SIZE];
-    if (size < sizeof head)
-        return true;
-    if (!peek(file, (struct floe_range){0, sizeof head}, head, error) ||
-        !peek(file, (struct floe_range){size - sizeof tail, sizeof tail}, tail, error))
-        return false;
-    bool is_cut = memcmp(head, FLOE_PARQUET_MAGIC, sizeof head) == 0 &&
-                  (size < sizeof head + sizeof tail || memcmp(head, tail, sizeof tail) != 0);
-    return !is_cut || floe_fail(error, EBADMSG, "damaged: cut short at %" PRIu64 " bytes", size);
-}
-
 /* Delete files name no live files; a rewrite that goes nowhere proves them sound. */
 static bool try_rewrite(const struct floe_reference *self, struct floe_span bytes, GError **error)
 {

@@ -77,11 +77,7 @@ bool floe_file_scan(const struct floe_reference *self, struct floe_span bytes,
 bool floe_file_check_whole(const struct floe_reference *self, struct floe_span bytes,
                            uint64_t entries, GError **error);
 
-/* Sizes in manifests are often wrong, but a Parquet file that is shorter than claimed and
- * also lacks its closing mark was caught while it was being copied into place. This judges
- * such a short file by its ends, and fails with EBADMSG. */
 typedef bool floe_peek_fn(void *file, struct floe_range range, void *buf, GError **error);
-bool floe_file_check_short(floe_peek_fn *peek, void *file, uint64_t size, GError **error);
 
 /* Fails with EBADMSG if a file of `size` bytes was caught half-written: it starts or ends with
  * zeros, or does not end as its format does (Parquet, ORC, Avro or Puffin). A size that differs

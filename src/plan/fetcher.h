@@ -1,6 +1,10 @@
 /* Brings ranges of objects from their store into the cache. A block is fetched
  * once however many want it, and each of them is told as soon as its own blocks
- * have landed, while the transfer streams on. */
+ * have landed, while the transfer streams on; but not before its end, if the store can
+ * check just that range. No object becomes complete before it has passed completion.h.
+ *
+ * If the store gives another tag, the blocks that are held are compared with its bytes, and the
+ * object goes on under that tag if they are the same. */
 #pragma once
 
 #include "cache/object.h"
@@ -18,11 +22,9 @@ typedef struct floe_fetcher floe_fetcher;
 
 struct floe_fetchable {
     floe_object *object;
-    const char *uri;       /* has passed floe_stores_check */
-    uint64_t claimed_size; /* 0 if none; a guide, which the store may overrule */
-    /* Optional: judges a whole object that is shorter than claimed. If it fails, the
-     * object is discarded. */
-    bool (*check_short)(floe_object *object, GError **error);
+    const char *uri;          /* has passed floe_stores_check */
+    uint64_t claimed_size;    /* 0 if none; a guide, which the store may overrule */
+    uint64_t claimed_entries; /* 0 if none */
     enum floe_file_kind kind; /* one that is too large for its kind is not fetched */
 };
 
@@ -34,3 +36,12 @@ void floe_fetcher_free(floe_fetcher *fetcher);
 /* Ends once the object is bound and all of `range` that lies inside it is present. */
 floe_task *floe_fetcher_get(floe_fetcher *fetcher, const struct floe_fetchable *remote,
                             struct floe_range range, enum floe_priority priority);
+
+/* Ends once the store has shown that it has the bytes which the cache holds of an object, if any.
+ * Fails with ESTALE if it has others. */
+floe_task *floe_fetcher_compare(floe_fetcher *fetcher, const struct floe_fetchable *remote,
+                                enum floe_priority priority);
+
+/* Says that bytes of an object are served without being kept. They cannot be compared, so it takes
+ * no other tag from now on. */
+void floe_fetcher_keep_tag(floe_fetcher *fetcher, const floe_object *object);

@@ -9,6 +9,9 @@
 struct named {
     struct floe_link link; /* but for its inode */
     uint64_t entries;
+    int64_t added_by;
+    bool is_added;
+    bool is_chosen; /* its object, by the screening */
     /* Offsets in the text: */
     size_t path; /* as recorded */
     size_t name; /* in the table */
@@ -18,12 +21,15 @@ struct named {
 struct floe_names {
     GArray *files; /* struct named */
     GString *text; /* strings, each with its NUL */
+    uint32_t uuid_hash;
 };
 
-floe_names *floe_names_new(void)
+floe_names *floe_names_new(uint32_t uuid_hash)
 {
     floe_names *names = g_new(floe_names, 1);
-    *names = (floe_names){g_array_new(FALSE, FALSE, sizeof(struct named)), g_string_new(NULL)};
+    *names = (floe_names){.files = g_array_new(FALSE, FALSE, sizeof(struct named)),
+                          .text = g_string_new(NULL),
+                          .uuid_hash = uuid_hash};
     return names;
 }
 
@@ -52,7 +58,9 @@ void floe_names_add(floe_names *names, const floe_table *table, const struct flo
                                    .kind = file->kind,
                                    .is_history = file->is_history,
                                    .is_optional = file->is_optional},
-                          .entries = file->entries};
+                          .entries = file->entries,
+                          .added_by = file->added_by,
+                          .is_added = file->is_added};
     named.path = keep(names->text, file->path);
     named.name = keep(names->text, name);
     g_array_append_val(names->files, named);
@@ -61,6 +69,32 @@ void floe_names_add(floe_names *names, const floe_table *table, const struct flo
 size_t floe_names_bytes(const floe_names *names)
 {
     return names->files->len * sizeof(struct named) + names->text->len;
+}
+
+static floe_node node_of(const floe_names *names, const struct named *named)
+{
+    return (floe_node){.type = FLOE_NODE_FILE,
+                       .kind = named->link.kind,
+                       .path = names->text->str + named->path,
+                       .size = named->link.size,
+                       .entries = named->entries,
+                       .object = named->link.object,
+                       .added_by = named->added_by,
+                       .uuid_hash = names->uuid_hash};
+}
+
+bool floe_names_screen(floe_names *names, floe_index *index, floe_reuse *reuse, GError **error)
+{
+    g_autoptr(floe_txn) txn = floe_index_read(index);
+    for (guint i = 0; i < names->files->len; i++) {
+        struct named *named = &g_array_index(names->files, struct named, i);
+        floe_node node = node_of(names, named);
+        if (!floe_reuse_check(reuse, txn, names->text->str + named->name, named->is_added, &node,
+                              &named->is_chosen, error))
+            return false;
+        named->link.object = node.object;
+    }
+    return floe_txn_check(txn, error);
 }
 
 /* Whether the cache holds an object with another size than is now claimed for it. */
@@ -99,16 +133,19 @@ static bool adopt(floe_txn *txn, const floe_table *table, floe_node *node, GErro
                          "damaged: %s is also named as a folder or another kind of file",
                          node->path);
     if (is_replaced(txn, table, known, node->size))
-        return floe_fail(error, EEXIST,
-                         "%s has been replaced by another file; write its rows under a new name at "
-                         "the primary, as compaction does",
-                         node->path);
+        return floe_reuse_refuse(node->path, error);
     node->object = known->object;
+    bool is_added_anew = node->added_by != 0 && node->added_by != known->added_by;
+    if (node->uuid_hash != 0 && (is_added_anew || node->uuid_hash != known->uuid_hash)) {
+        known->added_by = node->added_by;
+        known->uuid_hash = node->uuid_hash;
+        floe_node_put(txn, known);
+    }
     return true;
 }
 
-static bool index_name(floe_txn *txn, const floe_table *table, const char *name, floe_node *node,
-                       GError **error)
+static bool index_name(floe_txn *txn, const floe_table *table, const char *name, bool is_chosen,
+                       floe_node *node, GError **error)
 {
     node->name = floe_uri_name(name);
     node->parent = floe_node_make_folders(txn, node->table, name, (size_t)(node->name - name),
@@ -118,7 +155,7 @@ static bool index_name(floe_txn *txn, const floe_table *table, const char *name,
     node->inode = floe_node_find(txn, node->parent, node->name);
     if (node->inode != 0)
         return adopt(txn, table, node, error);
-    if (contradicts(txn, node->object, node->size))
+    if (!is_chosen && contradicts(txn, node->object, node->size))
         node->object = unshared_id(node);
     floe_txn_delete(txn, floe_key_of_object(FLOE_KEY_GARBAGE, node->object));
     floe_node_put(txn, node);
@@ -132,14 +169,9 @@ bool floe_names_index(const floe_names *names, floe_txn *txn, const floe_table *
     for (guint i = 0; i < names->files->len; i++) {
         const struct named *named = &g_array_index(names->files, struct named, i);
         struct floe_link link = named->link;
-        floe_node node = {.table = table->inode,
-                          .type = FLOE_NODE_FILE,
-                          .kind = link.kind,
-                          .path = names->text->str + named->path,
-                          .size = link.size,
-                          .entries = named->entries,
-                          .object = link.object};
-        if (!index_name(txn, table, names->text->str + named->name, &node, error))
+        floe_node node = node_of(names, named);
+        node.table = table->inode;
+        if (!index_name(txn, table, names->text->str + named->name, named->is_chosen, &node, error))
             return false;
         link.inode = node.inode;
         link.object = node.object;

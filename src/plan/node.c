@@ -6,7 +6,8 @@
 
 #define MAX_NAME_BYTES 255
 
-/* The name and the path follow, each with its NUL. */
+/* The name and the path follow, each with its NUL. A file may then have `added_by`, `uuid_hash` and
+ * a NUL. */
 struct stored_node {
     uint64_t parent;
     uint64_t table;
@@ -40,6 +41,11 @@ static bool peek(floe_txn *txn, uint64_t inode, floe_node *node)
                         .size = stored.size,
                         .entries = stored.entries,
                         .object = stored.object};
+    const uint8_t *after = (const uint8_t *)node->path + strlen(node->path) + 1;
+    if ((size_t)(rest.data + rest.size - after) > sizeof node->added_by + sizeof node->uuid_hash) {
+        memcpy(&node->added_by, after, sizeof node->added_by);
+        memcpy(&node->uuid_hash, after + sizeof node->added_by, sizeof node->uuid_hash);
+    }
     return true;
 }
 
@@ -89,6 +95,11 @@ void floe_node_put(floe_txn *txn, floe_node *node)
     g_byte_array_append(value, (const uint8_t *)&stored, sizeof stored);
     append_string(value, node->name);
     append_string(value, node->path);
+    if (node->uuid_hash != 0) {
+        g_byte_array_append(value, (const uint8_t *)&node->added_by, sizeof node->added_by);
+        g_byte_array_append(value, (const uint8_t *)&node->uuid_hash, sizeof node->uuid_hash);
+        append_string(value, "");
+    }
     floe_txn_put(txn, floe_key_of_number(FLOE_KEY_NODE, node->inode), floe_span_of_array(value));
 }
 

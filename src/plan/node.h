@@ -28,6 +28,9 @@ typedef struct floe_node {
     uint64_t size;
     uint64_t entries;
     struct floe_object_id object;
+    /* Who last added it; 0 if that is not known. */
+    int64_t added_by;   /* a snapshot's id */
+    uint32_t uuid_hash; /* of the table's UUID then */
 } floe_node;
 
 /* A copy, which outlives the transaction; fails with ENOENT. */

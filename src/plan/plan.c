@@ -17,6 +17,9 @@ floe_plan *floe_plan_new(floe_cache *cache, floe_stores *stores, struct floe_loc
     plan->fetcher = floe_fetcher_new(stores, plan->scheduler);
     plan->committer = floe_committer_new(plan->index, plan->scheduler);
     pthread_mutex_init(&plan->big_metadata_lock, NULL);
+    pthread_mutex_init(&plan->answers_lock, NULL);
+    plan->answers = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free,
+                                          (GDestroyNotify)g_hash_table_unref);
     return plan;
 }
 
@@ -26,6 +29,8 @@ void floe_plan_free(floe_plan *plan)
     floe_committer_free(plan->committer);
     floe_fetcher_free(plan->fetcher);
     pthread_mutex_destroy(&plan->big_metadata_lock);
+    pthread_mutex_destroy(&plan->answers_lock);
+    g_hash_table_unref(plan->answers);
     g_free(plan);
 }
 
@@ -48,17 +53,6 @@ char *floe_plan_locate(floe_plan *plan, const floe_node *node, GError **error)
     return NULL;
 }
 
-static bool peek(void *object, struct floe_range range, void *buf, GError **error)
-{
-    return floe_object_read(object, range, buf, error);
-}
-
-static bool check_short(floe_object *object, GError **error)
-{
-    uint64_t size;
-    return !floe_object_size(object, &size) || floe_file_check_short(peek, object, size, error);
-}
-
 /* A new version must leave room for the files without which it could not be read. */
 static enum floe_claim claim_of(const floe_node *node, enum floe_priority priority)
 {
@@ -77,9 +71,12 @@ floe_task *floe_plan_fetch(floe_plan *plan, const floe_node *node, struct floe_r
         uri ? floe_object_open(plan->cache, node->object, &error) : NULL;
     if (!object || !floe_object_claim(object, claim_of(node, priority), range, node->size, &error))
         return floe_task_failed(plan->scheduler, error);
-    return floe_fetcher_get(
-        plan->fetcher, &(struct floe_fetchable){object, uri, node->size, check_short, node->kind},
-        range, priority);
+    struct floe_fetchable remote = {.object = object,
+                                    .uri = uri,
+                                    .claimed_size = node->size,
+                                    .claimed_entries = node->entries,
+                                    .kind = node->kind};
+    return floe_fetcher_get(plan->fetcher, &remote, range, priority);
 }
 
 floe_task *floe_plan_flush(floe_plan *plan)
@@ -102,13 +99,26 @@ static bool parse(floe_plan *plan, floe_task *task, const floe_node *node, floe_
     return work(plan, task, node, bytes, error);
 }
 
+/* A metadata file can be refused for what a version asks of it, and others may share it. */
+static bool is_json(floe_plan *plan, floe_object *original)
+{
+    g_autoptr(GBytes) bytes = floe_object_map(original, NULL);
+    if (!bytes)
+        return true;
+    FLOE_LOCK(&plan->big_metadata_lock);
+    g_autoptr(json_t) json = floe_metadata_json(floe_span_of_bytes(bytes), NULL);
+    return json;
+}
+
 /* A file that has never parsed has never been served. It may have been caught
  * half-written, so the next attempt asks the primary again. */
 static void discard_if_unsound(floe_plan *plan, const floe_node *node, floe_object *original,
                                const GError *error)
 {
+    if (error->code != EBADMSG || (node->kind == FLOE_FILE_METADATA && is_json(plan, original)))
+        return;
     g_autoptr(floe_txn) txn = floe_index_read(plan->index);
-    if (error->code == EBADMSG && !floe_links_exist(txn, node->inode) && floe_txn_check(txn, NULL))
+    if (!floe_links_exist(txn, node->inode) && floe_txn_check(txn, NULL))
         floe_object_discard(original);
 }
 
@@ -125,7 +135,7 @@ enum floe_step floe_plan_parse(floe_plan *plan, floe_task *task, const floe_node
         return floe_task_await(
             task, floe_plan_fetch(plan, node, FLOE_WHOLE_FILE, floe_task_priority(task)));
     }
-    if (original && node->kind != FLOE_FILE_METADATA)
+    if (original)
         discard_if_unsound(plan, node, original, *error);
     g_autofree char *uri = resolve(plan, node, NULL);
     g_prefix_error(error, "%s: ", uri ? uri : node->path);

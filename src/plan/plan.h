@@ -18,6 +18,8 @@ typedef struct floe_plan {
     struct floe_locator locator;
     const char *root; /* the replica, as engines see it; NULL if nothing is served */
     pthread_mutex_t big_metadata_lock; /* held while a large metadata file is a tree in memory */
+    pthread_mutex_t answers_lock;
+    GHashTable *answers; /* reuse.c's, by the inode that is being scanned */
     /* When a reader last needed the store; copiers give way to them. Look-ups count too, which
      * they do not for floe_cache_note_reader. */
     _Atomic int64_t read_ms;

@@ -95,18 +95,29 @@ static void end_batch(void *data, GError **error)
 /* The worker's side of a scan. */
 struct gatherer {
     floe_task *task;
+    floe_reuse *reuse;
+    uint32_t uuid_hash;
     struct batch batch; /* being filled */
     guint count;
 };
 
-static void hand_over(struct gatherer *gatherer)
+/* Once the store has been asked about a file, the rest is only screened, for the next run. */
+static bool hand_over(struct gatherer *gatherer, GError **error)
 {
-    struct batch *batch = g_memdup2(&gatherer->batch, sizeof *batch);
-    batch->scan->references++;
-    gatherer->batch.names = floe_names_new();
+    floe_plan *plan = gatherer->batch.scan->plan;
+    if (!floe_names_screen(gatherer->batch.names, plan->index, gatherer->reuse, error))
+        return false;
+    if (floe_reuse_waits(gatherer->reuse)) {
+        floe_names_free(gatherer->batch.names);
+    } else {
+        struct batch *batch = g_memdup2(&gatherer->batch, sizeof *batch);
+        batch->scan->references++;
+        struct floe_change change = {index_batch, end_batch, batch, floe_names_bytes(batch->names)};
+        floe_task_await(gatherer->task, floe_committer_add(plan->committer, change));
+    }
+    gatherer->batch.names = floe_names_new(gatherer->uuid_hash);
     gatherer->batch.first = gatherer->count;
-    struct floe_change change = {index_batch, end_batch, batch, floe_names_bytes(batch->names)};
-    floe_task_await(gatherer->task, floe_committer_add(batch->scan->plan->committer, change));
+    return true;
 }
 
 static bool gather(void *data, const struct floe_reference *file, GError **error)
@@ -114,9 +125,20 @@ static bool gather(void *data, const struct floe_reference *file, GError **error
     struct gatherer *gatherer = data;
     floe_names_add(gatherer->batch.names, gatherer->batch.scan->table, file);
     gatherer->count++;
-    if (floe_names_bytes(gatherer->batch.names) >= BATCH_BYTES)
-        hand_over(gatherer);
-    return true;
+    return floe_names_bytes(gatherer->batch.names) < BATCH_BYTES || hand_over(gatherer, error);
+}
+
+static uint32_t hash_uuid(const char *uuid)
+{
+    return MAX(g_str_hash(uuid), 1);
+}
+
+/* What a file names belongs to the same table as it does, which may since have been made anew. */
+static uint32_t uuid_hash_of(const floe_node *node, const floe_table *table)
+{
+    if (node->uuid_hash != 0)
+        return node->uuid_hash;
+    return node->inode >= table->reborn ? hash_uuid(table->uuid) : 0;
 }
 
 static bool scan_file(floe_plan *plan, floe_task *task, const floe_node *node,
@@ -125,19 +147,26 @@ static bool scan_file(floe_plan *plan, floe_task *task, const floe_node *node,
     scan *self = scan_new(plan, node, error);
     if (!self)
         return false;
-    struct gatherer gatherer = {task, .batch = {self, .names = floe_names_new()}};
-    struct floe_reference file = {.kind = node->kind, .size = node->size, .entries = node->entries};
+    g_autoptr(floe_reuse) reuse = floe_reuse_new(plan, task, node->inode, self->table);
+    uint32_t uuid_hash = uuid_hash_of(node, self->table);
+    struct gatherer gatherer = {.task = task,
+                                .reuse = reuse,
+                                .uuid_hash = uuid_hash,
+                                .batch = {self, .names = floe_names_new(uuid_hash)}};
+    struct floe_reference file = {.kind = node->kind,
+                                  .size = node->size,
+                                  .entries = node->entries,
+                                  .added_by = node->added_by};
     bool is_sound = floe_file_scan(&file, bytes, gather, &gatherer, error);
     gatherer.batch.is_last = true;
-    if (is_sound)
-        hand_over(&gatherer);
+    is_sound = is_sound && hand_over(&gatherer, error);
     floe_names_free(gatherer.batch.names);
     scan_unref(self);
     return is_sound;
 }
 
-static void learn_place(floe_plan *plan, floe_txn *txn, floe_table *table, const floe_node *node,
-                        const floe_metadata *metadata)
+static void place_version(floe_plan *plan, floe_table *table, const floe_node *node,
+                          const floe_metadata *metadata)
 {
     floe_place_table(&table->placement, &plan->locator, node->path, metadata);
     if (!g_str_equal(table->uuid, metadata->uuid)) {
@@ -146,7 +175,6 @@ static void learn_place(floe_plan *plan, floe_txn *txn, floe_table *table, const
         table->uuid = g_strdup(metadata->uuid);
         table->reborn = node->inode;
     }
-    floe_table_put(txn, table);
 }
 
 /* The scan of a metadata file. */
@@ -155,7 +183,9 @@ struct load {
     uint64_t inode;
     char *uri; /* for errors */
     floe_metadata *metadata;
-    GError *absence; /* why it could not be pinned */
+    GError *absence;   /* why it could not be pinned */
+    floe_names *names; /* screened */
+    char **prefixes;   /* the path map that they were named by */
 };
 
 struct namer {
@@ -170,19 +200,33 @@ static bool add_name(void *data, const struct floe_reference *file, GError **err
     return true;
 }
 
+static floe_names *name_files(const floe_metadata *metadata, const floe_table *table,
+                              GError **error)
+{
+    g_autoptr(floe_names) names = floe_names_new(hash_uuid(metadata->uuid));
+    if (!floe_metadata_scan(metadata, add_name, &(struct namer){names, table}, error))
+        return NULL;
+    return g_steal_pointer(&names);
+}
+
 /* The first version fixes the path map, so all of this is one transaction. */
 static bool index_version(void *data, floe_txn *txn, GError **error)
 {
     const struct load *load = data;
     g_autoptr(floe_node) node = floe_node_get(txn, load->inode, error);
     g_autoptr(floe_table) table = node ? floe_table_get(txn, node->table, error) : NULL;
-    if (!table || !floe_version_learn(txn, node->inode, load->metadata, load->absence, error))
+    if (!table)
         return false;
-    learn_place(load->plan, txn, table, node, load->metadata);
-    g_autoptr(floe_names) names = floe_names_new();
+    place_version(load->plan, table, node, load->metadata);
+    /* Another first version may have got there before. The scan then runs again. */
+    if (!g_strv_equal((const char *const *)load->prefixes,
+                      (const char *const *)table->placement.prefixes))
+        return true;
+    if (!floe_version_learn(txn, node->inode, load->metadata, load->absence, error))
+        return false;
+    floe_table_put(txn, table);
     g_autoptr(GArray) links = g_array_new(FALSE, FALSE, sizeof(struct floe_link));
-    if (!floe_metadata_scan(load->metadata, add_name, &(struct namer){names, table}, error) ||
-        !floe_names_index(names, txn, table, links, error))
+    if (!floe_names_index(load->names, txn, table, links, error))
         return false;
     floe_links_put(txn, node->inode, links);
     return true;
@@ -195,6 +239,8 @@ static void end_load(void *data, GError **error)
     g_free(load->uri);
     floe_metadata_free(load->metadata);
     g_clear_error(&load->absence);
+    floe_names_free(load->names);
+    g_strfreev(load->prefixes);
 }
 
 static bool scan_metadata(floe_plan *plan, floe_task *task, const floe_node *node,
@@ -208,11 +254,28 @@ static bool scan_metadata(floe_plan *plan, floe_task *task, const floe_node *nod
     g_autoptr(GError) absence = NULL;
     if (!floe_metadata_pin(metadata, &pin, &absence) && absence->code == EBADMSG)
         return floe_fail_with(error, absence);
+
+    /* The table as it will be once this version is loaded. */
+    g_autoptr(floe_table) table = floe_table_load(plan->index, node->table, error);
+    if (!table)
+        return false;
+    place_version(plan, table, node, metadata);
+    g_autoptr(floe_reuse) reuse = floe_reuse_new(plan, task, node->inode, table);
+    g_autoptr(floe_names) names = name_files(metadata, table, error);
+    if (!names || !floe_names_screen(names, plan->index, reuse, error))
+        return false;
+    if (floe_reuse_waits(reuse))
+        return true;
     floe_metadata_warn_of_dropped_refs(metadata, "");
 
     struct load *load = g_new(struct load, 1);
-    *load = (struct load){plan, node->inode, uri_of(plan, node), g_steal_pointer(&metadata),
-                          g_steal_pointer(&absence)};
+    *load = (struct load){.plan = plan,
+                          .inode = node->inode,
+                          .uri = uri_of(plan, node),
+                          .metadata = g_steal_pointer(&metadata),
+                          .absence = g_steal_pointer(&absence),
+                          .names = g_steal_pointer(&names),
+                          .prefixes = g_strdupv(table->placement.prefixes)};
     size_t tree_bytes = bytes.size * TREE_BYTES_PER_BYTE;
     floe_task *commit = floe_committer_add(
         plan->committer, (struct floe_change){index_version, end_load, load, tree_bytes});
@@ -251,9 +314,14 @@ static enum floe_step scan_step(floe_task *task, void *owner, uint64_t inode, GE
     bool is_metadata = node->kind == FLOE_FILE_METADATA;
     if (is_metadata && !is_durable)
         return await_durable(plan, task, node, error);
-    if (is_scanned)
-        return FLOE_STEP_DONE;
-    return floe_plan_parse(plan, task, node, is_metadata ? scan_metadata : scan_file, error);
+    enum floe_step step = FLOE_STEP_DONE;
+    if (!is_scanned)
+        step = floe_plan_parse(plan, task, node, is_metadata ? scan_metadata : scan_file, error);
+    /* It may have had to ask the store about a file, so only the links show that it is over. */
+    if (!is_scanned && step != FLOE_STEP_FAILED)
+        return FLOE_STEP_AGAIN;
+    floe_reuse_forget(plan, inode);
+    return step;
 }
 
 floe_task *floe_plan_scan(floe_plan *plan, uint64_t inode, enum floe_priority priority)

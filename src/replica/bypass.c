@@ -111,6 +111,20 @@ static bool on_write(struct floe_read *read, struct floe_span bytes, GError **er
     return true;
 }
 
+static void on_rewind(struct floe_read *read)
+{
+    ((struct chunk *)read)->filled = 0;
+}
+
+static bool check_ends(const struct chunk *chunk, GError **error)
+{
+    const struct floe_read *read = &chunk->read;
+    struct floe_span bytes = {chunk->bytes, chunk->filled};
+    if (read->range.offset == 0 && !floe_file_check_head(bytes, error))
+        return false;
+    return floe_range_end(read->range) < read->expected_size || floe_file_check_tail(bytes, error);
+}
+
 /* Returns the requests that now await nothing more. The chunk may be gone after this. */
 static GSList *hand_out(struct chunk *chunk, const GError *error)
 {
@@ -145,6 +159,8 @@ static void on_done(struct floe_read *read, const GError *error)
         floe_fail(&failure, error->code, "%s: %s", uri, error->message);
     else if (chunk->filled < read->range.size)
         floe_fail(&failure, ESTALE, "%s: it is shorter than it was", uri);
+    else if (!check_ends(chunk, &failure))
+        g_prefix_error(&failure, "%s: ", uri);
     g_slist_free_full(hand_out(chunk, failure), answer);
     floe_latch_leave(&bypass->transfers, 1);
 }
@@ -160,6 +176,7 @@ static struct chunk *start_chunk(const struct file *file, struct floe_range rang
                                      .begin = on_begin,
                                      .write = on_write,
                                      .done = on_done,
+                                     .rewind = on_rewind,
                                      .expected_size = file->size},
                             .bypass = file->bypass,
                             .inode = file->inode,
@@ -289,6 +306,7 @@ void floe_bypass_read(floe_bypass *bypass, const floe_node *node, floe_object *o
     g_autofree char *uri = floe_plan_locate(bypass->plan, node, &request->error);
     struct file file = {bypass, node->inode, object, uri, 0};
     floe_object_size(object, &file.size);
+    floe_fetcher_keep_tag(bypass->plan->fetcher, object);
     if (!uri || take_parts(&file, request))
         answer(request);
 }

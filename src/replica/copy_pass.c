@@ -25,6 +25,7 @@ struct pass {
     _Atomic uint64_t failed_inode; /* the latest */
 
     pthread_mutex_t lock; /* guards the rest */
+    GArray *missing;      /* struct floe_object_id, of statistics that the primary has lost */
     GPtrArray *messages;
     int code;
     unsigned unnamed_failures;
@@ -102,6 +103,10 @@ static void job_end(void *data, const GError *error)
     bool may_be_lost = job->link.is_optional && pass->order->history == FLOE_HISTORY_CURRENT;
     if (error)
         pass->failed_inode = job->link.inode;
+    if (error && error->code == ENOENT && job->link.is_optional) {
+        FLOE_LOCK(&pass->lock);
+        g_array_append_val(pass->missing, job->link.object);
+    }
     if (error && !(may_be_lost && error->code == ENOENT))
         note_failure(pass, error);
     uint64_t size;
@@ -184,6 +189,23 @@ static bool visit(void *data, const struct floe_reached *file)
     return may_go_on(pass);
 }
 
+/* A push from the cache leaves these out, where it fails for one that is merely not local. */
+static void record_missing(struct pass *pass)
+{
+    if (pass->missing->len == 0)
+        return;
+    g_autoptr(floe_txn) txn = floe_index_write(pass->terms->replica->index);
+    for (guint i = 0; i < pass->missing->len; i++) {
+        struct floe_object_id id = g_array_index(pass->missing, struct floe_object_id, i);
+        if (!floe_object_is_missing(txn, id))
+            floe_object_mark_missing(txn, id);
+    }
+    g_array_set_size(pass->missing, 0);
+    g_autoptr(GError) error = NULL;
+    if (!floe_txn_commit(txn, &error))
+        note_failure(pass, error);
+}
+
 /* Each round reaches one level further down. */
 static void copy_rounds(struct pass *pass, enum floe_history history)
 {
@@ -196,6 +218,7 @@ static void copy_rounds(struct pass *pass, enum floe_history history)
         floe_latch_drain(&pass->jobs);
     } while (pass->found_more && may_go_on(pass));
 
+    record_missing(pass);
     g_autoptr(GError) error = NULL;
     if (!floe_task_join(floe_plan_flush(replica->plan), &error))
         note_failure(pass, error);
@@ -281,11 +304,13 @@ bool floe_copy_pass(struct floe_copy_terms *terms, const struct floe_copy_order 
 {
     g_autoptr(floe_marks) tried = floe_marks_new();
     g_autoptr(GPtrArray) messages = g_ptr_array_new_with_free_func(g_free);
+    g_autoptr(GArray) missing = g_array_new(FALSE, FALSE, sizeof(struct floe_object_id));
     struct pass pass = {.terms = terms,
                         .order = order,
                         .tried = tried,
                         .jobs = FLOE_LATCH_INIT,
                         .lock = PTHREAD_MUTEX_INITIALIZER,
+                        .missing = missing,
                         .messages = messages};
     return run(&pass, error);
 }

@@ -129,6 +129,15 @@ static bool open_loan(floe_object *object, json_t *answer, GError **error)
     return true;
 }
 
+/* Whether the primary has said that it has no such file, now or when it was last asked. */
+static bool is_lost(const floe_replica *replica, floe_object *object, const GError *failure)
+{
+    if (floe_object_is_complete(object))
+        return false;
+    g_autoptr(floe_txn) txn = floe_index_read(replica->index);
+    return failure->code == ENOENT || floe_object_is_missing(txn, floe_object_id(object));
+}
+
 void floe_serve_lend(floe_replica *replica, const json_t *request, const struct floe_client *client,
                      json_t *answer)
 {
@@ -141,9 +150,8 @@ void floe_serve_lend(floe_replica *replica, const json_t *request, const struct 
     if (object && make_whole(replica, node, object, may_fetch ? MAX_FETCHES : 0, &error) &&
         index_names(replica->plan, node, &error) && open_loan(object, answer, &error))
         return;
-    /* Only the primary can say so of a file that the replica knows and does not hold. */
-    bool is_lost = object && error->code == ENOENT && !floe_object_is_complete(object);
-    if (is_lost && json_is_true(json_object_get(request, "is_optional"))) {
+    if (object && json_is_true(json_object_get(request, "is_optional")) &&
+        is_lost(replica, object, error)) {
         json_object_set_new(answer, "is_lost", json_true());
         return;
     }

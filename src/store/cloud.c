@@ -1,5 +1,6 @@
 #include "src/store/cloud.h"
 
+#include "src/store/checksum_headers.h"
 #include "src/store/cloud_sink.h"
 #include "src/store/setting.h"
 #include "src/store/uri.h"
@@ -163,6 +164,9 @@ static void ask_range(struct floe_remote *remote, struct floe_range range,
 {
     floe_cloud_object *object = (floe_cloud_object *)remote;
     g_ptr_array_add(request->headers, floe_range_header(range));
+    bool lacks_tls = !object->error && g_str_has_prefix(object->pass.endpoint, "http:");
+    if (lacks_tls && floe_uri_is_azure(object->uri) && range.size <= FLOE_AZURE_RANGE_MD5_BYTES)
+        g_ptr_array_add(request->headers, g_strdup(FLOE_AZURE_RANGE_MD5_HEADER));
     floe_cloud_address(object, &(struct floe_cloud_call){.method = "GET", .path = object->path},
                        request);
 }
@@ -220,8 +224,8 @@ floe_cloud_object *floe_cloud_object_at(struct floe_cloud *cloud, const char *ur
                                                .ask_page = ask_page,
                                                .take_page = take_page};
     floe_cloud_object *object = g_new(floe_cloud_object, 1);
-    *object =
-        (floe_cloud_object){.remote = {&ops, cloud->http}, .cloud = cloud, .uri = g_strdup(uri)};
+    *object = (floe_cloud_object){
+        .remote = {.ops = &ops, .http = cloud->http}, .cloud = cloud, .uri = g_strdup(uri)};
     const char *bucket = floe_uri_after_scheme(uri);
     const char *path = floe_uri_path(object->uri);
     g_autofree char *encoded = floe_uri_encode(path, "/");

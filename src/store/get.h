@@ -8,7 +8,8 @@ struct floe_sighting {
     floe_stores *stores;
     const char *uri; /* has passed floe_stores_check */
     uint64_t size;
-    char *tag; /* NULL until it has been read; then `size` is true */
+    char *tag;                  /* NULL until it has been read; then `size` is true */
+    struct floe_pieces *pieces; /* get.c's own */
 };
 
 void floe_sighting_clear(struct floe_sighting *object);
@@ -17,9 +18,13 @@ typedef struct floe_sighting floe_sighting;
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(floe_sighting, floe_sighting_clear)
 
 /* Fills `buf` with as much of `range` as lies inside the object. Fails with ESTALE if the
- * object has changed since its first read, after which many threads may share it. */
+ * object has changed since its first read, after which many threads may share it.
+ *
+ * A range that is the whole object is held to the store's checksum, and fetched again if need be.
+ * Ranges that start on a MiB and cover it between them are held to the store's CRC, if it has one:
+ * the last of them fails with EILSEQ on a mismatch, and all must then be read anew. */
 bool floe_get_range(struct floe_sighting *object, struct floe_range range, void *buf,
                     GError **error);
 
-/* All of an object. Fails with EFBIG past `max_bytes`. */
+/* All of an object, held to the store's checksum. Fails with EFBIG past `max_bytes`. */
 GBytes *floe_get_whole(struct floe_sighting *object, uint64_t max_bytes, GError **error);

@@ -6,10 +6,14 @@
 #include "src/store/range_header.h"
 #include "src/store/store.h"
 
+#include <stdatomic.h>
+
 /* One object or folder, and the way to its server. Each store extends it. */
 struct floe_remote {
     const struct floe_remote_ops *ops;
     floe_http *http;
+    /* Only where ETags may be MD5s: how many more of the store's have proven to be than not. */
+    atomic_int *md5_etags;
 };
 
 /* All run on the engine's thread. An error with code EAGAIN asks for a retry. */
@@ -26,6 +30,12 @@ struct floe_remote_ops {
 
     void (*ask_range)(struct floe_remote *remote, struct floe_range range,
                       struct floe_http_request *request);
+
+    /* Optional, for a store that withholds checksums from ranges: a GET or a HEAD of all. */
+    void (*ask_whole)(struct floe_remote *remote, const char *method,
+                      struct floe_http_request *request);
+    /* With `ask_whole`: whether the request that is about to be made goes over TLS. */
+    bool (*has_tls)(struct floe_remote *remote);
 
     /* `token` is NULL for the first page. */
     void (*ask_page)(struct floe_remote *remote, const char *token,

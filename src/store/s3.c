@@ -8,6 +8,7 @@ struct s3 {
     struct floe_backend backend;
     floe_http *http;
     struct floe_s3_access access;
+    atomic_int md5_etags;
 };
 
 /* A bucket's name comes from metadata and may become part of a host name. */
@@ -56,11 +57,27 @@ static void remote_free(struct floe_remote *remote)
     g_free(remote);
 }
 
+static bool has_tls(struct floe_remote *remote)
+{
+    const struct floe_s3_target *target = target_of(remote);
+    return !target->error && g_str_equal(target->grant->config.scheme, "https");
+}
+
+static void ask_object(struct floe_remote *remote, const char *method,
+                       struct floe_http_request *request)
+{
+    const struct floe_s3_target *target = target_of(remote);
+    request->method = method;
+    if (!target->error && !target->grant->config.wants_md5)
+        g_ptr_array_add(request->headers, g_strdup("x-amz-checksum-mode: ENABLED"));
+    floe_s3_target_address(target, target->key, "", request);
+}
+
 static void ask_range(struct floe_remote *remote, struct floe_range range,
                       struct floe_http_request *request)
 {
     g_ptr_array_add(request->headers, floe_range_header(range));
-    floe_s3_target_address(target_of(remote), target_of(remote)->key, "", request);
+    ask_object(remote, "GET", request);
 }
 
 static void ask_page(struct floe_remote *remote, const char *token,
@@ -92,11 +109,14 @@ static struct floe_remote *remote_new(struct floe_backend *store, const char *ur
                                                .goes_again = goes_again,
                                                .free = remote_free,
                                                .ask_range = ask_range,
+                                               .ask_whole = ask_object,
+                                               .has_tls = has_tls,
                                                .ask_page = ask_page,
                                                .take_page = take_page};
     struct s3 *s3 = (struct s3 *)store;
     struct s3_remote *remote = g_new(struct s3_remote, 1);
-    *remote = (struct s3_remote){{&ops, s3->http}, floe_s3_target_of(&s3->access, uri)};
+    *remote = (struct s3_remote){{.ops = &ops, .http = s3->http, .md5_etags = &s3->md5_etags},
+                                 floe_s3_target_of(&s3->access, uri)};
     return &remote->remote;
 }
 

@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "base/pool.h"
 #include "base/span.h"
+#include "src/store/checksum.h"
 
 struct floe_read {
     const char *uri;         /* canonical */
@@ -16,11 +17,30 @@ struct floe_read {
     bool (*begin)(struct floe_read *read, uint64_t size, const char *tag, GError **error);
     /* Gives the next bytes of the range. */
     bool (*write)(struct floe_read *read, struct floe_span bytes, GError **error);
-    /* ENOENT: no such object. ERANGE: the range starts past its end. */
+    /* ENOENT: no such object. ERANGE: the range starts past its end. EILSEQ: its bytes keep failing
+     * their checksum. */
     void (*done)(struct floe_read *read, const GError *error);
     /* The size that the object is thought to have, or 0. Any other must be proven. */
     uint64_t expected_size;
+    /* Optional: takes back all that was written, to have the range from its start again. With it,
+     * the range is held to any checksum that the store has of just those bytes. */
+    void (*rewind)(struct floe_read *read);
+    /* Makes it a request for `checksum` alone. Only if an earlier read `may_ask_checksum`. */
+    bool asks_checksum;
+
+    /* The store sets the rest before each `begin`. */
+    bool is_provisional; /* the bytes are proven only once `done` has no error */
+    /* For whoever puts the object together from several ranges: its checksum, if the store has
+     * told it, or else whether the store may tell when it is asked. */
+    struct floe_checksum checksum;
+    bool may_ask_checksum;
 };
+
+/* Whether a request for a checksum failed for a reason that passes, and was not just refused. */
+static inline bool floe_checksum_may_come_later(const GError *error)
+{
+    return error->code == EHOSTDOWN || error->code == ECANCELED || error->code == ESTALE;
+}
 
 struct floe_list {
     const char *folder; /* canonical, with no trailing slash */

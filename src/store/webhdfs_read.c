@@ -1,6 +1,7 @@
-/* A datanode's answer tells neither a file's size nor its version, so a read takes three calls:
- * for the file's status, for a datanode, and for the bytes. When a datanode fails they start
- * over for the bytes that are still owed, as the namenode may know another. */
+/* A datanode's answer tells neither a file's size nor its version, so a read takes four calls:
+ * for the file's status, for a datanode, for the bytes, and for the status again, which shows a
+ * file that was replaced meanwhile. When a datanode fails they start over for the bytes that are
+ * still owed, as the namenode may know another. */
 #include "src/store/webhdfs_read.h"
 
 #include "base/thread.h"
@@ -17,7 +18,10 @@ struct get {
     uint64_t owed;           /* how much of that the file has; 0 until its status is known */
     unsigned tries;          /* datanodes since the last progress */
     int64_t started_ms;      /* of the current call */
-    bool has_streamed;       /* in the current call */
+    char *tag;               /* as the first status gave it */
+    bool has_bytes;
+    bool is_confirming; /* all has come, and only the last call is left */
+    bool has_streamed;  /* in the current call */
 };
 
 static const char *route(void *data, bool is_late)
@@ -43,10 +47,18 @@ static bool finish_status(void *data, const struct floe_http_response *response,
         return false;
     if (status.is_folder)
         return floe_fail(error, ENOENT, "it is a folder");
+    g_autofree char *tag = floe_hdfs_tag(&status);
+    if (get->is_confirming && g_str_equal(tag, get->tag))
+        return true;
+    if (get->is_confirming)
+        return get->read->begin(get->read, status.size, tag, error) &&
+               floe_fail(error, ESTALE, "it changed while it was being read");
     if (get->asked.offset > 0 && get->asked.offset >= status.size)
         return floe_fail(error, ERANGE, "it ends before byte %" PRIu64, get->asked.offset);
     get->owed = floe_range_clamp(get->asked, status.size).size;
-    g_autofree char *tag = floe_hdfs_tag(&status);
+    if (!get->tag)
+        get->tag = g_strdup(tag);
+    get->read->is_provisional = true;
     return get->read->begin(get->read, status.size, tag, error);
 }
 
@@ -89,7 +101,7 @@ static bool write_open(void *data, struct floe_span bytes, GError **error)
                          floe_webhdfs_server(get->path));
     get->owed -= bytes.size;
     get->asked = (struct floe_range){get->asked.offset + bytes.size, get->asked.size - bytes.size};
-    get->has_streamed = true;
+    get->has_streamed = get->has_bytes = true;
     get->tries = 0;
     return get->read->write(get->read, bytes, error);
 }
@@ -130,10 +142,15 @@ static void end_call(void *data, const GError *error)
         request_next(get);
     } else if (get->owed > 0 && !error) {
         request_next(get);
+    } else if (get->has_bytes && !get->is_confirming && (!error || starts_over)) {
+        /* With nothing owed, an error means that the connection broke after the last byte. */
+        floe_webhdfs_leave_datanode(get->path);
+        get->is_confirming = true;
+        request_next(get);
     } else {
-        /* With nothing owed, the connection broke after the last byte. */
-        get->read->done(get->read, starts_over ? NULL : error);
+        get->read->done(get->read, error);
         floe_webhdfs_path_free(get->path);
+        g_free(get->tag);
         g_free(get);
     }
 }
