@@ -4,7 +4,8 @@
 
 /* Pools leave this many threads to FUSE, name look-ups, clients and other processes. */
 #define HEADROOM_THREADS 12
-/* Short of that, no pool grows, and only this many threads are started for pools that have none. */
+/* Short of that, no pool grows. One that has no thread still gets one if this many would be left,
+ * or if all pools together have fewer. */
 #define SCARCE_THREADS 4
 #define IDLE_MS 1000
 #define SCARCE_IDLE_MS 10
@@ -78,12 +79,11 @@ static void *work(void *data);
 
 static bool add_thread(floe_pool *pool)
 {
-    if (floe_threads_available() <= HEADROOM_THREADS) {
-        if (pool->thread_count > 0)
-            return false;
-        if (!pool->is_expedited && all.thread_count >= SCARCE_THREADS)
-            return false;
-    }
+    int64_t available = floe_threads_available();
+    if (pool->thread_count > 0 && available <= HEADROOM_THREADS)
+        return false;
+    if (!pool->is_expedited && available <= SCARCE_THREADS && all.thread_count >= SCARCE_THREADS)
+        return false;
     pthread_t thread;
     if (!floe_thread_try(&thread, pool->name, work, pool))
         return false;

@@ -9,7 +9,7 @@
 #define CGROUP_FOLDER "/sys/fs/cgroup"
 #define MEASURE_EVERY_MS 1000
 #define REFUSAL_HOLD_MS 5000
-#define START_PATIENCE_MS 5000
+#define START_PATIENCE_MS 2000
 #define START_RETRY_US 10000
 
 /* Like the limit itself, this belongs to the process. */

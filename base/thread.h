@@ -53,7 +53,7 @@ sigset_t floe_block_stop_signals(void);
  * system has no thread to give. */
 bool floe_thread_try(pthread_t *thread, const char *name, void *(*run)(void *), void *data);
 
-/* The same for a thread that floefs cannot do without. It waits a few seconds for pools to give
+/* The same for a thread that floefs cannot do without. It waits two seconds for pools to give
  * one up, and then logs an error and ends the process with exit code 1. */
 pthread_t floe_thread_start(const char *name, void *(*run)(void *), void *data);
 

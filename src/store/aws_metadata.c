@@ -155,7 +155,8 @@ static int64_t probe_ms(const floe_aws_config *config)
     return seconds > 0 ? (int64_t)(MIN(seconds, G_MAXINT) * 1000) : USUAL_PROBE_MS;
 }
 
-/* Other clouds have something else at this address, so no answer but a token counts. */
+/* Other clouds have something else at this address, so no answer counts but a token, or that
+ * the service is busy. */
 static char *open_session(const struct floe_aws_search *search, const char *url, GError **error)
 {
     struct floe_aws_search probe = *search;
@@ -166,7 +167,13 @@ static char *open_session(const struct floe_aws_search *search, const char *url,
     exchange->method = "PUT";
     exchange->body = "";
     g_ptr_array_add(exchange->headers, g_strdup("x-aws-ec2-metadata-token-ttl-seconds: 300"));
-    return ask_for_200(&probe, exchange, ENOENT, ENOENT, error) ? first_line(exchange) : NULL;
+    g_autoptr(GError) cause = NULL;
+    if (ask_for_200(&probe, exchange, ENOENT, ENOENT, &cause))
+        return first_line(exchange);
+    if (exchange->status == 429 || exchange->status == 503)
+        cause->code = EHOSTDOWN;
+    floe_fail_with(error, cause);
+    return NULL;
 }
 
 /* A role's keys; for "", the list of roles. */

@@ -74,7 +74,7 @@ static bool may_go_on(const struct floe_aws_search *search, const GByteArray *ou
     if (output->len > MAX_OUTPUT_BYTES)
         return floe_fail(error, EFBIG, "credential_process prints over 1 MiB");
     return (floe_now_ms() < search->deadline_ms && !*search->stopping) ||
-           floe_fail(error, ETIMEDOUT,
+           floe_fail(error, EHOSTDOWN,
                      "credential_process does not end; it cannot ask for input, and may need a "
                      "longer --timeout");
 }

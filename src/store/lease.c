@@ -11,6 +11,7 @@
 #define GRACE_MS 60000
 /* Waits go by a clock that stands still while the machine sleeps. */
 #define LONGEST_WAIT_MS 60000
+#define THREAD_PATIENCE_MS 5000
 
 struct floe_lease {
     struct floe_key_source *source;
@@ -20,6 +21,7 @@ struct floe_lease {
     pthread_cond_t changed;
     bool has_thread;
     pthread_t thread;
+    int64_t refused_ms; /* when the thread could first not be started */
     floe_keys *keys;
     GError *failure; /* of the latest fetch */
     bool is_wanted;  /* until the next fetch ends */
@@ -83,15 +85,29 @@ static void *run(void *data)
     return NULL;
 }
 
-/* With the lock held. */
+/* With the lock held, as for the next. Callers ask again soon, by when pools may have made way. */
+static void start_thread(floe_lease *lease)
+{
+    lease->has_thread = floe_thread_try(&lease->thread, "keys", run, lease);
+    if (lease->has_thread)
+        return;
+    if (lease->refused_ms == 0)
+        lease->refused_ms = floe_now_ms();
+    if (floe_now_ms() < lease->refused_ms + THREAD_PATIENCE_MS)
+        return;
+    g_clear_error(&lease->failure);
+    floe_fail(&lease->failure, EHOSTDOWN,
+              "cannot start the thread that fetches keys; raise the limit on threads");
+    lease->rest_until_ms = floe_now_ms() + REST_MS;
+}
+
 static void want(floe_lease *lease)
 {
     if (lease->is_wanted)
         return;
-    lease->is_wanted = true;
     if (!lease->has_thread)
-        lease->thread = floe_thread_start("keys", run, lease);
-    lease->has_thread = true;
+        start_thread(lease);
+    lease->is_wanted = lease->has_thread;
     pthread_cond_signal(&lease->changed);
 }
 
