@@ -29,6 +29,7 @@ class Fault:
     times: float = math.inf
     error: tuple[int, str] | None = None
     stall: bool = False
+    delay_s: float = 0
     # A function of the request's body, whose result the server gets instead.
     upload: Callable | None = None
     # The server acts, but its reply never arrives.
@@ -112,6 +113,10 @@ class Proxy:
     def stall(self, when=anything, times=math.inf):
         """Takes the request and says nothing until heal()."""
         return self.add(Fault(when, times, stall=True))
+
+    def delay(self, delay_s, when=anything):
+        """Holds each request back for so long."""
+        return self.add(Fault(when, delay_s=delay_s))
 
     def slow(self, bytes_per_s, when=anything):
         """Caps the rate of each body."""
@@ -216,8 +221,7 @@ class Relay(BaseHTTPRequestHandler):
         target = self.path.removeprefix(f"http://{self.headers['Host']}")
         request = Request.parse(self.command, target, self.headers)
         fault = self.server.admit(request)
-        if fault.stall:
-            fault.lifted.wait(LONGEST_WAIT_S)
+        fault.lifted.wait(LONGEST_WAIT_S if fault.stall else fault.delay_s)
         if fault.error:
             self.answer_with_error(request, fault)
             return
