@@ -5,7 +5,6 @@
 #include "src/cli/destinations.h"
 #include "src/cli/mirror.h"
 #include "src/cli/sender_source.h"
-#include "src/cli/units.h"
 #include "src/push/registry.h"
 
 #include <malloc.h>
@@ -27,12 +26,10 @@ static void interrupt(void *data)
     sender->config.origin->interrupt(sender->config.origin);
 }
 
-static void note_shortened(const struct floe_destination *destination, int64_t from_ms,
-                           int64_t to_ms)
+static void set_limits(void *data, const floe_options *fresh)
 {
-    floe_log_at(FLOE_LOG_WARNING, "--retain shortens the retention of %s from %s to %s",
-                destination->uri, floe_duration_words((double)from_ms / 1000).text,
-                floe_duration_words((double)to_ms / 1000).text);
+    floe_sender *sender = data;
+    sender->config.bwlimit = fresh->bwlimit;
 }
 
 static bool open_couriers(floe_sender *sender, GError **error)
@@ -95,7 +92,7 @@ enum floe_exit floe_sender_open(floe_sender *sender, const floe_options *options
                                                .accepts_drops = options->accepts_drops,
                                                .has_retain = options->has_retain,
                                                .retain_ms = options->retain_ms,
-                                               .note_shortened = note_shortened,
+
                                                .interval_ms = options->interval_ms,
                                                .timeout_ms = options->timeout_ms,
                                                .bwlimit = options->bwlimit};
@@ -107,7 +104,12 @@ enum floe_exit floe_sender_open(floe_sender *sender, const floe_options *options
     if (options->audit && !floe_sender_mirrors(sender))
         floe_log_at(FLOE_LOG_WARNING, "--audit logs only a Nessie mirror's commits; a push of "
                                       "tables tells of each with --json");
-    sender->signals = floe_signals_watch(interrupt, sender);
+    if (options->follow)
+        sender->signals = floe_signals_watch_daemon(
+            interrupt, sender,
+            floe_reload_new(FLOE_PUSH, options, sender->destinations, set_limits, sender));
+    else
+        sender->signals = floe_signals_watch(interrupt, sender);
     return FLOE_EXIT_DONE;
 }
 

@@ -27,9 +27,6 @@ struct floe_push_config {
     bool accepts_drops;
     bool has_retain; /* else each target's own retention holds */
     int64_t retain_ms;
-    /* Told, once for a target, that `retain_ms` is less than it had. */
-    void (*note_shortened)(const struct floe_destination *destination, int64_t from_ms,
-                           int64_t to_ms);
     int64_t interval_ms;
     int64_t timeout_ms;
     _Atomic uint64_t bwlimit; /* bytes a second to each target; 0 for no limit */

@@ -167,13 +167,13 @@ static void deliver(void *owner, void *data)
         floe_push_figures_note_end(push->config->figures, courier, route->entry.path, error);
     bool is_news = !error || (g_strcmp0(error, floe_json_string(route->result, "error")) != 0 &&
                               !is_stopping(push));
-    if (push->config->follows && is_news && !route->is_doubted)
-        push->observer->delivered(push->observer->data, courier, result);
-    add_counts(result, route->result);
-    json_decref(route->result);
+    g_autoptr(json_t) previous = route->result;
     route->result = result;
     route->failures = error ? route->failures + 1 : 0;
     route->due_ms = push->config->follows ? next_due_ms(push->config, route) : 0;
+    if (push->config->follows && is_news && !route->is_doubted)
+        push->observer->delivered(push->observer->data, courier, result);
+    add_counts(result, previous);
     floe_roster_leave(route->target->roster, route->priority);
     if (!error)
         route->priority = floe_json_integer(result, "priority", 0);

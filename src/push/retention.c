@@ -1,5 +1,7 @@
 #include "src/push/retention.h"
 
+#include "base/duration.h"
+#include "base/log.h"
 #include "src/plan/retention.h"
 
 #include <inttypes.h>
@@ -82,9 +84,13 @@ static bool settle_target(const floe_depot *depot, int64_t *found_ms, GError **e
 static void warn_once(floe_courier *courier, int64_t from_ms)
 {
     FLOE_LOCK(&courier->retention->lock);
-    if (!courier->retention->has_warned)
-        courier->config->note_shortened(courier->destination, from_ms, courier->config->retain_ms);
+    if (courier->retention->has_warned)
+        return;
     courier->retention->has_warned = true;
+    g_autofree char *from = floe_duration_text(from_ms),
+                    *to = floe_duration_text(courier->config->retain_ms);
+    floe_log_at(FLOE_LOG_WARNING, "--retain shortens the retention of %s from %s to %s",
+                courier->destination->uri, from, to);
 }
 
 bool floe_retention_settle(floe_depot *depot, GError **error)

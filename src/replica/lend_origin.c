@@ -26,7 +26,8 @@ struct borrower {
     char *scope;
     GHashTable *warnings; /* the set of those that came with the last listing */
     atomic_bool is_primary_gone;
-    atomic_bool fetches; /* false once the primary has proved to be gone */
+    atomic_bool is_primary_silent; /* too */
+    atomic_bool fetches;           /* false once the primary has proved to be gone */
 
     pthread_mutex_t advice_lock; /* guards the rest, and lets one thread ask for all */
     char *advised_stamp;
@@ -97,6 +98,7 @@ static bool catch_up(struct borrower *borrower, floe_listing *listing, GError **
     borrower->borrowing.catches_up = false;
     borrower->fetches = borrower->has_catalog;
     borrower->is_primary_gone = true;
+    borrower->is_primary_silent = vigil.why && !borrower->has_catalog;
     return true;
 }
 
@@ -147,6 +149,8 @@ static floe_listing *list(struct floe_origin *origin, GError **error)
     g_autoptr(json_t) request = request_for(borrower, "list");
     json_object_set_new(request, "takes_dropped", json_boolean(borrower->borrowing.takes_dropped));
     json_object_set_new(request, "accepts_drops", json_boolean(borrower->borrowing.accepts_drops));
+    json_object_set_new(request, "guesses_version",
+                        json_boolean(borrower->borrowing.replica.catalog.guesses_version));
     if (borrower->borrowing.at.kind == FLOE_POINT_SNAPSHOT)
         json_object_set_new(request, "snapshot", json_integer(borrower->borrowing.at.number));
     g_autoptr(json_t) answer = catch_up(borrower, listing, error)
@@ -296,7 +300,7 @@ static bool open_original(const floe_edition *edition, const struct floe_referen
 static json_t *sample(struct floe_origin *origin, const char *folder, GError **error)
 {
     struct borrower *borrower = (struct borrower *)origin;
-    if (!borrower->fetches) {
+    if (borrower->is_primary_silent) {
         floe_fail(error, EHOSTDOWN, "the primary does not answer");
         return NULL;
     }

@@ -117,8 +117,8 @@ def test_nothing_is_pruned_while_the_source_is_in_trouble(
             rest.tables = {("db", "t"): tables["db", "t"]}
         wait_for_polls(polls)
         clock.advance(2 * HOUR)
-        event = json.loads(follower.stdout.readline())
-        assert (event["name"], event["files_pruned"]) == ("db/t", 0)
+        events = map(json.loads, follower.stdout)
+        assert next(event for event in events if event["name"] == "db/t")["files_pruned"] == 0
         assert f"db/t/{OLD}" in folder.names()
 
         rest.heal()

@@ -32,7 +32,7 @@ def test_a_path_that_is_added_again_must_have_the_same_bytes(push, route):
     assert push(table.uri, target)["files_copied"] == 3
 
     before = target.contents()
-    table.commit(table.data("data/a.parquet", [7, 8, 9]))
+    table.commit(table.data("data/a.parquet", [0, 1, 7]))
     assert len(table.get("data/a.parquet")) == size
     assert "a.parquet has been replaced" in error_line(push.run(table.uri, target))
     assert target.contents() == before
@@ -49,7 +49,7 @@ def test_so_must_a_delete_file(push, table, folder):
 def test_a_follower_compares_what_it_has_sent_itself(push, table, folder):
     with push.follow(table.uri, folder) as follower:
         wait_for_snapshot(folder, 2)
-        table.commit(table.data("data/a.parquet", [7, 8, 9]))
+        table.commit(table.data("data/a.parquet", [0, 1, 7]))
         assert "has been replaced" in follower.stderr.readline()
 
 
@@ -99,7 +99,8 @@ def test_statistics_that_only_the_cache_has_lost_are_an_error(floefs, push, tabl
     contents = table.add_large_file(5000)
     floefs.succeed("prefetch", table.append("c").uri, "--cache", floefs.cache)
     flip(cached_file(floefs.cache, contents))
-    assert "large.stats" in error_line(push.run(floefs.cache, folder))
+    result = push.run(floefs.cache, folder)
+    assert (result.returncode, "large.stats" in result.stderr) == (1, True)
     assert HINT not in folder.names()
 
     proxy.cut()
