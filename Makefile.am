@@ -365,7 +365,7 @@ UNIT_TESTS = \
 check_PROGRAMS = $(UNIT_TESTS) tests/bench/manifest tests/tools/parquet_deletes tests/tools/store
 TESTS = $(UNIT_TESTS)
 
-EXTRA_DIST = README.md .clang-format .clang-tidy pyproject.toml docs examples packaging scripts tests
+EXTRA_DIST = CHANGELOG.md README.md .clang-format .clang-tidy pyproject.toml docs examples packaging scripts tests
 
 # Folders are taken whole, with whatever a build in the source tree has left in them.
 dist-hook:
@@ -385,7 +385,7 @@ floefs.1: floefs$(EXEEXT) packaging/floefs.1.in packaging/make-manual
 
 completiondir = $(datadir)/bash-completion/completions
 completion_DATA = packaging/completion/floefs
-doc_DATA = README.md packaging/example.conf
+doc_DATA = CHANGELOG.md README.md packaging/example.conf
 SYSTEMD_UNITS = floefs@.service floefs-push@.service
 
 install-exec-hook:

@@ -69,12 +69,16 @@ void floe_serve_catch_up(floe_replica *replica, const json_t *request,
         return;
     struct poll poll = {replica->follower, FLOE_LATCH_INIT, NULL};
     floe_latch_enter(&poll.running, 1, 1);
-    pthread_t thread = floe_thread_start("poll", run_poll, &poll);
+    pthread_t thread;
+    bool has_thread = floe_thread_try(&thread, "poll", run_poll, &poll);
+    if (!has_thread)
+        run_poll(&poll);
     struct floe_reporter reporter = {.client = client};
     while (!reporter.is_unheard &&
            !floe_latch_try_enter(&poll.running, 0, 0, FLOE_PROGRESS_EVERY_MS))
         floe_reporter_send(&reporter, take_pulse(replica));
-    pthread_join(thread, NULL);
+    if (has_thread)
+        pthread_join(thread, NULL);
     g_autoptr(GError) error = poll.error;
     g_autofree char *gap = error ? NULL : floe_follower_error(replica->follower);
     json_object_update_new(answer, json_pack("{soso}", "failure",

@@ -12,6 +12,7 @@
 
 /* Smaller steps of the wall clock add up until they are worth saving. */
 #define MIN_JUMP_MS 2000
+#define FAR_BEHIND_MS 3600000
 #define SAVE_EVERY_MS 600000
 /* A count that takes longer is made again only after COUNT_DUTY times as long. */
 #define QUICK_COUNT_MS 50
@@ -49,7 +50,10 @@ floe_retention *floe_retention_open(floe_index *index, const struct floe_replica
         retention->saved_lead_ms = floe_setting_get_number(txn, LEAD_SETTING, 0);
         is_read = floe_txn_check(txn, error);
     }
-    int64_t start_ms = MAX(floe_wall_ms() - retention->saved_lead_ms, retention->saved_ms);
+    /* A wall clock that was far behind says nothing of how much time has passed since. */
+    int64_t start_ms = retention->saved_ms;
+    if (retention->saved_lead_ms >= 0)
+        start_ms = MAX(start_ms, floe_wall_ms() - retention->saved_lead_ms);
     retention->offset_ms = start_ms - floe_now_ms();
 
     bool stores = config->has_retain && !config->only_looks && !config->is_dry_run;
@@ -111,8 +115,9 @@ void floe_retention_watch_clock(floe_retention *retention)
 {
     FLOE_LOCK(&retention->clock_lock);
     int64_t now_ms = floe_retention_now_ms(retention);
-    /* A wall clock that is behind is not made up for: it may be right again at the next start. */
-    int64_t lead_ms = MAX(floe_wall_ms() - now_ms, 0);
+    int64_t lead_ms = floe_wall_ms() - now_ms;
+    if (lead_ms < 0 && lead_ms > -FAR_BEHIND_MS)
+        lead_ms = 0;
     bool has_jumped = ABS(lead_ms - retention->saved_lead_ms) >= MIN_JUMP_MS;
     if (!has_jumped && (retention->only_looks || now_ms - retention->saved_ms < SAVE_EVERY_MS))
         return;

@@ -1,6 +1,8 @@
+import json
+
 import pytest
 
-from harness import spark, tables, upkeep
+from harness import handmade, spark, sql_lake, tables, upkeep, versions
 from harness.watch import OFTEN
 
 
@@ -29,3 +31,20 @@ def catch_up(floefs):
 @pytest.fixture(scope="module")
 def spark_session():
     return spark.shared()
+
+
+@pytest.fixture
+def lake(s3, tmp_path):
+    return sql_lake.Lake(handmade.Storage(s3), tmp_path)
+
+
+@pytest.fixture
+def report(floefs):
+    """All that `status --json` says."""
+    return lambda *arguments: json.loads(floefs.succeed("status", *arguments, "--json").stdout)
+
+
+@pytest.fixture
+def is_cached(floefs):
+    """Whether these bytes are a file of the cache."""
+    return lambda contents: contents in versions.cached_contents(floefs.cache)

@@ -5,6 +5,7 @@ import os
 import pytest
 
 from harness import audit, tables, upkeep, versions
+from harness.driver import error_line
 
 
 @pytest.fixture
@@ -47,3 +48,25 @@ def test_narrower_remount_hides_tables_and_never_collects_them(
         mount = follow()
         assert [audit.ids(mount.path / name) for name in three] == [[1], [2], [3]]
         assert versions.numbers(mount.path / "sales/orders") == [1]
+
+
+@pytest.mark.parametrize("others", [(), ("--include", "db.a")], ids=["alone", "among others"])
+def test_include_that_matches_nothing_fails_commands_and_checks(
+    floefs, follow, catch_up, lake, others
+):
+    lake.change(a=lake.new_table(), orders=lake.new_table())
+    replica = (lake.source, "--cache", floefs.cache)
+    includes = ("--include", "db.odrers", *others)
+    floefs.succeed("prefetch", *replica)
+    complaint = "--include db.odrers matches no table (the nearest is db.orders)"
+    for command in (["verify"], ["gc"], ["status", "--check"], ["prefetch"]):
+        assert complaint in error_line(floefs.run(*command, *replica, *includes))
+    assert complaint in error_line(floefs.run("status", *replica, "--check"))
+
+    mount = follow(*includes, source=lake.source)
+    catch_up(mount)
+    assert f"warning: {complaint}" in (floefs.cache / "floefs.log").read_text()
+    assert complaint in error_line(floefs.run("status", mount.path, "--check"))
+    lake.change(odrers=lake.new_table())
+    mount.prefetch()
+    floefs.succeed("status", mount.path, "--check")

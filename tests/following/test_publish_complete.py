@@ -138,8 +138,9 @@ def test_drop_does_not_wait_for_a_copy(follow, catch_up, warehouse, primary, pro
     primary.iceberg.append(tables.events(10, 10))
     wait_until(lambda: stall.hits, "the copy to begin")
     warehouse.catalog.drop_table("db.t")
+    wait_until(lambda: mount.tables() == {}, "the drop")
+    mount.floefs.succeed("gc", mount.path, "--accept-drops")
     wait_for_names(mount.path)
-    assert mount.tables() == {}
 
 
 def test_table_made_anew_is_awaited_while_the_dropped_one_still_reads(
@@ -150,6 +151,7 @@ def test_table_made_anew_is_awaited_while_the_dropped_one_still_reads(
     catch_up(mount)
     warehouse.catalog.drop_table("db.t")
     catch_up(mount)
+    floefs.succeed("gc", mount.path, "--accept-drops")
     anew = warehouse.write("db/t", tables.events(70, 2))
     wait_until(
         lambda: mount.tables().get("db/t", {}).get("primary_snapshot_id") == str(anew.snapshot_id),
