@@ -145,12 +145,16 @@ libfloe_a_SOURCES = \
 	src/iceberg/properties.c src/iceberg/properties.h \
 	src/iceberg/vectors.c src/iceberg/vectors.h \
 	src/mirror/backfill.c src/mirror/backfill.h \
+	src/mirror/backup.c src/mirror/backup.h \
 	src/mirror/change.c src/mirror/change.h \
+	src/mirror/compare.c src/mirror/compare.h \
 	src/mirror/freight.c src/mirror/freight.h \
 	src/mirror/heads.c src/mirror/heads.h \
+	src/mirror/inspect.c src/mirror/inspect.h \
 	src/mirror/layout.c src/mirror/layout.h \
 	src/mirror/ledger.c src/mirror/ledger.h \
 	src/mirror/mirror.c src/mirror/mirror.h \
+	src/mirror/prune.c src/mirror/prune.h \
 	src/mirror/replay.c src/mirror/replay.h \
 	src/mirror/rest.c src/mirror/rest.h \
 	src/mirror/stage.c src/mirror/stage.h \

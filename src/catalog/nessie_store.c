@@ -43,6 +43,13 @@ static json_t *entries_of(const json_t *page, const char *hash, GError **error)
     return is_sound ? entries : NULL;
 }
 
+/* `name` is NULL for a commit on no reference. */
+static char *point_of(const char *name, const char *hash)
+{
+    g_autofree char *encoded = floe_uri_encode(name ? name : "", NULL);
+    return g_strconcat(encoded, "@", hash, NULL);
+}
+
 static json_t *ask_for_log(floe_api *api, const char *point, unsigned count,
                            enum floe_nessie_detail detail, GError **error)
 {
@@ -53,12 +60,12 @@ static json_t *ask_for_log(floe_api *api, const char *point, unsigned count,
     return floe_api_call(api, &(struct floe_api_request){.path = path, .query = query}, error);
 }
 
-json_t *floe_nessie_log(floe_api *api, const char *hash, unsigned count,
+static json_t *read_log(floe_api *api, const char *name, const char *hash, unsigned count,
                         enum floe_nessie_detail detail, GError **error)
 {
     g_autoptr(json_t) log = json_array();
     for (size_t size = 0; size < count;) {
-        g_autofree char *point = g_strconcat("@", hash, NULL);
+        g_autofree char *point = point_of(name, hash);
         g_autoptr(json_t) page = ask_for_log(api, point, count - (unsigned)size, detail, error);
         const json_t *entries = page ? entries_of(page, hash, error) : NULL;
         if (!entries)
@@ -70,6 +77,18 @@ json_t *floe_nessie_log(floe_api *api, const char *hash, unsigned count,
         hash = floe_nessie_parent_of(json_array_get(log, size - 1));
     }
     return g_steal_pointer(&log);
+}
+
+json_t *floe_nessie_log(floe_api *api, const char *hash, unsigned count,
+                        enum floe_nessie_detail detail, GError **error)
+{
+    return read_log(api, NULL, hash, count, detail, error);
+}
+
+json_t *floe_nessie_operations(floe_api *api, const struct floe_nessie_ref *ref, unsigned count,
+                               GError **error)
+{
+    return read_log(api, ref->name, ref->hash, count, FLOE_NESSIE_OPERATIONS, error);
 }
 
 struct gathering {
@@ -106,12 +125,6 @@ json_t *floe_nessie_entries(floe_api *api, const GPtrArray *hashes, GError **err
     return NULL;
 }
 
-static char *point_of(const char *name, const char *hash)
-{
-    g_autofree char *encoded = floe_uri_encode(name, NULL);
-    return g_strconcat(encoded, "@", hash, NULL);
-}
-
 char *floe_nessie_find_time(floe_api *api, const struct floe_nessie_ref *ref, int64_t until_ms,
                             GError **error)
 {
@@ -144,6 +157,16 @@ char *floe_nessie_find_hash(floe_api *api, const struct floe_nessie_ref *ref, co
     return NULL;
 }
 
+bool floe_nessie_key_is_sound(const json_t *key)
+{
+    for (size_t i = 0; i < json_array_size(key); i++) {
+        const json_t *name = json_array_get(key, i);
+        if (!json_is_string(name) || strlen(json_string_value(name)) != json_string_length(name))
+            return false;
+    }
+    return json_array_size(key) > 0;
+}
+
 char *floe_nessie_key_id(const json_t *key)
 {
     return floe_json_format(key);
@@ -174,10 +197,12 @@ static bool add_contents(json_t *contents, const json_t *reply, GError **error)
     return json_is_array(items) || floe_nessie_lacks(error, "contents");
 }
 
-json_t *floe_nessie_contents(floe_api *api, const char *hash, const json_t *keys, GError **error)
+json_t *floe_nessie_contents(floe_api *api, const struct floe_nessie_ref *ref, const json_t *keys,
+                             GError **error)
 {
     g_autoptr(json_t) contents = json_object();
-    g_autofree char *path = g_strconcat("/trees/@", hash, "/contents", NULL);
+    g_autofree char *point = point_of(ref->name, ref->hash);
+    g_autofree char *path = g_strconcat("/trees/", point, "/contents", NULL);
     for (size_t first = 0; first < json_array_size(keys); first += KEYS_PER_REQUEST) {
         json_t *some = json_array();
         for (size_t i = first; i < MIN(first + KEYS_PER_REQUEST, json_array_size(keys)); i++)
@@ -189,6 +214,50 @@ json_t *floe_nessie_contents(floe_api *api, const char *hash, const json_t *keys
             return NULL;
     }
     return g_steal_pointer(&contents);
+}
+
+/* Nessie lists a key without its content to those who may not read that. */
+static json_t *content_of(const json_t *entry, json_t *key)
+{
+    json_t *content = json_object_get(entry, "content");
+    if (json_is_object(content))
+        return json_incref(content);
+    return json_pack("{sO? sO? sO?}", "type", json_object_get(entry, "type"), "id",
+                     json_object_get(entry, "contentId"), "elements", key);
+}
+
+static bool add_listed(json_t *listing, const json_t *entry, GError **error)
+{
+    json_t *key = json_object_get(json_object_get(entry, "name"), "elements");
+    g_autoptr(json_t) content = content_of(entry, key);
+    if (!floe_nessie_key_is_sound(key) || !floe_json_string(content, "type") ||
+        !floe_json_string(content, "id"))
+        return floe_nessie_lacks(error, "an entry's key, id or type");
+    g_autofree char *id = floe_nessie_key_id(key);
+    json_object_set_new(listing, id, json_pack("{sOsO}", "key", key, "content", content));
+    return true;
+}
+
+json_t *floe_nessie_list(floe_api *api, const struct floe_nessie_ref *ref, GError **error)
+{
+    g_autoptr(json_t) listing = json_object();
+    g_autofree char *point = point_of(ref->name, ref->hash);
+    g_autofree char *path = g_strconcat("/trees/", point, "/entries", NULL);
+    g_auto(floe_paging) pages = {0};
+    do {
+        const char *query[] = {"content",    "true",      "max-records", FLOE_NESSIE_PAGE_SIZE,
+                               "page-token", pages.token, NULL};
+        g_autoptr(json_t) reply =
+            floe_api_call(api, &(struct floe_api_request){.path = path, .query = query}, error);
+        const json_t *page = reply ? floe_nessie_page(reply, "entries", &pages, error) : NULL;
+        if (!page)
+            return NULL;
+        for (size_t i = 0; i < json_array_size(page); i++) {
+            if (!add_listed(listing, json_array_get(page, i), error))
+                return NULL;
+        }
+    } while (pages.token);
+    return g_steal_pointer(&listing);
 }
 
 static char *hash_in(const json_t *reply, const char *key, GError **error)

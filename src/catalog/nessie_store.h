@@ -1,5 +1,6 @@
-/* Nessie's commits and references, read and written by calls that block. Commits are read by hash
- * alone, which costs the server the same however far back they lie.
+/* Nessie's commits and references, read and written by calls that block. Commits are read by hash,
+ * which costs the server the same however far back they lie. Its rules hide keys by the name of the
+ * reference in the request, so the calls that read keys take one; without a name it is DETACHED.
  *
  * A request may be repeated after its answer was lost, so a write that is refused is judged by
  * where the reference then is. ESTALE means that someone else has moved it. */
@@ -31,6 +32,10 @@ enum floe_nessie_detail {
 json_t *floe_nessie_log(floe_api *api, const char *hash, unsigned count,
                         enum floe_nessie_detail detail, GError **error);
 
+/* The same with their operations, from the commit of `ref`. */
+json_t *floe_nessie_operations(floe_api *api, const struct floe_nessie_ref *ref, unsigned count,
+                               GError **error);
+
 /* The brief entry of each of `hashes`, in no order, asked for side by side. */
 json_t *floe_nessie_entries(floe_api *api, const GPtrArray *hashes, GError **error);
 
@@ -43,11 +48,19 @@ char *floe_nessie_find_time(floe_api *api, const struct floe_nessie_ref *ref, in
 char *floe_nessie_find_hash(floe_api *api, const struct floe_nessie_ref *ref, const char *start,
                             GError **error);
 
-/* A key is an array of names. This is a text that no other key has. */
+/* Whether `key` is an array of one or more names. */
+bool floe_nessie_key_is_sound(const json_t *key);
+
+/* A text that no other key has. */
 char *floe_nessie_key_id(const json_t *key);
 
 /* What a commit holds under those of `keys` that it has, as an object by their ids. */
-json_t *floe_nessie_contents(floe_api *api, const char *hash, const json_t *keys, GError **error);
+json_t *floe_nessie_contents(floe_api *api, const struct floe_nessie_ref *ref, const json_t *keys,
+                             GError **error);
+
+/* All that a commit holds, as an object of {"key", "content"} by the ids of the keys. A content
+ * has at least its "type" and "id". */
+json_t *floe_nessie_list(floe_api *api, const struct floe_nessie_ref *ref, GError **error);
 
 /* Where a reference is now. Fails with ENOENT if there is none. */
 char *floe_nessie_locate(floe_api *api, const char *name, GError **error);

@@ -11,6 +11,8 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/file.h>
+#include <sys/stat.h>
 
 #define TICK_MS 100
 #define SHORT_HASH "%.12s"
@@ -18,17 +20,26 @@
 struct floe_audit {
     const char *path;
     floe_fd fd;
+    off_t seen_bytes; /* how long the file was after this run's last line */
 };
+
+static bool open_log(floe_audit *audit, GError **error)
+{
+    int fd = open(audit->path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
+    if (fd < 0)
+        return floe_fail_errno(error, "cannot open --audit %s", audit->path);
+    floe_fd_close(&audit->fd);
+    audit->fd = fd;
+    return true;
+}
 
 floe_audit *floe_audit_open(const floe_options *options, GError **error)
 {
-    floe_audit audit = {options->dry_run ? NULL : options->audit, -1};
-    if (audit.path)
-        audit.fd = open(audit.path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
-    if (!audit.path || audit.fd >= 0)
-        return g_memdup2(&audit, sizeof audit);
-    floe_fail_errno(error, "cannot open --audit %s", audit.path);
-    return NULL;
+    floe_audit audit = {.path = options->dry_run ? NULL : options->audit, .fd = -1};
+    if (audit.path && !open_log(&audit, error))
+        return NULL;
+    audit.seen_bytes = MAX(lseek(audit.fd, 0, SEEK_END), 0);
+    return g_memdup2(&audit, sizeof audit);
 }
 
 void floe_audit_free(floe_audit *audit)
@@ -37,12 +48,28 @@ void floe_audit_free(floe_audit *audit)
     g_free(audit);
 }
 
+/* Lines must not go on into a file that has been renamed or removed. */
+static bool follow_rotation(floe_audit *audit, GError **error)
+{
+    struct stat held, named;
+    if (fstat(audit->fd, &held) != 0 || !S_ISREG(held.st_mode))
+        return true;
+    if (held.st_size < audit->seen_bytes)
+        audit->seen_bytes = 0;
+    if (stat(audit->path, &named) == 0 && named.st_dev == held.st_dev &&
+        named.st_ino == held.st_ino)
+        return true;
+    audit->seen_bytes = 0;
+    return open_log(audit, error);
+}
+
 /* A pipe cannot be read again, and so has no line. A full disk may leave the last one torn. */
-static bool has_line(const char *path, const char *target_hash, bool *is_torn)
+static bool has_line(const char *path, off_t start, const char *target_hash, bool *is_torn)
 {
     FILE *file = g_file_test(path, G_FILE_TEST_IS_REGULAR) ? fopen(path, "re") : NULL;
     if (!file)
         return false;
+    fseeko(file, MAX(start - 1, 0), SEEK_SET);
     char *text = NULL;
     size_t room = 0;
     bool is_found = false;
@@ -57,22 +84,37 @@ static bool has_line(const char *path, const char *target_hash, bool *is_torn)
     return is_found;
 }
 
-bool floe_audit_append(void *data, const json_t *line, GError **error)
+/* Another run may have recovered a line that this one was about to write. Both write a batch
+ * in order, so such a line lies after this run's last. */
+static bool append_once(floe_audit *audit, const json_t *line, GError **error)
 {
-    const floe_audit *audit = data;
     bool is_torn = false;
-    if (audit->path && json_object_get(line, "recovered") &&
-        has_line(audit->path, floe_json_string(line, "target_hash"), &is_torn))
+    off_t start = json_object_get(line, "recovered") ? 0 : audit->seen_bytes;
+    if (has_line(audit->path, start, floe_json_string(line, "target_hash"), &is_torn))
         return true;
     g_autofree char *json = floe_json_format(line);
     g_autofree char *text = g_strconcat(is_torn ? "\n" : "", json, "\n", NULL);
-    for (const char *rest = text; audit->path && *rest;) {
+    for (const char *rest = text; *rest;) {
         ssize_t written = write(audit->fd, rest, strlen(rest));
         if (written < 0 && errno != EINTR)
             return floe_fail_errno(error, "cannot write to --audit %s", audit->path);
         rest += MAX(written, 0);
     }
+    audit->seen_bytes = MAX(lseek(audit->fd, 0, SEEK_CUR), 0);
     return true;
+}
+
+bool floe_audit_append(void *data, const json_t *line, GError **error)
+{
+    floe_audit *audit = data;
+    if (!audit->path)
+        return true;
+    if (!follow_rotation(audit, error))
+        return false;
+    flock(audit->fd, LOCK_EX);
+    bool is_written = append_once(audit, line, error);
+    flock(audit->fd, LOCK_UN);
+    return is_written;
 }
 
 bool floe_sender_mirrors(const floe_sender *sender)

@@ -9,7 +9,7 @@ static json_t *line_for(const struct floe_pass *pass, const char *ref, const jso
                         const floe_receipt *receipt, GError **error)
 {
     g_autoptr(GTree) change = floe_change_new();
-    struct floe_footing parent = {pass->mirror, floe_nessie_parent_of(entry)};
+    struct floe_footing parent = {pass->mirror, {.hash = floe_nessie_parent_of(entry)}};
     json_t *tables =
         floe_change_add(change, entry, error) ? floe_change_tables(change, parent, error) : NULL;
     if (!tables)

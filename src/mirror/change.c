@@ -3,6 +3,7 @@
  * which id that takes there. */
 #include "src/mirror/change.h"
 
+#include "src/catalog/catalog.h"
 #include "src/catalog/nessie_reply.h"
 
 struct floe_parcel *floe_parcel_new(json_t *key, const char *commit, json_t *original)
@@ -21,14 +22,14 @@ void floe_parcel_free(struct floe_parcel *parcel)
     g_free(parcel);
 }
 
-bool floe_key_is_sound(const json_t *key)
+char *floe_key_path(const json_t *key)
 {
+    char *path = g_strdup("");
     for (size_t i = 0; i < json_array_size(key); i++) {
-        const json_t *name = json_array_get(key, i);
-        if (!json_is_string(name) || strlen(json_string_value(name)) != json_string_length(name))
-            return false;
+        g_autofree char *folder = path;
+        path = floe_catalog_path(folder, json_string_value(json_array_get(key, i)));
     }
-    return json_array_size(key) > 0;
+    return path;
 }
 
 char *floe_key_words(const json_t *key)
@@ -60,7 +61,7 @@ static bool add_operations(GTree *change, const json_t *entry, const char *type,
             continue;
         json_t *key = json_object_get(json_object_get(operation, "key"), "elements");
         json_t *content = puts ? json_object_get(operation, "content") : NULL;
-        if (!floe_key_is_sound(key) ||
+        if (!floe_nessie_key_is_sound(key) ||
             (puts && !(floe_json_string(content, "type") && floe_json_string(content, "id"))))
             return floe_nessie_lacks(error, "an operation's key or content");
         g_tree_insert(change, floe_nessie_key_id(key),
@@ -73,6 +74,20 @@ bool floe_change_add(GTree *change, const json_t *entry, GError **error)
 {
     return add_operations(change, entry, "DELETE", error) &&
            add_operations(change, entry, "PUT", error);
+}
+
+bool floe_change_seed(GTree *change, floe_api *source, const struct floe_nessie_ref *ref,
+                      GError **error)
+{
+    g_autoptr(json_t) entries = floe_nessie_list(source, ref, error);
+    const char *id;
+    json_t *entry;
+    json_object_foreach (entries, id, entry) {
+        g_tree_insert(change, g_strdup(id),
+                      floe_parcel_new(json_object_get(entry, "key"), ref->hash,
+                                      json_object_get(entry, "content")));
+    }
+    return entries;
 }
 
 GPtrArray *floe_change_parcels(GTree *change)
@@ -131,11 +146,11 @@ static void draft_put(const struct draft *draft, const char *key_id,
     const char *source_id = floe_json_string(parcel->original, "id");
     const char *id_before = floe_json_string(json_object_get(draft->originals, key_id), "id");
     json_t *content = json_copy(parcel->content);
+    bool is_same_type = json_equal(json_object_get(held, "type"), json_object_get(content, "type"));
     if (!held) {
         json_object_set(content, "id", json_object_get(draft->freed, source_id));
         json_object_del(draft->freed, source_id);
-    } else if (g_strcmp0(id_before, source_id) == 0 ||
-               (is_namespace(held) && is_namespace(content))) {
+    } else if (is_same_type && (g_strcmp0(id_before, source_id) == 0 || is_namespace(held))) {
         json_object_set(content, "id", json_object_get(held, "id"));
     } else {
         add_operation(draft, "DELETE", parcel->key, NULL);
@@ -207,11 +222,11 @@ json_t *floe_change_operations(GTree *change, struct floe_footing source,
 {
     g_autoptr(json_t) keys = keys_of(change, NULL);
     g_autoptr(json_t) parents = find_parents(change, keys);
-    g_autoptr(json_t) held = floe_nessie_contents(mirror.api, mirror.hash, keys, error);
+    g_autoptr(json_t) held = floe_nessie_contents(mirror.api, &mirror.ref, keys, error);
     if (!held)
         return NULL;
     g_autoptr(json_t) held_keys = keys_of(change, held);
-    g_autoptr(json_t) originals = floe_nessie_contents(source.api, source.hash, held_keys, error);
+    g_autoptr(json_t) originals = floe_nessie_contents(source.api, &source.ref, held_keys, error);
     if (!originals)
         return NULL;
     g_autoptr(json_t) freed = json_object();
@@ -223,7 +238,7 @@ json_t *floe_change_operations(GTree *change, struct floe_footing source,
 json_t *floe_change_tables(GTree *change, struct floe_footing parent, GError **error)
 {
     g_autoptr(json_t) keys = keys_of(change, NULL);
-    g_autoptr(json_t) held = floe_nessie_contents(parent.api, parent.hash, keys, error);
+    g_autoptr(json_t) held = floe_nessie_contents(parent.api, &parent.ref, keys, error);
     if (!held)
         return NULL;
     json_t *dropped = json_array();

@@ -6,9 +6,10 @@
 
 /* What becomes of one key. */
 struct floe_parcel {
-    json_t *key;      /* an array of names */
-    char *commit;     /* of the source, which last changed it */
-    json_t *original; /* the source's content; NULL for a drop */
+    json_t *key;        /* an array of names */
+    char *commit;       /* of the source, which last changed it */
+    json_t *original;   /* the source's content; NULL for a drop */
+    const json_t *held; /* in a comparison, the mirror's present content, borrowed; or NULL */
 
     bool is_shipped;
     json_t *content; /* then the mirror's, with no id; NULL if it is to have none */
@@ -23,8 +24,8 @@ void floe_parcel_free(struct floe_parcel *parcel);
 typedef struct floe_parcel floe_parcel;
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(floe_parcel, floe_parcel_free)
 
-/* Whether `key` is an array of one or more names. */
-bool floe_key_is_sound(const json_t *key);
+/* A key as --include and --exclude see it. */
+char *floe_key_path(const json_t *key);
 
 /* Its names with dots between, for people. */
 char *floe_key_words(const json_t *key);
@@ -35,13 +36,17 @@ GTree *floe_change_new(void);
 /* Lays the operations of a log entry over those before. */
 bool floe_change_add(GTree *change, const json_t *entry, GError **error);
 
+/* Lays all that the source holds at the commit of `ref` over the operations before. */
+bool floe_change_seed(GTree *change, floe_api *source, const struct floe_nessie_ref *ref,
+                      GError **error);
+
 /* The parcels in the order of their keys, borrowed. */
 GPtrArray *floe_change_parcels(GTree *change);
 
 /* A commit of one of the two catalogs. */
 struct floe_footing {
     floe_api *api;
-    const char *hash;
+    struct floe_nessie_ref ref;
 };
 
 /* The operations that make a change, all shipped, on top of `mirror`, which stands for `source`.

@@ -6,8 +6,8 @@
 
 typedef struct floe_freight floe_freight;
 
-/* Borrows the courier. */
-floe_freight *floe_freight_new(floe_courier *courier);
+/* Borrows its arguments. */
+floe_freight *floe_freight_new(floe_courier *courier, const struct floe_filter *filter);
 void floe_freight_free(floe_freight *freight);
 
 /* Who is shown each table version, in place of its being shipped. */
@@ -21,3 +21,11 @@ struct floe_visitor {
 bool floe_freight_ship(floe_freight *freight, const GPtrArray *parcels,
                        const struct floe_visitor *visitor, const struct floe_parcel **lost,
                        GError **error);
+
+/* The same for the parcels of a head that the mirror has, each with its `held`. It sends again
+ * what the target has lost or damaged, and passes over the versions that it has seen whole. Where
+ * the source has lost a file, it is enough that the target has them all. */
+bool floe_freight_check(floe_freight *freight, const GPtrArray *parcels, GError **error);
+
+/* Forgets all that it has seen of the target. */
+void floe_freight_forget(floe_freight *freight);

@@ -2,6 +2,7 @@
 
 #include "src/catalog/nessie_heads.h"
 #include "src/catalog/nessie_reply.h"
+#include "src/mirror/backup.h"
 #include "src/mirror/stage.h"
 
 /* The commit that --at names, if the reference's history has it. */
@@ -69,7 +70,9 @@ json_t *floe_heads_read(floe_api *source, const struct floe_catalog_config *conf
         }
         if (!pin(source, &config->at, head, error))
             return NULL;
-        if ((head->hash || head->error) && !floe_stage_purpose(head->name))
+        bool is_floefs_own =
+            floe_stage_purpose(head->name) || floe_backup_purpose(head->name, NULL);
+        if ((head->hash || head->error) && !is_floefs_own)
             json_array_append_new(head->is_tag ? tags : heads, describe(head));
     }
     json_array_extend(heads, tags);

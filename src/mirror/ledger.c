@@ -12,6 +12,7 @@
 #define PARENT_HASH PREFIX "parent-hash"
 #define BATCH PREFIX "batch"
 #define CLOCK PREFIX "source-clock"
+#define RETAIN PREFIX "retain-ms"
 #define SKIPPED PREFIX "skipped-commits"
 #define TABLES PREFIX "tables"
 #define TARGET PREFIX "target"
@@ -64,7 +65,7 @@ floe_ledger *floe_ledger_new(floe_api *api, const char *empty, const struct floe
     append_globs(tables, "--exclude", filter->exclude);
     char *hash = g_strdup(empty);
     floe_ledger ledger = {api,
-                          {.hash = hash, .parent = hash, .source = hash},
+                          {.hash = hash, .parent = hash, .source = hash, .retain_ms = -1},
                           g_utf8_make_valid(tables->str, -1),
                           g_utf8_make_valid(folder, -1),
                           marks_new(),
@@ -125,13 +126,15 @@ static struct floe_mark *mark_of(const floe_ledger *ledger, const json_t *entry)
     g_autoptr(json_t) properties = properties_of(entry);
     struct floe_mark mark = {g_strdup(floe_nessie_hash_of(entry)),
                              g_strdup(floe_nessie_parent_of(entry)),
-                             .made_us = floe_nessie_time_us(entry)};
+                             .made_us = floe_nessie_time_us(entry), .retain_ms = -1};
     mark.clock_us = mark.made_us;
     if (floe_nessie_is_hash(property(properties, SOURCE_HASH)) &&
         g_str_equal(property(properties, PARENT_HASH), mark.parent)) {
         mark.source = g_strdup(property(properties, SOURCE_HASH));
         mark.clock_us = g_ascii_strtoll(property(properties, CLOCK), NULL, 10);
         mark.other_terms = other_terms_of(ledger, properties);
+        if (*property(properties, RETAIN))
+            mark.retain_ms = g_ascii_strtoll(property(properties, RETAIN), NULL, 10);
         if (*property(properties, BATCH))
             mark.stamp = g_strjoin(" ", mark.source, property(properties, BATCH), NULL);
     }
@@ -253,6 +256,23 @@ bool floe_ledger_reaches(floe_ledger *ledger, const json_t *entry, bool *is_reac
     return is_read;
 }
 
+bool floe_ledger_covers(floe_ledger *ledger, const GPtrArray *hashes, const struct floe_mark *mark,
+                        bool *is_covered, GError **error)
+{
+    if (!read_back(ledger, mark->clock_us, error))
+        return false;
+    *is_covered = false;
+    g_autoptr(GHashTable) seen = g_hash_table_new(NULL, NULL);
+    for (guint i = 0; i < hashes->len && !*is_covered; i++) {
+        const struct floe_mark *each = floe_ledger_mark(ledger, hashes->pdata[i]);
+        while (each && !*is_covered && g_hash_table_add(seen, (void *)each)) {
+            *is_covered = g_strcmp0(each->source, mark->source) == 0;
+            each = floe_ledger_mark(ledger, each->parent);
+        }
+    }
+    return true;
+}
+
 static void set_property(json_t *properties, const char *name, const char *value)
 {
     if (value && *value)
@@ -274,13 +294,14 @@ static json_t *own_properties(const json_t *entry)
 }
 
 json_t *floe_ledger_stamp(const floe_ledger *ledger, const json_t *entry, const char *parent,
-                          const char *batch, uint64_t skipped, int64_t *clock_us)
+                          const char *batch, uint64_t skipped, int64_t retain_ms, int64_t *clock_us)
 {
     static const char *const kept[] = {"message", "authors", "allSignedOffBy", "authorTime"};
     const json_t *original = json_object_get(entry, "commitMeta");
     *clock_us = MAX(*clock_us, floe_nessie_time_us(entry));
     g_autofree char *clock = g_strdup_printf("%" PRId64, *clock_us);
     g_autofree char *gap = skipped ? g_strdup_printf("%" PRIu64, skipped) : NULL;
+    g_autofree char *retain = retain_ms >= 0 ? g_strdup_printf("%" PRId64, retain_ms) : NULL;
     const json_t *parents = json_object_get(original, "parentCommitHashes");
 
     json_t *properties = own_properties(entry);
@@ -290,6 +311,7 @@ json_t *floe_ledger_stamp(const floe_ledger *ledger, const json_t *entry, const 
     set_property(properties, CLOCK, clock);
     set_property(properties, TARGET, ledger->root);
     set_property(properties, TABLES, ledger->tables);
+    set_property(properties, RETAIN, retain);
     set_property(properties, SKIPPED, gap);
     set_property(properties, PREFIX "source-committer", floe_json_string(original, "committer"));
     set_property(properties, PREFIX "source-merge-parent",

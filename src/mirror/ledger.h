@@ -18,7 +18,8 @@ struct floe_mark {
     char *stamp;  /* its source and its batch, if it names both; else NULL */
     int64_t clock_us;
     int64_t made_us;
-    bool is_picked; /* an earlier commit with its stamp has been read */
+    int64_t retain_ms; /* the last --retain that was given, up to this commit; or -1 */
+    bool is_picked;    /* an earlier commit with its stamp has been read */
     /* If it was made under other terms, the options that differ, in words; else NULL. */
     const char *other_terms;
 };
@@ -48,11 +49,17 @@ bool floe_ledger_vet(floe_ledger *ledger, const struct floe_mark *mark, GError *
 bool floe_ledger_reaches(floe_ledger *ledger, const json_t *entry, bool *is_reached,
                          GError **error);
 
+/* Whether any of the mirror's commits in `hashes` leads to one that stands for the same commit of
+ * the source as `mark` does. They must be known, as for floe_ledger_mark. */
+bool floe_ledger_covers(floe_ledger *ledger, const GPtrArray *hashes, const struct floe_mark *mark,
+                        bool *is_covered, GError **error);
+
 /* The commitMeta for the mirror of `entry` on top of `parent`, which stands for `skipped` commits
- * besides. No other commit of `batch` may mirror that entry. Moves `*clock_us` from the parent's
- * to its own. */
+ * besides. No other commit of `batch` may mirror that entry. `retain_ms` is as in a mark. Moves
+ * `*clock_us` from the parent's to its own. */
 json_t *floe_ledger_stamp(const floe_ledger *ledger, const json_t *entry, const char *parent,
-                          const char *batch, uint64_t skipped, int64_t *clock_us);
+                          const char *batch, uint64_t skipped, int64_t retain_ms,
+                          int64_t *clock_us);
 
 /* What a log entry of the mirror was stamped with. A text that it lacks is "". */
 typedef struct floe_receipt {

@@ -8,8 +8,9 @@
 #include "src/catalog/nessie_reply.h"
 #include "src/catalog/source.h"
 #include "src/mirror/backfill.h"
+#include "src/mirror/compare.h"
 #include "src/mirror/heads.h"
-#include "src/mirror/replay.h"
+#include "src/mirror/prune.h"
 #include "src/mirror/rest.h"
 #include "src/mirror/stage.h"
 #include "src/push/figures.h"
@@ -18,6 +19,8 @@
 /* In a row, with the mirror no further on. */
 #define MAX_ATTEMPTS 8
 #define MAX_PAUSE_US 200000
+/* After this long a follower compares every head again, to find what the target has lost. */
+#define MAX_TRUST_MS ((int64_t)60 * 60 * 1000)
 
 struct floe_mirror {
     floe_courier *courier;
@@ -27,6 +30,11 @@ struct floe_mirror {
     floe_api *target;
     floe_freight *freight;
     floe_rests *rests;
+    struct floe_filter filter;
+    GHashTable *compared; /* by reference, the mirror's hash that is known to equal the source's */
+    int64_t compared_ms;  /* since when */
+    char *unmatched;      /* the warning about --include that was given last */
+    int64_t epoch_ms;     /* the wall clock less the monotonic one, at the start */
     /* Once the target has answered: */
     json_t *facts;
     floe_ledger *ledger;
@@ -71,10 +79,16 @@ floe_mirror *floe_mirror_new(floe_courier *courier, GError **error)
                                config->settings, config->stores),
         .target = floe_api_new(FLOE_DIALECT_NESSIE, catalog + strlen(SCHEME),
                                destination->catalog_settings, courier->stores),
-        .freight = floe_freight_new(courier),
+        .freight = floe_freight_new(courier, &mirror->filter),
+        .filter = courier->config->filter,
+        .compared = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free),
+        .compared_ms = floe_now_ms(),
+        .epoch_ms = floe_wall_ms() - floe_now_ms(),
         .rests = floe_rests_new(),
         .held = g_ptr_array_new(),
     };
+    /* References share commits, so a glob cannot choose by reference. */
+    mirror->filter.has_ref_folders = false;
     mirror->catalog = g_steal_pointer(&catalog);
     return mirror;
 }
@@ -85,6 +99,8 @@ void floe_mirror_free(floe_mirror *mirror)
     g_clear_pointer(&mirror->ledger, floe_ledger_free);
     json_decref(mirror->facts);
     g_hash_table_unref(mirror->rests);
+    g_hash_table_unref(mirror->compared);
+    g_free(mirror->unmatched);
     floe_freight_free(mirror->freight);
     floe_api_free(mirror->target);
     floe_api_free(mirror->source);
@@ -158,7 +174,11 @@ struct run {
     struct floe_pass pass;
     const json_t *current; /* the source's heads, as they were at the start */
     json_t *refs;          /* the results */
-    bool is_blind;         /* the mirror could not be read again, so the ledger is of no use */
+    GPtrArray *paths;      /* of the tables at the heads that have been compared */
+    size_t compared_count; /* of those heads */
+    bool has_failed;
+    bool has_hold;
+    bool is_blind; /* the mirror could not be read again, so the ledger is of no use */
 };
 
 /* Whether it is a stage's branch, for a reference that this run sees to. */
@@ -181,13 +201,23 @@ static bool backfill_all(const struct run *run, GError **error)
     return true;
 }
 
-static bool delete_ref(const struct run *run, const struct floe_nessie_ref *held, GError **error)
+/* A head that only adds commits to one that has been compared needs no comparison of its own. */
+static bool compare_if_due(struct run *run, const struct floe_nessie_ref *wanted,
+                           const char *hash_before, struct floe_outcome *outcome, GError **error)
 {
-    return floe_replay_check_ours(&run->pass, held, error) &&
-           (run->pass.rehearsed || floe_nessie_move(run->pass.mirror, held, NULL, error));
+    GHashTable *compared = run->mirror->compared;
+    const char *known = g_hash_table_lookup(compared, wanted->name);
+    if (!known || g_strcmp0(known, hash_before) != 0 || outcome->is_in_doubt) {
+        g_hash_table_remove(compared, wanted->name);
+        if (!floe_compare_heads(&run->pass, wanted, outcome, run->paths, error))
+            return false;
+        run->compared_count++;
+    }
+    g_hash_table_insert(compared, g_strdup(wanted->name), g_strdup(outcome->hash));
+    return true;
 }
 
-static bool attempt_ref(const struct run *run, const struct floe_nessie_ref *wanted,
+static bool attempt_ref(struct run *run, const struct floe_nessie_ref *wanted,
                         struct floe_outcome *outcome, GError **error)
 {
     struct floe_nessie_ref held = find_held(run->mirror, wanted);
@@ -196,11 +226,13 @@ static bool attempt_ref(const struct run *run, const struct floe_nessie_ref *wan
         if (!run->mirror->courier->config->prunes)
             return floe_fail(error, EEXIST, "it is a %s in the mirror; --prune replaces it",
                              held.is_tag ? "tag" : "branch");
-        if (!delete_ref(run, &held, error))
+        if (!floe_mirror_make_way(&run->pass, &held, wanted, error))
             return false;
         held = (struct floe_nessie_ref){wanted->name, wanted->is_tag, NULL};
     }
-    return floe_replay(&run->pass, wanted, &held, outcome, error);
+    if (!floe_replay(&run->pass, wanted, &held, outcome, error))
+        return false;
+    return run->pass.visitor || compare_if_due(run, wanted, held.hash, outcome, error);
 }
 
 /* Being overtaken is no failure while the reference moves on. */
@@ -218,6 +250,7 @@ static bool mirror_ref(struct run *run, const struct floe_nessie_ref *wanted,
         g_usleep((gulong)g_random_int_range(0, attempts * MAX_PAUSE_US));
         run->pass.has_old_heads = !run->mirror->courier->config->is_pinned;
         run->is_blind = !read_target(run->mirror, error) || !backfill_all(run, error);
+        run->pass.held = run->mirror->held;
         if (run->is_blind)
             return false;
         if (g_strcmp0(before, find_held(run->mirror, wanted).hash) != 0)
@@ -228,21 +261,23 @@ static bool mirror_ref(struct run *run, const struct floe_nessie_ref *wanted,
 static void add_result(const struct run *run, const struct floe_nessie_ref *ref,
                        const struct floe_outcome *outcome, const char *error)
 {
-    json_array_append_new(
-        run->refs, json_pack("{ss ss ss ss? ss? sI sI sI sI so}", "name", ref->name, "type",
-                             ref->is_tag ? "tag" : "branch", "action",
-                             outcome->action ? outcome->action : "none", "source_hash", ref->hash,
-                             "target_hash", outcome->hash, "commits", (json_int_t)outcome->commits,
-                             "skipped_commits", (json_int_t)outcome->skipped_commits,
-                             "files_copied", (json_int_t)outcome->files, "bytes_copied",
-                             (json_int_t)outcome->bytes, "error", floe_json_text(error)));
+    json_array_append_new(run->refs,
+                          json_pack("{ss ss ss ss? ss? sI sI sI sI so}", "name", ref->name, "type",
+                                    ref->is_tag ? "tag" : "branch", "action",
+                                    outcome->action ? outcome->action : "none", "source_hash",
+                                    outcome->source_hash, "target_hash", outcome->hash, "commits",
+                                    (json_int_t)outcome->commits, "skipped_commits",
+                                    (json_int_t)outcome->skipped_commits, "files_copied",
+                                    (json_int_t)outcome->files, "bytes_copied",
+                                    (json_int_t)outcome->bytes, "error", floe_json_text(error)));
 }
 
 static bool take_turn(struct run *run, const json_t *heads, size_t index, GError **error)
 {
     const floe_courier *courier = run->mirror->courier;
     struct floe_nessie_ref wanted = floe_heads_at(heads, index);
-    struct floe_outcome outcome = {.hash = g_strdup(find_held(run->mirror, &wanted).hash)};
+    struct floe_outcome outcome = {.hash = g_strdup(find_held(run->mirror, &wanted).hash),
+                                   .source_hash = g_strdup(wanted.hash)};
     int64_t started_ms = floe_now_ms();
     floe_push_figures_note_start(courier->config->figures, courier, wanted.name);
     if (!wanted.hash) {
@@ -253,14 +288,22 @@ static bool take_turn(struct run *run, const json_t *heads, size_t index, GError
     }
     floe_push_figures_note_end(courier->config->figures, courier, wanted.name, *error);
     add_result(run, &wanted, &outcome, *error ? (*error)->message : NULL);
+    if (*error) {
+        run->has_failed = true;
+        run->has_hold |= (*error)->code == EPERM;
+    } else if (outcome.hash) {
+        g_ptr_array_add(run->pass.settled, g_strdup(outcome.hash));
+    }
     g_free(outcome.hash);
+    g_free(outcome.source_hash);
     return !*error;
 }
 
 /* A survey passes over what a run would report, and over nothing else. */
 static bool stops_all(const struct run *run, const GError *failure)
 {
-    bool is_own = failure->code == EEXIST || failure->code == ENOENT || failure->code == ENOTSUP;
+    bool is_own = failure->code == EEXIST || failure->code == ENOENT || failure->code == ENOTSUP ||
+                  failure->code == EPERM;
     return failure->code == ECANCELED || run->is_blind || (run->pass.visitor && !is_own);
 }
 
@@ -279,45 +322,35 @@ static bool mirror_all(struct run *run, const json_t *heads, GError **error)
     return true;
 }
 
-static bool may_be_pruned(const floe_mirror *mirror, const struct floe_nessie_ref *held,
-                          const json_t *heads)
+static void add_pruned(void *run, const struct floe_nessie_ref *held, const GError *failure)
 {
-    return floe_nessie_matches(mirror->config->refs, held->name) &&
-           !floe_stage_purpose(held->name) && !floe_heads_find(heads, held->name) &&
-           !g_str_equal(held->hash, empty_of(mirror)) &&
-           g_strcmp0(held->name, floe_json_string(mirror->facts, "defaultBranch")) != 0 &&
-           floe_ledger_mark(mirror->ledger, held->hash)->source;
-}
-
-/* The heads may be old, or pinned, so the source itself has to say that a reference has gone. */
-static void prune_ref(const struct run *run, const struct floe_nessie_ref *held)
-{
-    g_autoptr(GError) cause = NULL;
-    g_autofree char *hash = floe_nessie_locate(run->pass.source, held->name, &cause);
-    if (hash)
-        return;
-    if (cause->code == ENOENT) {
-        g_clear_error(&cause);
-        if (!delete_ref(run, held, &cause) && (cause->code == EEXIST || cause->code == ESTALE))
-            return;
-    }
-    struct floe_outcome outcome = {.action = cause ? NULL : "deleted",
-                                   .hash = cause ? (char *)held->hash : NULL};
-    add_result(run, &(struct floe_nessie_ref){held->name, held->is_tag, NULL}, &outcome,
-               cause ? cause->message : NULL);
+    struct floe_outcome outcome = {.action = failure ? NULL : "deleted",
+                                   .hash = failure ? (char *)held->hash : NULL};
+    add_result(run, held, &outcome, failure ? failure->message : NULL);
 }
 
 /* A stage's branch that has not moved during a whole pass over its reference was left behind. */
-static void clear_up(const struct run *run)
+static void clear_up(struct run *run)
 {
     const floe_mirror *mirror = run->mirror;
     for (guint i = 0; i < mirror->held->len; i++) {
         struct floe_nessie_ref held = held_at(mirror, i);
         if (is_ours_to_clear(run, &held))
             floe_nessie_move(mirror->target, &held, NULL, NULL);
-        else if (mirror->courier->config->prunes && may_be_pruned(mirror, &held, run->current))
-            prune_ref(run, &held);
     }
+    if (!mirror->courier->config->prunes)
+        return;
+    /* Nothing expires while the source fails, nor because the wall clock has jumped. */
+    int64_t now_ms = MIN(floe_wall_ms(), mirror->epoch_ms + floe_now_ms());
+    floe_mirror_prune(&(struct floe_mirror_prune){
+        .pass = &run->pass,
+        .heads = run->current,
+        .default_branch = floe_json_string(mirror->facts, "defaultBranch"),
+        .has_hold = run->has_hold,
+        .expired_ms = run->has_failed ? 0 : now_ms,
+        .report = add_pruned,
+        .data = run,
+    });
 }
 
 static bool check_any(const struct run *run, GError **error)
@@ -341,6 +374,30 @@ static json_t *put_in_order(const floe_mirror *mirror, const json_t *heads)
     return ordered;
 }
 
+/* Only a pass that has listed every head can tell. */
+static bool check_includes(const struct run *run, size_t head_count, GError **error)
+{
+    floe_mirror *mirror = run->mirror;
+    if (head_count == 0 || run->compared_count < head_count || run->has_failed)
+        return true;
+    g_autofree char *unmatched = floe_filter_unmatched(&mirror->filter, run->paths);
+    if (unmatched && !mirror->courier->config->follows)
+        return floe_fail(error, ENOENT, "%s", unmatched);
+    if (unmatched && g_strcmp0(unmatched, mirror->unmatched) != 0)
+        floe_log_at(FLOE_LOG_WARNING, "%s", unmatched);
+    floe_text_set(&mirror->unmatched, unmatched);
+    return true;
+}
+
+static void forget_if_due(floe_mirror *mirror)
+{
+    if (mirror->courier->config->follows && floe_now_ms() - mirror->compared_ms < MAX_TRUST_MS)
+        return;
+    floe_freight_forget(mirror->freight);
+    g_hash_table_remove_all(mirror->compared);
+    mirror->compared_ms = floe_now_ms();
+}
+
 static bool make_pass(struct run *run, const json_t *given, GError **error)
 {
     floe_mirror *mirror = run->mirror;
@@ -355,6 +412,14 @@ static bool make_pass(struct run *run, const json_t *given, GError **error)
         return false;
     g_autoptr(json_t) heads = put_in_order(mirror, chosen);
     g_autoptr(GHashTable) rehearsed = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    g_autoptr(GPtrArray) settled = g_ptr_array_new_with_free_func(g_free);
+    g_autoptr(GPtrArray) paths = g_ptr_array_new_with_free_func(g_free);
+    forget_if_due(mirror);
+    run->paths = paths;
+    run->pass.courier = mirror->courier;
+    run->pass.filter = &mirror->filter;
+    run->pass.held = mirror->held;
+    run->pass.settled = settled;
     run->pass.source = mirror->source;
     run->pass.mirror = mirror->target;
     run->pass.ledger = mirror->ledger;
@@ -366,7 +431,7 @@ static bool make_pass(struct run *run, const json_t *given, GError **error)
     if (!backfill_all(run, error) || !mirror_all(run, heads, error))
         return false;
     clear_up(run);
-    return given || check_any(run, error);
+    return (given || check_any(run, error)) && check_includes(run, json_array_size(heads), error);
 }
 
 bool floe_mirror_survey(floe_mirror *mirror, const json_t *heads, floe_version_fn *visit,
@@ -380,10 +445,11 @@ bool floe_mirror_survey(floe_mirror *mirror, const json_t *heads, floe_version_f
 bool floe_mirror_visit(floe_mirror *mirror, const char *commit, const json_t *key,
                        floe_version_fn *visit, void *data, GError **error)
 {
-    if (!floe_nessie_is_hash(commit) || !floe_key_is_sound(key))
+    if (!floe_nessie_is_hash(commit) || !floe_nessie_key_is_sound(key))
         return floe_fail(error, EINVAL, "a table's version needs a commit's hash and a key");
     g_autoptr(json_t) keys = json_pack("[O]", key);
-    g_autoptr(json_t) contents = floe_nessie_contents(mirror->source, commit, keys, error);
+    g_autoptr(json_t) contents = floe_nessie_contents(
+        mirror->source, &(struct floe_nessie_ref){.hash = commit}, keys, error);
     if (!contents) {
         if ((*error)->code == ENOENT)
             (*error)->code = EINVAL;

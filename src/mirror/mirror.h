@@ -48,6 +48,7 @@ bool floe_mirror_survey(floe_mirror *mirror, const json_t *heads, floe_version_f
 typedef bool floe_audit_fn(void *data, const json_t *line, GError **error);
 
 /* Brings the mirror up to `heads`, or if that is NULL, to where the source is. It copies whatever
- * is missing. Heads that the mirror has since passed take it back only under --at. Returns the
- * summary that docs/mirror.md gives for --json, whose "ok" tells of any failure. */
+ * is missing, and compares the heads as compare.h says: in every run, or under --follow once an
+ * hour. Heads that the mirror has since passed take it back only under --at. Returns the summary
+ * that docs/mirror.md gives for --json, whose "ok" tells of any failure. */
 json_t *floe_mirror_run(floe_mirror *mirror, const json_t *heads, floe_audit_fn *audit, void *data);

@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "src/catalog/nessie_reply.h"
+#include "src/mirror/backup.h"
 #include "src/mirror/stage.h"
 
 #include <inttypes.h>
@@ -141,9 +142,10 @@ static bool write_commit(const replay *run, const json_t *entry, json_t *tables,
         g_hash_table_add(pass->rehearsed, g_strdup(floe_nessie_hash_of(entry)));
         return true;
     }
-    g_autoptr(json_t) operations =
-        floe_change_operations(run->change, (struct floe_footing){pass->source, run->source},
-                               (struct floe_footing){pass->mirror, run->stage->tip}, tables, error);
+    g_autoptr(json_t) operations = floe_change_operations(
+        run->change,
+        (struct floe_footing){pass->source, {.name = run->stage->name, .hash = run->source}},
+        (struct floe_footing){pass->mirror, {.hash = run->stage->tip}}, tables, error);
     return operations && floe_stage_commit(run->stage, entry, run->skipped, operations, error);
 }
 
@@ -188,10 +190,25 @@ static void note_loss(replay *run, const struct floe_parcel *lost, GError *loss)
     run->skipped++;
 }
 
+/* A history that has been cut starts with a commit that holds more than its operations say. */
+static bool take_operations(replay *run, const json_t *entry, GError **error)
+{
+    const struct floe_pass *pass = run->pass;
+    if (!floe_change_add(run->change, entry, error))
+        return false;
+    const json_t *operations = json_object_get(entry, "operations");
+    if (json_array_size(operations) == 0)
+        run->outcome->is_in_doubt = true;
+    if (!g_str_equal(floe_nessie_parent_of(entry), pass->empty))
+        return true;
+    struct floe_nessie_ref first = {.name = run->stage->name, .hash = floe_nessie_hash_of(entry)};
+    return floe_change_seed(run->change, pass->source, &first, error);
+}
+
 /* A commit that is not whole leaves its change to the next. */
 static bool replay_commit(replay *run, const json_t *entry, GError **error)
 {
-    if (!floe_change_add(run->change, entry, error))
+    if (!take_operations(run, entry, error))
         return false;
     if (is_still_lost(run)) {
         run->skipped++;
@@ -216,8 +233,8 @@ static bool is_time_to_show(const replay *run)
 
 static bool replay_stretch(replay *run, const char *newest, unsigned count, GError **error)
 {
-    g_autoptr(json_t) log =
-        floe_nessie_log(run->pass->source, newest, count, FLOE_NESSIE_OPERATIONS, error);
+    struct floe_nessie_ref ref = {.name = run->stage->name, .hash = newest};
+    g_autoptr(json_t) log = floe_nessie_operations(run->pass->source, &ref, count, error);
     if (!log)
         return false;
     if (json_array_size(log) != count)
@@ -243,16 +260,6 @@ static bool replay_all(replay *run, const backlog *pending, GError **error)
     }
     return run->skipped == 0 ||
            floe_fail(error, ENOENT, "its last commit is not whole: %s", run->loss->message);
-}
-
-/* What came before a failure is shown all the same. */
-static bool replay_and_show(replay *run, const backlog *pending, GError **error)
-{
-    if (replay_all(run, pending, error))
-        return show(run, error);
-    if (run->shows_progress && json_array_size(run->lines) > 0 && (*error)->code != ESTALE)
-        show(run, NULL);
-    return false;
 }
 
 /* Nessie lets nobody delete the default branch. */
@@ -298,37 +305,159 @@ static bool find_superseded(const struct floe_pass *pass, const struct floe_ness
     return now;
 }
 
-bool floe_replay(const struct floe_pass *pass, const struct floe_nessie_ref *wanted,
-                 const struct floe_nessie_ref *held, struct floe_outcome *outcome, GError **error)
+bool floe_replay_believes(const struct floe_pass *pass, struct floe_rollback *rollback)
+{
+    if (pass->visitor || floe_rollback_confirm(rollback))
+        return true;
+    floe_courier_sleep_until(pass->courier, (floe_now_ms() + FLOE_ROLLBACK_PAUSE_MS) * 1000);
+    return false;
+}
+
+enum move {
+    MOVE_NONE,
+    MOVE_FORWARD,
+    MOVE_ACROSS, /* to commits that were mirrored for another reference, or as --at says */
+    MOVE_AWAY,   /* as --at says, from a commit that the source has left */
+    MOVE_BACK,   /* the source has left the commit that the reference stands for */
+};
+
+static bool find_in_history(const struct floe_pass *pass, const struct floe_nessie_ref *ref,
+                            const char *hash, bool *is_found, GError **error)
+{
+    g_autoptr(GError) cause = NULL;
+    g_autofree char *found = floe_nessie_find_hash(pass->source, ref, hash, &cause);
+    *is_found = found;
+    return found || cause->code == ENODATA || floe_fail_with(error, cause);
+}
+
+/* A rehearsal has no commits in the mirror to go by, so it may have to ask the source. */
+static bool find_descent(const struct floe_pass *pass, const struct floe_nessie_ref *wanted,
+                         const struct floe_mark *head, const struct floe_mark *base, bool *descends,
+                         GError **error)
+{
+    if (!pass->rehearsed || !g_str_equal(base->hash, pass->empty))
+        return floe_ledger_covers(pass->ledger, &(GPtrArray){(void *[]){base->hash}, 1}, head,
+                                  descends, error);
+    return find_in_history(pass, wanted, head->source, descends, error);
+}
+
+static bool find_move(const struct floe_pass *pass, const struct floe_nessie_ref *wanted,
+                      const struct floe_nessie_ref *held, backlog *pending, enum move *move,
+                      GError **error)
 {
     const struct floe_mark *head =
         floe_ledger_mark(pass->ledger, held->hash ? held->hash : pass->empty);
+    *move = MOVE_NONE;
     if (!check_marked(pass, head, error))
         return false;
     if (held->hash && g_str_equal(head->source, wanted->hash))
         return true;
-    g_auto(backlog) pending = {.stretches = g_ptr_array_new_with_free_func(g_free)};
-    if (!find_backlog(pass, wanted->hash, head, &pending, error))
+    if (!find_backlog(pass, wanted->hash, head, pending, error))
         return false;
-    bool is_forward = pending.base == head || g_str_equal(head->hash, pass->empty);
-    bool is_superseded = false;
-    if (!is_forward && !(floe_replay_check_ours(pass, held, error) &&
-                         find_superseded(pass, wanted, &is_superseded, error)))
+    if (pending->base == head || g_str_equal(head->hash, pass->empty)) {
+        *move = MOVE_FORWARD;
+        return true;
+    }
+    bool is_superseded = false, descends = false;
+    if (!floe_replay_check_ours(pass, held, error) ||
+        !find_superseded(pass, wanted, &is_superseded, error))
         return false;
     if (is_superseded)
         return true;
-    g_auto(replay) run = {
+    if (!find_descent(pass, wanted, head, pending->base, &descends, error))
+        return false;
+    *move = descends ? MOVE_ACROSS : MOVE_BACK;
+    if (descends || !pass->courier->config->is_pinned)
+        return true;
+    g_autofree char *hash = floe_nessie_locate(pass->source, wanted->name, error);
+    struct floe_nessie_ref unpinned = {wanted->name, wanted->is_tag, hash};
+    if (!hash || !find_in_history(pass, &unpinned, head->source, &descends, error))
+        return false;
+    *move = descends ? MOVE_ACROSS : MOVE_AWAY;
+    return true;
+}
+
+static replay replay_on(const struct floe_pass *pass, const struct floe_nessie_ref *held,
+                        const struct floe_mark *base, struct floe_outcome *outcome)
+{
+    const struct floe_push_config *config = pass->courier->config;
+    const struct floe_mark *head = held->hash ? floe_ledger_mark(pass->ledger, held->hash) : base;
+    floe_stage *stage = floe_stage_new(pass->mirror, pass->ledger, held, base);
+    stage->retain_ms =
+        config->has_retain ? config->retain_ms : MAX(head->retain_ms, base->retain_ms);
+    return (replay){
         .pass = pass,
         .outcome = outcome,
-        .action = !held->hash  ? "created"
-                  : is_forward ? "advanced"
-                               : "moved",
-        .stage = floe_stage_new(pass->mirror, pass->ledger, held, pending.base),
-        .shows_progress = is_forward && !wanted->is_tag,
+        .stage = stage,
         .shown_ms = floe_now_ms(),
         .lines = json_array(),
-        .source = g_strdup(pending.base->source),
-        .change = floe_change_new(),
+        .source = g_strdup(base->source),
     };
-    return replay_and_show(&run, &pending, error);
+}
+
+static bool make_move(const struct floe_pass *pass, const struct floe_nessie_ref *held,
+                      const backlog *pending, enum move move, struct floe_outcome *outcome,
+                      GError **error)
+{
+    g_auto(replay) run = replay_on(pass, held, pending->base, outcome);
+    run.change = floe_change_new();
+    run.action = move == MOVE_FORWARD ? "advanced" : "moved";
+    if (!held->hash)
+        run.action = "created";
+    run.shows_progress = move == MOVE_FORWARD && !held->is_tag;
+    outcome->is_in_doubt |= move != MOVE_FORWARD;
+    if (!replay_all(&run, pending, error)) {
+        /* What came before a failure is shown all the same. */
+        if (run.shows_progress && json_array_size(run.lines) > 0 && (*error)->code != ESTALE)
+            show(&run, NULL);
+        return false;
+    }
+    if ((move == MOVE_AWAY || move == MOVE_BACK) && !floe_backup_make(pass, held, error))
+        return false;
+    if (!show(&run, error))
+        return false;
+    if (move == MOVE_BACK && !pass->rehearsed)
+        floe_log_at(FLOE_LOG_WARNING,
+                    "%s: the source has gone back, so the mirror has left its commit %s for %s",
+                    held->name, held->hash, outcome->hash);
+    return true;
+}
+
+/* An answer that goes back may be stale, so the source is asked again until it is believed. */
+bool floe_replay(const struct floe_pass *pass, const struct floe_nessie_ref *wanted,
+                 const struct floe_nessie_ref *held, struct floe_outcome *outcome, GError **error)
+{
+    floe_text_set(&outcome->source_hash, wanted->hash);
+    for (struct floe_rollback rollback = {0};;) {
+        struct floe_nessie_ref latest = {wanted->name, wanted->is_tag, outcome->source_hash};
+        g_auto(backlog) pending = {.stretches = g_ptr_array_new_with_free_func(g_free)};
+        enum move move;
+        if (!find_move(pass, &latest, held, &pending, &move, error))
+            return false;
+        if (move == MOVE_NONE)
+            return true;
+        if (move != MOVE_BACK)
+            return make_move(pass, held, &pending, move, outcome, error);
+        if (floe_replay_believes(pass, &rollback))
+            return floe_backup_check_loss(pass, held, &latest, error) &&
+                   make_move(pass, held, &pending, move, outcome, error);
+        char *hash = floe_nessie_locate(pass->source, wanted->name, error);
+        if (!hash)
+            return false;
+        g_free(outcome->source_hash);
+        outcome->source_hash = hash;
+    }
+}
+
+bool floe_replay_mend(const struct floe_pass *pass, const struct floe_nessie_ref *held,
+                      GTree *change, struct floe_outcome *outcome, GError **error)
+{
+    const struct floe_mark *head = floe_ledger_mark(pass->ledger, held->hash);
+    g_auto(replay) run = replay_on(pass, held, head, outcome);
+    run.change = g_tree_ref(change);
+    run.action = "mended";
+    g_autoptr(json_t) entry = json_pack("{s{ssss}}", "commitMeta", "hash", head->source, "message",
+                                        "Make the mirror equal to the source");
+    g_autoptr(GPtrArray) parcels = floe_change_parcels(change);
+    return commit(&run, entry, parcels, error) && show(&run, error);
 }

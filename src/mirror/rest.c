@@ -36,8 +36,8 @@ void floe_rests_note(floe_rests *rests, const struct floe_nessie_ref *ref, int64
                      const GError *failure)
 {
     g_hash_table_remove(rests, ref->name);
-    if (!failure ||
-        (failure->code != ENOENT && failure->code != ENOTSUP && failure->code != EBADMSG))
+    int code = failure ? failure->code : 0;
+    if (code != ENOENT && code != ENOTSUP && code != EBADMSG && code != EPERM)
         return;
     int64_t now_ms = floe_now_ms();
     struct rest rest = {g_strdup(ref->hash),

@@ -46,8 +46,8 @@ bool floe_stage_commit(floe_stage *stage, const json_t *entry, uint64_t skipped,
     if (!stage->branch && !open_branch(stage, error))
         return false;
     g_autofree char *batch = g_strdup_printf("%s %u", stage->branch, stage->batch);
-    g_autoptr(json_t) meta =
-        floe_ledger_stamp(stage->ledger, entry, stage->tip, batch, skipped, &stage->clock_us);
+    g_autoptr(json_t) meta = floe_ledger_stamp(stage->ledger, entry, stage->tip, batch, skipped,
+                                               stage->retain_ms, &stage->clock_us);
     struct floe_nessie_ref branch = {stage->branch, false, stage->tip};
     g_autofree char *hash = floe_nessie_append(stage->api, &branch, meta, operations, error);
     if (!hash)

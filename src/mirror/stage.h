@@ -20,6 +20,7 @@ typedef struct floe_stage {
     size_t count;      /* of those after `base` */
     unsigned batch;    /* which those make up; they are shown together */
     char *branch;      /* NULL until the first commit */
+    int64_t retain_ms; /* for its commits to record, as in a mark; for the caller to set */
     bool keeps_branch; /* for the caller to set */
 } floe_stage;
 

@@ -3,6 +3,7 @@
 #include "src/catalog/source.h"
 #include "src/iceberg/properties.h"
 #include "src/mirror/layout.h"
+#include "src/push/apart.h"
 #include "src/store/uri.h"
 
 /* The catalog has placed the file, so it may be read where it is. */
@@ -24,19 +25,21 @@ static json_t *read_view(struct floe_origin *origin, const char *uri, GError **e
     return NULL;
 }
 
-static bool put_once(floe_courier *courier, const char *uri, struct floe_span text, uint64_t *bytes,
-                     GError **error)
+static bool put_once(floe_courier *courier, const char *uri, struct floe_span text,
+                     bool is_committed, uint64_t *bytes, GError **error)
 {
-    bool is_held;
-    if (!floe_mirror_find_file(courier, uri, text, &is_held, error))
+    enum floe_mirror_file state;
+    if (!floe_mirror_find_file(courier, uri, text, is_committed, &state, error))
         return false;
+    bool is_held = state == FLOE_MIRROR_FILE_SOUND;
     *bytes = is_held ? 0 : text.size;
     /* Whoever else writes it meanwhile writes the same. */
     return is_held || courier->config->is_dry_run ||
            floe_courier_put(courier, uri, text, FLOE_PUT_REPLACE, error);
 }
 
-char *floe_mirror_view(floe_courier *courier, const char *uri, uint64_t *bytes, GError **error)
+char *floe_mirror_view(floe_courier *courier, const char *uri, const char *held, uint64_t *bytes,
+                       GError **error)
 {
     const struct floe_destination *destination = courier->destination;
     g_autoptr(json_t) view = read_view(courier->config->origin, uri, error);
@@ -53,8 +56,11 @@ char *floe_mirror_view(floe_courier *courier, const char *uri, uint64_t *bytes, 
 
     json_object_set_new(view, "location", floe_json_text(location));
     g_autofree char *text = floe_json_format(view);
-    return floe_origin_check_apart(courier->config->origin, home, destination, folder, error) &&
-                   put_once(courier, file, floe_span_of_string(text), bytes, error)
-               ? floe_uri_join(location, name)
-               : NULL;
+    g_autofree char *mirrored = floe_uri_join(location, name);
+    if (!floe_origin_check_apart(courier->config->origin, home, destination, folder, error) ||
+        !floe_apart_check(courier, uri, NULL, folder, error) ||
+        !put_once(courier, file, floe_span_of_string(text), g_strcmp0(held, mirrored) == 0, bytes,
+                  error))
+        return NULL;
+    return g_steal_pointer(&mirrored);
 }

@@ -20,11 +20,12 @@ import pyarrow.parquet as pq
 
 from harness import handmade, nessie
 from harness.proxy import Proxy
-from harness.pushing import section
+from harness.pushing import PATIENT, section
 from harness.s3 import BUCKET, OTHER_CREDENTIALS, Minio, Server
 from harness.waiting import wait_until
 
 SOURCE_HASH = "floefs.source-hash"
+BACKUP = "floefs-backup-until-"
 LONG_PUSH_TIMEOUT_S = 400
 KEPT_META = ("message", "authors", "allSignedOffBy", "authorTime")
 
@@ -114,6 +115,12 @@ class Pair:
         """The mirror's references, staging branches included."""
         refs = self.mirror.catalog.refs()
         return sorted(name.replace(self.prefix, "") for name in refs if self.prefix in name)
+
+    def backups(self):
+        """The mirror's backup tags, as nessie.Ref."""
+        refs = self.mirror.catalog.refs()
+        names = (name for name in refs if name.startswith(BACKUP) and self.prefix in name)
+        return [nessie.Ref(self.mirror.catalog, name) for name in sorted(names)]
 
     @contextlib.contextmanager
     def proxies(self):
@@ -245,43 +252,37 @@ def _fill(pair, ref, count):
 
 
 def _cost_of_a_commit(pair, ref, table, proxies):
-    """The requests to all four servers that an append to db.t0 takes, in each mode."""
+    """The requests to all four servers that a follower makes for an append to db.t0."""
 
     def is_poll(request):
         return request.method == "GET" and request.key in ("v2/trees", f"v2/trees/{ref.name}")
 
-    def measure(action):
+    def measure():
         content = table.append(len(table.manifests))
         for proxy in proxies.values():
             proxy.forget()
         ref.commit({"db/t0": content})
-        action()
-        assert source_hash(pair.mirrored(ref).log()[-1]) == ref.head()
-        return [request for proxy in proxies.values() for request in proxy.requests()]
-
-    def await_next_poll():
         assert json.loads(follower.stdout.readline())["commits"] == 1
         source = proxies[pair.production.catalog]
         polls = len(source.requests(is_poll))
         wait_until(lambda: len(source.requests(is_poll)) > polls, "the next poll")
+        assert source_hash(pair.mirrored(ref).log()[-1]) == ref.head()
+        return [request for proxy in proxies.values() for request in proxy.requests()]
 
     choices = {"ref": ref.name.removeprefix(pair.prefix), "via": proxies}
-    batch = measure(lambda: pair.push(**choices))
-    follower = pair.start("--follow", "--json", "--interval", "100ms", **choices)
-    measure(await_next_poll)
-    followed = measure(await_next_poll)
+    follower = pair.start("--follow", "--json", "--interval", "100ms", *PATIENT, **choices)
+    assert json.loads(follower.stdout.readline())["commits"] == 1
+    assert pair.mirrored(ref).contents().keys() == ref.contents().keys()
+    measure()
+    followed = measure()
     follower.terminate()
     follower.communicate(timeout=30)
-    return {"batch": len(batch), "follow": sum(not is_poll(request) for request in followed)}
+    return {"follow": sum(not is_poll(request) for request in followed)}
 
 
 def costs_by_size(pair):
-    """Mirrors a branch of 10 tables and one of 1,000, and gives the cost of a commit to each."""
+    """Follows a branch of 10 tables and one of 1,000, and gives the cost of a commit to each."""
     refs = {count: pair.branch(f"n{count}") for count in (10, 1000)}
     tables = {count: _fill(pair, ref, count)["db/t0"] for count, ref in refs.items()}
-    for ref in refs.values():
-        pair.push_long(ref=ref.name.removeprefix(pair.prefix))
-        assert pair.mirrored(ref).contents().keys() == ref.contents().keys()
-    assert len(pair.files()) == sum(refs)
     with pair.proxies() as via:
         return {n: _cost_of_a_commit(pair, ref, tables[n], via) for n, ref in refs.items()}

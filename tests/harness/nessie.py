@@ -23,6 +23,14 @@ API = "/api/v2"
 # The hash of the empty history, from which every test's branch starts.
 NO_ANCESTOR = "2e1cfa82b035c26cbbbdae632cea070514eb8b773f616aaeaf668e2f0be8f10d"
 MAX_PAGES = 1000
+# Everything is allowed, but a key whose first name is "guarded" is listed and logged only through
+# a reference whose name ends in "main".
+RULES = {
+    "nessie.server.authorization.enabled": "true",
+    "nessie.server.authorization.rules.all": (
+        "op != 'READ_CONTENT_KEY' || !path.startsWith('guarded') || ref.endsWith('main')"
+    ),
+}
 JVM_OPTIONS = ("-Xmx512m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-XX:-UsePerfData")
 
 
@@ -32,7 +40,7 @@ def shared(role="source"):
     cleanup = contextlib.ExitStack()
     atexit.register(cleanup.close)
     folder = cleanup.enter_context(tempfile.TemporaryDirectory(prefix=f"floefs-nessie-{role}-"))
-    return cleanup.enter_context(Nessie(Path(folder)))
+    return cleanup.enter_context(Nessie(Path(folder), RULES if role == "source" else None))
 
 
 def source(port):
@@ -55,8 +63,8 @@ def content(primary, **overrides):
 class Nessie:
     """Runs while it is entered, and keeps everything in memory."""
 
-    def __init__(self, folder):
-        self.folder = folder
+    def __init__(self, folder, settings=None):
+        self.folder, self.settings = folder, settings or {}
         self.port = free_port()
         self.uri = f"http://{HOST}:{self.port}{API}"
         self._process = None
@@ -71,7 +79,7 @@ class Nessie:
             "quarkus.otel.sdk.disabled": "true",
             "nessie.version.store.type": "IN_MEMORY",
             "nessie.version.store.persist.cache-capacity-mb": 0,
-        }
+        } | self.settings
         options = [f"-D{name}={value}" for name, value in settings.items()]
         command = [maven.java(21), *JVM_OPTIONS, *options, "-jar", *maven.jars(ARTIFACT)]
         self._process = ServerProcess(

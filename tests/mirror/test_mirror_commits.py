@@ -89,11 +89,11 @@ def test_no_view_or_namespace_leads_to_production(pair):
     view = {
         "view-uuid": "u",
         "location": home,
-        "properties": {"comment": "c", "write.metadata.path": f"{home}/m"},
+        "properties": {"comment": "c", "write.metadata.path": f"{home}/m", "s3.endpoint": "x"},
     }
     uri = f"{home}/m/00000-1.gz.metadata.json"
     pair.production.store.put(uri, gzip.compress(json.dumps(view).encode()))
-    properties = {"owner": "ann", "location": pair.warehouse}
+    properties = {"owner": "ann", "location": pair.warehouse, "db.Password": "x"}
     main.commit(
         {
             "db": {"type": "NAMESPACE", "elements": ["db"], "properties": properties},
@@ -108,6 +108,19 @@ def test_no_view_or_namespace_leads_to_production(pair):
     copy = pair.metadata(contents["v",])
     assert copy["location"].startswith(f"{pair.target}/")
     assert copy["properties"] == {"comment": "c"}
+
+
+def test_no_table_or_commit_gives_a_secret_away(pair):
+    main, table = pair.branch("main"), pair.table("a")
+    secrets = {"s3.secret-access-key": "x", "write.data.path": f"{pair.warehouse}/a/data"}
+    table.metadata["properties"] = secrets | {"owner": "ann"}
+    main.commit({"db/a": table.append(1)}, meta={"properties": {"jobToken": "x", "job": "etl"}})
+    pair.push()
+    (entry,) = pair.mirrored(main).log()
+    assert {"jobToken", "job"} & entry["commitMeta"]["allProperties"].keys() == {"job"}
+    assert pair.metadata(pair.mirrored(main).contents()["db", "a"])["properties"] == {
+        "owner": "ann"
+    }
 
 
 def test_content_that_cannot_be_copied_is_refused_by_name(pair):
@@ -267,12 +280,14 @@ def test_odd_names_and_a_blank_message_need_only_the_usual_variables(pair, tmp_p
 
 
 def test_one_metadata_file_may_be_mirrored_with_and_without_its_history(pair):
-    """Leaving the history out can change even a file that has one snapshot."""
     main, table = pair.branch("main"), pair.table("a")
-    ref = {"snapshot-id": table.append(1)["snapshotId"], "type": "branch"}
-    table.metadata["refs"] = {"main": ref | {"min-snapshots-to-keep": 5}}
+    tag = {"snapshot-id": table.append(1)["snapshotId"], "type": "tag"}
+    ref = {"snapshot-id": table.append(2)["snapshotId"], "type": "branch"}
+    table.metadata["refs"] = {"main": ref | {"min-snapshots-to-keep": 5}, "audited": tag}
     main.commit({"db/a": table.version_now()})
-    pair.push("--history", "current")
+    assert pair.run("--history", "current").stderr.count("tag audited") == 1
+    refs = pair.metadata(pair.mirrored(main).contents()["db", "a"])["refs"]
+    assert refs == {"main": table.metadata["refs"]["main"]}
     main.commit(rename={"db/a": "db/b"})
     pair.push()
     assert (

@@ -273,3 +273,46 @@ def test_no_commit_names_a_metadata_file_that_was_changed_in_the_target(pair):
     pair.mirror.store.delete(uri)
     pair.push()
     assert pair.rows(main) == {"db.b": [1]}
+
+
+@pytest.mark.parametrize("status", [429, 503])
+def test_a_follower_waits_for_a_source_that_is_busy_as_it_starts(pair, proxies, status):
+    pair.branch("main").commit({"db/a": pair.table("a").append(1)})
+    source = proxies[pair.production.catalog]
+    source.add(Fault(error=(status, "Busy")))
+    follower = pair.start("--follow", "--interval", "50ms", "--timeout", "1s", via=proxies)
+    assert "cannot mirror" in follower.stderr.readline()
+    source.heal()
+    assert "main: created" in follower.stdout.readline()
+    follower.terminate()
+    follower.communicate(timeout=30)
+
+
+def test_a_follower_writes_on_in_an_audit_log_that_has_been_rotated(pair, tmp_path):
+    main, table, audit = pair.branch("main"), pair.table("a"), tmp_path / "audit.jsonl"
+    first = main.commit({"db/a": table.append(1)})
+    follower = pair.start("--follow", "--interval", "50ms", "--audit", audit)
+    follower.stdout.readline()
+    rotated = audit.rename(tmp_path / "audit.1")
+    second = main.commit({"db/a": table.append(2)})
+    follower.stdout.readline()
+    follower.terminate()
+    follower.communicate(timeout=30)
+    assert [[line[0] for line in outline(log)] for log in (rotated, audit)] == [[first], [second]]
+
+
+def test_a_line_that_a_rival_has_recovered_is_not_written_again(pair, proxies, tmp_path):
+    main, audit = pair.branch("main"), tmp_path / "audit.jsonl"
+    head = main.commit({"db/a": pair.table("a").append(1)})
+    catalog = proxies[pair.mirror.catalog]
+
+    def is_move(request):
+        return request.method == "POST" and request.query.get("name") == main.name
+
+    catalog.add(Fault(is_move, share=0, ending="stall"))
+    slow = pair.start("--audit", audit, *PATIENT, via=proxies)
+    wait_until(lambda: "main" in pair.names(), "the branch")
+    pair.push("--audit", audit)
+    catalog.heal()
+    finish(slow)
+    assert [line[0] for line in outline(audit)] == [head]

@@ -4,7 +4,6 @@ import pytest
 
 from harness import downloads, mirror
 from harness.mirror import hashes, put
-from harness.nessie import NO_ANCESTOR
 
 pytestmark = pytest.mark.timeout(downloads.INSTALL_TIMEOUT_S)
 
@@ -31,7 +30,4 @@ def test_a_history_of_over_600_commits_is_mirrored_and_shared(pair):
 def test_one_commit_costs_the_same_with_10_tables_as_with_1000(pair):
     costs = mirror.costs_by_size(pair)
     assert costs[10] == costs[1000]
-    # A run starts by reading the head of each reference in the mirror, other tests' included.
-    heads = {ref["hash"] for ref in pair.mirror.catalog.refs().values()} - {NO_ANCESTOR}
-    assert 0 < costs[10]["batch"] - len(heads) <= 40
     assert 0 < costs[10]["follow"] <= 25
