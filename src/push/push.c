@@ -57,7 +57,9 @@ struct push {
     unsigned busy_count;
     floe_losses *losses;
     bool is_source_sound; /* by its last listing */
+                          /* Why the last prune was put off, as has been logged: */
     bool is_holding;
+    bool is_waiting_for_source;
 };
 
 static void route_free(void *data)
@@ -147,6 +149,9 @@ static bool may_prune(void *data, const floe_depot *depot)
                     "or the retention has passed",
                     lost);
     push->is_holding = lost > 0;
+    if (!push->is_source_sound && !push->is_waiting_for_source)
+        floe_log_at(FLOE_LOG_WARNING, "nothing is pruned while the source fails or lacks tables");
+    push->is_waiting_for_source = !push->is_source_sound;
     return lost == 0 && push->is_source_sound && route->is_listed;
 }
 

@@ -275,6 +275,21 @@ static bool raise_to_highest(floe_depot *depot, uint64_t *number, GError **error
     return true;
 }
 
+/* A writer's metadata file is in the target before the catalog names it, so a commit that an
+ * overwrite has just undone shows there. */
+static bool check_no_commit(const floe_depot *depot, GError **error)
+{
+    for (guint i = 0; i < depot->metadata_files->len; i++) {
+        const struct floe_metadata_file *file = depot->metadata_files->pdata[i];
+        if (floe_release_number(file->name) == 0)
+            return floe_fail(error, EEXIST,
+                             "someone else has committed %s/%s meanwhile; if the catalog no longer "
+                             "names that file, register it again",
+                             depot->folder, file->name);
+    }
+    return true;
+}
+
 /* A request that is repeated, or crosses another pusher's, finds a name gone or taken. */
 static bool may_pass(const GError *refusal, int count)
 {
@@ -299,7 +314,8 @@ static bool settle(const struct filing *filing, uint64_t held, uint64_t number, 
                                   failure && blindness->code == EHOSTDOWN ? failure : blindness);
         if (failure && held == before && !may_pass(failure, ++refusals))
             return floe_fail_with(error, failure);
-        if (!raise_to_highest(filing->depot, &number, error))
+        if (!raise_to_highest(filing->depot, &number, error) ||
+            !check_no_commit(filing->depot, error))
             return false;
     }
     if (held > number)
