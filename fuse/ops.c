@@ -189,6 +189,8 @@ static void finish_open(floe_request *request)
         floe_reply_failure(request, error);
         return;
     }
+    if (!server->ops->keeps_pages(server->tree, request->file))
+        info.keep_cache = 0;
     if (fuse_reply_open(request->kernel, &info) != 0) {
         floe_passthrough_release(server->passthrough, NULL, request->inode);
         close_file(server, request->file);

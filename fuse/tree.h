@@ -61,6 +61,8 @@ struct floe_tree_ops {
     /* A borrowed descriptor from which the kernel may read all of the file, or -1. If
      * `is_needed`, the open fails without one, so the tree may take its time. */
     int (*backing_fd)(void *tree, void *file, bool is_needed);
+    /* Whether the pages that the kernel has from earlier opens are sure to be right. */
+    bool (*keeps_pages)(void *tree, void *file);
     void (*release)(void *tree, void *file);
     /* The value of an extended attribute, to be freed with g_free, or NULL. */
     char *(*getxattr)(void *tree, uint64_t inode, const char *name);

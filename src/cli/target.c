@@ -8,19 +8,6 @@
 #include "src/replica/control.h"
 #include "src/store/uri.h"
 
-char *floe_mount_cache_folder(const char *path)
-{
-    char *cache_folder = NULL;
-    g_autofree char *top = NULL;
-    floe_mountpoint_ask(path, 0, &cache_folder, &top, NULL);
-    return cache_folder;
-}
-
-bool floe_mount_locate(const char *path, char **cache_folder, char **inside, GError **error)
-{
-    return floe_mount_find(path, 30000, cache_folder, inside, error);
-}
-
 static bool ignore_progress(void *data, const json_t *report)
 {
     return true;

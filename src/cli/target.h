@@ -11,10 +11,6 @@
 bool floe_mount_find(const char *path, int64_t timeout_ms, char **cache_folder, char **inside,
                      GError **error);
 
-/* The same, with the default timeout. */
-bool floe_mount_locate(const char *path, char **cache_folder, char **inside, GError **error);
-char *floe_mount_cache_folder(const char *path);
-
 struct floe_call {
     const floe_options *options;
     json_t *request; /* gains the path and the common options */

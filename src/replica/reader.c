@@ -109,6 +109,11 @@ int floe_reader_backing_fd(floe_reader *reader, bool is_needed)
     return fd;
 }
 
+bool floe_reader_was_withdrawn(const floe_reader *reader)
+{
+    return reader->object && floe_object_was_withdrawn(reader->object);
+}
+
 void floe_table_fail_request(floe_replica *replica, floe_request *request, uint64_t table,
                              const GError *error)
 {

@@ -21,6 +21,9 @@ uint64_t floe_reader_size(const floe_reader *reader);
  * or in the background. */
 int floe_reader_backing_fd(floe_reader *reader, bool is_needed);
 
+/* Whether bytes that were served of the file in this run have proved wrong since. */
+bool floe_reader_was_withdrawn(const floe_reader *reader);
+
 void floe_reader_read(floe_reader *reader, floe_request *request, struct floe_range range);
 
 /* Ends a request with EIO, and leaves the reason in the table's health and the log. */

@@ -136,8 +136,8 @@ static void mark_current_snapshot(floe_index *index, uint64_t inode, floe_marks 
 static struct pass *begin_pass(floe_traversal *traversal, const floe_node *version)
 {
     floe_replica *replica = traversal->replica;
-    /* With the primary gone, `ls` would wait out the timeout. */
     g_autofree char *outage = floe_follower_error(replica->follower);
+    bool has_catalog = floe_source_kind(replica->config.catalog.source) > FLOE_SOURCE_FILE;
     struct pass *pass = g_new(struct pass, 1);
     *pass = (struct pass){
         .traversal = traversal,
@@ -146,11 +146,14 @@ static struct pass *begin_pass(floe_traversal *traversal, const floe_node *versi
         .versions = g_array_new(FALSE, FALSE, sizeof(uint64_t)),
         .files = g_array_new(FALSE, FALSE, sizeof(struct floe_link)),
         .lock = PTHREAD_MUTEX_INITIALIZER,
-        .may_fetch = !outage,
     };
     {
         FLOE_LOCK(&traversal->lock);
-        pass->seen = floe_marks_copy(record_of(traversal, pass->table)->seen);
+        const struct record *record = record_of(traversal, pass->table);
+        pass->seen = floe_marks_copy(record->seen);
+        /* With the primary gone, each `ls` would wait out the timeout. A catalog may be down while
+         * its store is not, so that store gets one try. */
+        pass->may_fetch = !outage || (has_catalog && !record->gap);
         g_hash_table_insert(traversal->passes, &pass->version, pass);
     }
     mark_current_snapshot(replica->index, pass->version, pass->seen);

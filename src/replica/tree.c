@@ -410,6 +410,11 @@ static int backing_fd(void *tree, void *reader, bool is_needed)
     return floe_reader_backing_fd(reader, is_needed);
 }
 
+static bool keeps_pages(void *tree, void *reader)
+{
+    return !floe_reader_was_withdrawn(reader);
+}
+
 static void release(void *tree, void *reader)
 {
     floe_reader_free(reader);
@@ -440,6 +445,7 @@ const struct floe_tree_ops floe_replica_tree_ops = {
     .open = open_file,
     .read = read_file,
     .backing_fd = backing_fd,
+    .keeps_pages = keeps_pages,
     .release = release,
     .getxattr = get_xattr,
     .failed = note_failure,

@@ -129,8 +129,9 @@ LINES = {
 }
 
 
-def cause_a_line_of_each_level(proxy, path):
+def cause_a_line_of_each_level(proxy, folder):
     """The file is larger than its table says, and only its first bytes can be had."""
+    (path,) = (folder / "data").glob("b.*")
     read_range(path, 0, 4)
     proxy.fail(403, "AccessDenied", is_data_fetch)
     with pytest.raises(OSError, match=EIO):
@@ -139,7 +140,7 @@ def cause_a_line_of_each_level(proxy, path):
 
 @pytest.fixture
 def misdescribed(table):
-    file = table.file("data/b.bin.parquet", bytes(3_000_000), handmade.DATA, 1)
+    file = table.file("data/b.bin.parquet", b"x" * 3_000_000, handmade.DATA, 1)
     table.commit(file | {"file_size_in_bytes": 2_999_999})
     return table
 
@@ -148,7 +149,7 @@ def misdescribed(table):
 def test_level_leaves_out_what_matters_less(floefs, proxy, misdescribed, level):
     options = ["--log-level", level] if level else []
     mount = floefs.mount(misdescribed.uri, "--no-background", *options)
-    cause_a_line_of_each_level(proxy, *(mount.path / "data").iterdir())
+    cause_a_line_of_each_level(proxy, mount.path)
     log = log_of(floefs)
     shown = [name for name, words in LINES.items() if any(words in line for line in log)]
     assert shown == list(LINES)[: list(LINES).index(level or "info") + 1]
@@ -173,7 +174,7 @@ def test_lines_for_the_journal_carry_their_priority(floefs, proxy, misdescribed,
     floefs.start("mount", misdescribed.uri, path, *options, stderr=theirs)
     theirs.close()
     wait_until(floefs.mounts, "the mount")
-    cause_a_line_of_each_level(proxy, *(path / "data").iterdir())
+    cause_a_line_of_each_level(proxy, path)
     floefs.succeed("unmount", path)
     with ours.makefile() as stream:
         lines = stream.readlines()

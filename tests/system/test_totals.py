@@ -10,10 +10,11 @@ from harness.waiting import wait_until
 
 
 def test_totals_are_a_lower_bound_after_a_commit_that_is_not_read(floefs, warehouse):
-    primary = warehouse.write("db/events", tables.events(0), tables.events(100))
+    rows = tables.noise(row_count=10_000, column_count=2)
+    primary = warehouse.write("db/noise", rows)
     mount = floefs.mount(primary.uri, "--no-background")
     mount.prefetch()
-    primary.iceberg.append(tables.events(200).slice(0, 1))
+    primary.iceberg.append(rows.slice(0, 1))
     floefs.succeed("wait", mount.path)
     bound = mount.status()
     mount.prefetch()

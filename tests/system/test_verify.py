@@ -307,3 +307,20 @@ def test_large_tables_count_never_outlasts_damage(floefs, proxy, s3, is_killed):
         floefs.kill()
         mount = floefs.mount(table.uri, "--no-background")
     assert mount.status()["files_local"] == 4
+
+
+def test_the_kernel_forgets_what_it_read_of_a_half_written_file(floefs, table):
+    name, middle = "data/large.parquet", 4 * BLOCK
+    table.commit(table.data(name, range(400_000)))
+    contents = table.get(name)
+    table.put(name, bytes(2 * middle) + contents[2 * middle :])
+    mount = floefs.mount(table.uri, "--no-background")
+    os.listdir(mount.path / "data")
+    with open(mount.path / name, "rb", buffering=0) as file:
+        assert os.pread(file.fileno(), 4096, middle) == bytes(4096)
+    assert floefs.run("prefetch", mount.path).returncode == 1
+    floefs.wait_for_release()
+
+    table.put(name, contents)
+    mount.prefetch()
+    assert (mount.path / name).read_bytes() == contents
