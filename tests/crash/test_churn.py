@@ -55,8 +55,9 @@ def test_a_month_of_rebuilds_starts_no_hold_and_is_freed(floefs, proxy, s3, rng,
             old = {file for file, at in in_use_at.items() if at < site.now() - RETENTION_S - DAY}
             return not old & versions.cached_contents(floefs.cache)
 
+        status = poll()
         for day in range(DAYS):
-            for name, path in site.shown(poll()).items():
+            for name, path in site.shown(status).items():
                 copies.add(name, path, site.now())
             pass_time(DAY - 2 * HOUR)
             # The daemon collects by itself.
@@ -74,7 +75,7 @@ def test_a_month_of_rebuilds_starts_no_hold_and_is_freed(floefs, proxy, s3, rng,
                     jobs.remove(job)
                 if rng.random() < seen_share:
                     poll()
-            poll()
+            status = poll()
             site.advance(2 * HOUR)
 
         pass_time(RETENTION_S + DAY)

@@ -18,7 +18,7 @@ TABLE_COUNT = 5
 
 
 class Story:
-    """Each public method without arguments is a step, and ends with a check."""
+    """One history of a lake and its replicas. Each of STEPS ends with a check."""
 
     def __init__(self, floefs, proxy, lake, rng, tallies):
         self.floefs, self.proxy, self.lake, self.rng = floefs, proxy, lake, rng
@@ -50,6 +50,11 @@ class Story:
     def any_table(self, but=None):
         return self.rng.choice(sorted(self.lake.tables.keys() - {but}))
 
+    def poll(self):
+        """Whether `wait` says that the mount has all of the primary's commits."""
+        timeout = "100ms" if self.trouble else "300ms"
+        return self.floefs.run("wait", self.site.path, "--timeout", timeout).returncode == 0
+
     def check(self, step, may_go_back=False):
         site, listed = self.site, self.lake.listed
         print(f"day {site.now() / DAY:.2f}: {step}; {self.trouble or 'well'}; {sorted(listed)}")
@@ -79,7 +84,7 @@ class Story:
     def check_status(self):
         """After a poll, "ok" must be true. While the primary is well, the replicas catch up."""
         site = self.site
-        has_polled = self.floefs.run("wait", site.path, "--timeout", "300ms").returncode == 0
+        has_polled = self.poll()
         is_ok, status = site.check()
         assert not (has_polled and is_ok) or self.may_be_ok(status), f"a false ok: {status}"
 
@@ -155,7 +160,7 @@ class Story:
         is_watched = self.rng.random() < 0.5
         for _ in rebuild(name):
             if is_watched:
-                self.floefs.run("wait", self.site.path, "--timeout", "300ms")
+                self.poll()
         self.check(f"rebuild {name}")
 
     def drop(self):
@@ -170,7 +175,7 @@ class Story:
 
     def collect(self, step):
         """Once the daemon has listed the source again, or failed to."""
-        self.floefs.run("wait", self.site.path, "--timeout", "300ms")
+        self.poll()
         self.floefs.run("gc", self.site.path)
         self.check(step)
 
@@ -192,9 +197,9 @@ class Story:
             if not self.trouble and self.lake.listed:
                 self.commit()
 
-    def restart(self):
+    def restart(self, down_s=None):
         self.site.stop()
-        self.site.advance(self.rng.choice((MINUTE, self.retention_s / 2)))
+        self.site.advance(down_s or self.retention_s / 2)
         self.site.start()
         self.collect("restart without options")
 
@@ -212,7 +217,16 @@ class Story:
         if self.site.push().returncode == 0:
             assert self.trouble != "refusing"
             assert self.trouble == "emptied" or not self.site.lacking_in_target()
-        self.check("a single push")
+        self.collect("a single push")
+
+    def restart_and_wait(self):
+        """Long enough for the default retention to pass, but not the one that was given."""
+        pushed = [name for name in self.lake.tables if not self.site.is_refused(name)]
+        self.lake.change(self.rng.choice(sorted(pushed or self.lake.tables)), Table.append)
+        self.check("commit")
+        self.restart(down_s=MINUTE)
+        self.site.advance(self.retention_s / 2)
+        self.push_once()
 
     def outlast_retention(self):
         self.pass_days(0.55)
@@ -246,6 +260,7 @@ class Story:
         self.check("create")
 
     def wipe_catalog(self):
+        """A folder has none: its like is the emptied bucket."""
         if self.lake.is_folder:
             return
         self.lake.list({})
@@ -328,11 +343,23 @@ class Story:
 
 
 STEPS = (
-    *(Story.commit, Story.compact_and_expire, Story.rename, Story.rebuild, Story.drop),
-    *(Story.pass_days, Story.collect_early, Story.jump_clock, Story.restart, Story.kill),
-    *(Story.push_once, Story.answer_stale, Story.lose_tables, Story.wipe_catalog),
-    *(Story.empty_bucket, Story.restore_old_catalog),
-    *(Story.lose_catalog_permission, Story.lose_store_permission),
+    Story.commit,
+    Story.compact_and_expire,
+    Story.rename,
+    Story.rebuild,
+    Story.drop,
+    Story.pass_days,
+    Story.collect_early,
+    Story.jump_clock,
+    Story.restart_and_wait,
+    Story.kill,
+    Story.answer_stale,
+    Story.lose_tables,
+    Story.wipe_catalog,
+    Story.empty_bucket,
+    Story.restore_old_catalog,
+    Story.lose_catalog_permission,
+    Story.lose_store_permission,
 )
 
 
