@@ -66,6 +66,9 @@ def test_iceberg_tables_are_served_and_followed(floefs, moto, s3, warehouse):
     catalog.rename_table("other.second", "db.renamed")
     catalog.drop_table("db.first")
     wait_for_snapshots(mount, {"db/renamed": second.snapshot_id})
+    # Half of the bytes are lost, so the dropped table is held.
+    assert sorted(os.listdir(mount.path / "db")) == ["first", "renamed"]
+    floefs.succeed("gc", mount.path, "--accept-drops")
     assert os.listdir(mount.path / "db") == ["renamed"]
     assert read_rows(mount.path / "db/first") == first.rows()
 

@@ -131,7 +131,7 @@ def test_faults_show_in_status_while_the_last_state_serves(floefs, rest, add, ev
         )
     assert not rest.calls(lambda call: call.path == "/elsewhere")
     # The catalog's faults do not stand in the way of the store.
-    assert len(os.listdir(mount.path / "db/events/data")) == 3
+    assert len(list((mount.path / "db/events/data").glob("kind=*"))) == 3
     uri = events.data_files()[0]
     assert (mount.path / "db/events" / events.relative(uri)).read_bytes() == events.read(uri)
     rest.heal()

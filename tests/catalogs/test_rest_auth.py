@@ -251,8 +251,8 @@ def test_repair_without_a_mount_gets_keys(floefs, rest, vended):
 
 def test_keys_that_never_work_give_an_error_that_blames_the_catalog(floefs, rest, vended):
     rest.vend = lambda _: {"config": as_config(Credentials("unknown", "unknown", "unknown"))}
-    mount = floefs.mount(rest.source, *OFTEN)
-    assert "s3.access-key-id" in wait_for_error(mount, "db/events", "keys that the catalog vends")
+    line = error_line(floefs.try_mount(rest.source))
+    assert all(w in line for w in ("db/events", "keys that the catalog vends", "s3.access-key-id"))
 
 
 def test_miss_on_a_warm_mount_waits_for_the_first_keys(rest, mount_it, vended, proxy, events):
@@ -278,5 +278,5 @@ def test_endpoint_that_cannot_be_used_is_that_tables_error(floefs, rest, proxy):
     # Even if the catalog's endpoint were ignored, no request could leave loopback.
     floefs.env["https_proxy"] = proxy.endpoint()
     rest.vend = lambda _: {"config": {"s3.endpoint": "ftp://127.0.0.1"}}
-    mount = floefs.mount(rest.source, *NO_POLLS)
-    assert "s3.endpoint" in wait_for_error(mount, "db/events", "settings that the catalog gives")
+    line = error_line(floefs.try_mount(rest.source))
+    assert all(w in line for w in ("db/events", "settings that the catalog gives", "s3.endpoint"))

@@ -77,5 +77,8 @@ def test_commits_tables_namespaces_renames_and_drops_are_followed(floefs, lake):
 
     lake.catalog.drop_table((lake.top, "renamed"))
     lake.wait_for(mount, {"inner/second": second})
+    # Half of the bytes are lost, so the dropped table is held.
+    assert sorted(os.listdir(folder)) == ["inner", "renamed"]
+    floefs.succeed("gc", mount.path, "--accept-drops")
     assert os.listdir(folder) == ["inner"]
     assert read_rows(folder / "renamed") == first.rows()
