@@ -80,7 +80,7 @@ bool floe_check_committed_name(const char *name, GError **error)
         return true;
     return floe_fail(error, ENOTUNIQ,
                      "only a catalog can tell whether %s was committed, and whether its table "
-                     "still exists; " CURE ", or add --guess-version",
+                     "still exists; " CURE ", " FLOE_GUESS_ADVICE,
                      name);
 }
 

@@ -19,6 +19,9 @@ bool floe_is_metadata_name(const char *name);
 /* The number in such a name, or -1. */
 int64_t floe_metadata_number(const char *name);
 
+/* How the refusal to guess ends. */
+#define FLOE_GUESS_ADVICE "or add --guess-version"
+
 /* Passes a vN name. Any other fails as floe_candidates_choose does when it may not guess. */
 bool floe_check_committed_name(const char *name, GError **error);
 

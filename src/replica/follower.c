@@ -63,19 +63,25 @@ static void remind_catalog(floe_replica *replica)
         catalog->remember(catalog, ((const floe_table *)tables->pdata[i])->path);
 }
 
-/* Cache format 1 guessed at a folder's versions. Until a listing has told which tables still need
- * a guess, each one that might is taken to. */
-static void doubt_old_guesses(floe_replica *replica)
+/* Until the folder has been listed, its tables are judged by the names of their versions: cache
+ * format 1 guessed unasked, and --guess-version must lift a refusal with the primary gone too. */
+static void judge_guesses(floe_replica *replica, bool was_listed)
 {
     const struct floe_catalog_config *config = &replica->config.catalog;
-    if (floe_source_kind(config->source) != FLOE_SOURCE_FOLDER || config->guesses_version)
+    if (floe_source_kind(config->source) != FLOE_SOURCE_FOLDER ||
+        (was_listed && !config->guesses_version))
         return;
     g_autoptr(GPtrArray) tables = floe_replica_tables(replica, "");
     for (guint i = 0; i < tables->len; i++) {
         const floe_table *table = tables->pdata[i];
         g_autoptr(floe_version) shown = floe_version_load(replica->index, table->published, NULL);
+        g_autofree char *saved =
+            floe_health_error(replica->health, table->inode, FLOE_CONCERN_LOAD);
         g_autoptr(GError) error = NULL;
-        if (shown && !floe_check_committed_name(floe_uri_name(shown->uri), &error))
+        if (config->guesses_version && saved && g_str_has_suffix(saved, FLOE_GUESS_ADVICE))
+            floe_health_set(replica->health, table->inode, FLOE_CONCERN_LOAD, NULL);
+        else if (!config->guesses_version && shown &&
+                 !floe_check_committed_name(floe_uri_name(shown->uri), &error))
             floe_health_set(replica->health, table->inode, FLOE_CONCERN_LOAD, error);
     }
 }
@@ -92,8 +98,7 @@ floe_follower *floe_follower_new(floe_replica *replica)
     follower->polled_ms = follower->saved_ms = floe_setting_get_number(txn, POLLED_SETTING, 0);
     follower->error = floe_setting_get(txn, FAILURE_SETTING);
     follower->is_failing = follower->error != NULL;
-    if (!floe_setting_get_number(txn, LISTED_SETTING, 0))
-        doubt_old_guesses(replica);
+    judge_guesses(replica, floe_setting_get_number(txn, LISTED_SETTING, 0));
     remind_catalog(replica);
     return follower;
 }

@@ -63,6 +63,10 @@ void floe_hold_note_version(const floe_replica *replica, floe_txn *txn, const fl
         if (!g_str_equal(version->uuid, next->uuid) || !floe_drop_get(txn, version->inode, &drop))
             continue;
         floe_drop_remove(txn, version->inode);
+        /* A table that comes back is no temporary one. */
+        struct floe_presence presence = floe_presence_get(txn, table->inode);
+        presence.was_followed = false;
+        floe_presence_put(txn, table->inode, &presence);
         if (drop.flags & FLOE_DROP_HELD) {
             g_autofree char *name = floe_replica_table_name(replica, table);
             floe_log_at(FLOE_LOG_INFO, "%s is back, and no longer held", name);
@@ -146,11 +150,16 @@ static void load_drops(census *self)
     }
 }
 
+static bool is_soon_after(const floe_dropped *later, const floe_dropped *earlier)
+{
+    return later->drop.listed_ms - earlier->drop.listed_ms < FLOE_TEMPORARY_MS;
+}
+
 /* As dbt keeps for a moment, beside the table that it has made anew. */
 static bool is_backup(const floe_dropped *later, const floe_dropped *earlier)
 {
-    return earlier->drop.flags & FLOE_DROP_REFILLED &&
-           !(earlier->drop.flags & FLOE_DROP_TEMPORARY) &&
+    uint64_t flags = earlier->drop.flags & (FLOE_DROP_REFILLED | FLOE_DROP_TEMPORARY);
+    return flags == FLOE_DROP_REFILLED && is_soon_after(later, earlier) &&
            g_str_equal(later->version->uri, earlier->version->uri);
 }
 
@@ -165,7 +174,8 @@ static void choose_dropped(census *self)
         if (find_alive(self, dropped) || (earlier && is_backup(dropped, earlier)))
             continue;
         /* A new name makes an old table no younger. */
-        if (earlier && !(earlier->drop.flags & FLOE_DROP_TEMPORARY))
+        if (earlier &&
+            !(earlier->drop.flags & FLOE_DROP_TEMPORARY && is_soon_after(dropped, earlier)))
             dropped->drop.flags &= ~(uint64_t)FLOE_DROP_TEMPORARY;
         g_hash_table_insert(chosen, g_steal_pointer(&identity), dropped);
     }

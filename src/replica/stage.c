@@ -7,6 +7,8 @@
 #include "src/replica/retention.h"
 #include "src/replica/settings.h"
 
+#define REBUILD_MS 300000
+
 static const char *at_of(const floe_replica *replica)
 {
     return replica->config.catalog.at.text;
@@ -59,11 +61,13 @@ struct staging {
     floe_marks *listed;
 };
 
-/* A name that comes back after a long stay is as old as it was. */
+/* A table that is rebuilt leaves its name for a moment, and the next is as old as the name. The
+ * names of temporary tables are free for most of the time. */
 static void note_appearance(const struct staging *staging, const floe_table *table)
 {
     struct floe_presence presence = floe_presence_get(staging->txn, table->inode);
-    if (table->published != 0 && !(presence.left_flags & FLOE_DROP_TEMPORARY))
+    int64_t stay_ms = presence.left_ms - presence.appeared_ms;
+    if (table->newest != 0 && staging->now_ms - presence.left_ms < MAX(stay_ms, REBUILD_MS))
         return;
     presence = (struct floe_presence){.appeared_ms = staging->now_ms,
                                       .was_followed = staging->is_following};

@@ -211,7 +211,7 @@ def test_renames_and_temporary_tables_begin_no_hold(floefs, copied, held, lake, 
     ):
         lake.change(**step)
         assert held(mount) == ""
-    clock.advance(2 * HOUR)
+    clock.advance(HOUR // 2)
     for step in ({"backup": None}, {"a": lake.new_table(has_summary=has_summary)}):
         lake.change(**step)
         assert held(mount) == ""
@@ -232,6 +232,19 @@ def test_young_table_counts_after_an_hour_and_a_new_name_makes_none_young(
     assert held(mount) == ""
     lake.drop("bz")
     assert held(mount) == "bz"
+
+
+def test_table_that_is_rebuilt_often_is_as_old_as_its_name(floefs, copied, held, lake):
+    clock = Clock(floefs)
+    lake.create("z", rows=1)
+    mount = copied()
+    for _ in range(3):
+        lake.create("a")
+        assert held(mount) == ""
+        clock.advance(HOUR // 2 + 1)
+        lake.drop("a")
+        held(mount)
+    assert held(mount) == "a"
 
 
 def test_deselected_tables_begin_no_hold(floefs, copied, held, lake):
