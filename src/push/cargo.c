@@ -220,10 +220,10 @@ static bool refuse_foreign(const char *uri, GError **error)
 
 static bool refuse_replaced(const struct floe_item *item, GError **error)
 {
-    return floe_fail(
-        error, EEXIST,
-        "%s has been replaced by another file since it was pushed; choose another target",
-        item->file.path);
+    return floe_fail(error, EEXIST,
+                     "%s has been replaced by another file since it was pushed; compact the table "
+                     "and give --history current, or choose another target",
+                     item->file.path);
 }
 
 /* Corrects the progress, for a file that a comparison has shown to be due or not to be. */

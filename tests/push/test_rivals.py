@@ -84,7 +84,7 @@ def test_a_prune_that_fails_half_way_is_noticed(push, revival, bucket, far, side
     table, held = revival
     child = start_stalled(push, side, is_put_of("intent-"), table.uri, bucket)
     far.fail(403, "AccessDenied", lambda r: r.method == "DELETE" and "snap-" in r.key)
-    assert "snap-1.avro" in error_line(push.run(held, bucket, *PRUNING))
+    assert "snap-1.avro" in error_line(push.run(held, bucket, *PRUNING, "--log-level", "error"))
     side.heal()
     assert "is being pruned" in child.communicate(timeout=60)[1]
     assert bucket.ids() == [3, 4, 5]

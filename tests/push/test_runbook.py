@@ -38,13 +38,14 @@ def test_the_runbook_works_as_written(request, floefs, s3, proxy, tmp_path):
     port, catalog = rest.shared(request)
     for bucket in ("prod", "new"):
         s3.client.create_bucket(Bucket=bucket)
-    warehouse = tables.Warehouse("s3://prod/wh", tmp_path / "catalog.db", s3)
+    mount, cache, plain = tmp_path / "lake", tmp_path / "cache", tmp_path / "srv"
+    plain.mkdir()
+    warehouse = tables.Warehouse("s3://prod/wh", plain / "catalog.db", s3)
     primary = warehouse.write("db/events", tables.events(0))
     first_rows, then = primary.rows(), datetime.now(UTC).isoformat(timespec="milliseconds")
     primary.iceberg.append(tables.events(100))
     rows = primary.rows()
 
-    mount, cache, plain = tmp_path / "lake", tmp_path / "cache", tmp_path / "srv"
     ours = {
         "/mnt/lake": mount,
         "/var/lib/floefs/lake": cache,

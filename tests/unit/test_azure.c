@@ -74,8 +74,9 @@ static void test_a_source_keeps_its_container_and_has_one_spelling(void)
 
 static void describe(void *text, const struct floe_cloud_entry *entry)
 {
-    g_string_append_printf(text, "%s %s %" G_GUINT64_FORMAT " %" G_GINT64_FORMAT ";", entry->key,
-                           entry->tag ? entry->tag : "folder", entry->size, entry->modified_ms);
+    g_string_append_printf(text, "%s %s %" G_GUINT64_FORMAT " %" G_GINT64_FORMAT "%s;", entry->key,
+                           entry->tag ? entry->tag : "folder", entry->size, entry->modified_ms,
+                           entry->is_archived ? " archived" : "");
 }
 
 static bool parse(const char *xml, GString *text, GError **error)
@@ -104,6 +105,20 @@ static void test_a_hierarchical_namespace_lists_folders_as_blobs(void)
                     "d folder 0 0;e/ folder 0 0;d/a&b 0x3 5000000000 784111777000;2!a");
 }
 
+static void test_only_the_archive_tier_cannot_be_read(void)
+{
+    g_autoptr(GString) text = g_string_new(NULL);
+    ASSERT_OK(parse("<EnumerationResults><Blobs>"
+                    "<Blob><Name>a</Name><Properties><Etag>1</Etag>"
+                    "<AccessTier>Archive</AccessTier></Properties></Blob>"
+                    "<Blob><Name>b</Name><Properties><Etag>2</Etag></Properties></Blob>"
+                    "<Blob><Name>c</Name><Properties><Etag>3</Etag>"
+                    "<AccessTier>Cold</AccessTier></Properties></Blob>"
+                    "</Blobs></EnumerationResults>",
+                    text, &error));
+    g_assert_cmpstr(text->str, ==, "a 1 0 0 archived;b 2 0 0;c 3 0 0;");
+}
+
 static void test_another_document_is_no_empty_listing(void)
 {
     g_autoptr(GString) text = g_string_new(NULL);
@@ -125,6 +140,7 @@ int main(int argc, char **argv)
     ADD_TEST("azure", bad_input_is_named);
     ADD_TEST("azure", a_source_keeps_its_container_and_has_one_spelling);
     ADD_TEST("azure", a_hierarchical_namespace_lists_folders_as_blobs);
+    ADD_TEST("azure", only_the_archive_tier_cannot_be_read);
     ADD_TEST("azure", another_document_is_no_empty_listing);
     return g_test_run();
 }
