@@ -171,6 +171,7 @@ libfloe_a_SOURCES = \
 	src/plan/pack.c src/plan/pack.h \
 	src/plan/place.c src/plan/place.h \
 	src/plan/plan.c src/plan/plan.h \
+	src/plan/replaced.c src/plan/replaced.h \
 	src/plan/retained.c src/plan/retained.h \
 	src/plan/retention.h \
 	src/plan/reuse.c src/plan/reuse.h \
@@ -334,6 +335,7 @@ UNIT_TESTS = \
 	tests/unit/test_azure \
 	tests/unit/test_cache \
 	tests/unit/test_check \
+	tests/unit/test_checksum \
 	tests/unit/test_cli_units \
 	tests/unit/test_codec \
 	tests/unit/test_committer \

@@ -23,6 +23,9 @@ void floe_rewritten_clear(struct floe_rewritten *rewritten)
 
 char *floe_rewriter_path(const struct floe_rewriter *rewriter, const char *recorded)
 {
+    const char *other = rewriter->rename ? rewriter->rename(rewriter->data, recorded) : NULL;
+    if (other)
+        return floe_uri_join(rewriter->location, other);
     g_autofree char *name = floe_pathmap_name(rewriter->prefixes, recorded);
     return floe_uri_join(rewriter->location, name);
 }

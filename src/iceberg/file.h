@@ -57,6 +57,8 @@ struct floe_rewriter {
     void *data;
     const struct floe_pin *pin; /* optional, for a metadata file */
     bool compresses;            /* manifests and their lists */
+    /* Optional: a name to give a file in place of the path map's, borrowed; or NULL. */
+    const char *(*rename)(void *data, const char *recorded);
 };
 
 /* The path in the replica. */

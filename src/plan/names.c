@@ -2,16 +2,15 @@
 
 #include "src/iceberg/pathmap.h"
 #include "src/plan/keys.h"
+#include "src/plan/replaced.h"
 #include "src/store/uri.h"
-
-#include <inttypes.h>
 
 struct named {
     struct floe_link link; /* but for its inode */
     uint64_t entries;
     int64_t added_by;
     bool is_added;
-    bool is_chosen; /* its object, by the screening */
+    bool replaces; /* another file, and so has a name from replaced.h */
     /* Offsets in the text: */
     size_t path; /* as recorded */
     size_t name; /* in the table */
@@ -89,41 +88,19 @@ bool floe_names_screen(floe_names *names, floe_index *index, floe_reuse *reuse, 
     for (guint i = 0; i < names->files->len; i++) {
         struct named *named = &g_array_index(names->files, struct named, i);
         floe_node node = node_of(names, named);
+        g_autofree char *new_name = NULL;
         if (!floe_reuse_check(reuse, txn, names->text->str + named->name, named->is_added, &node,
-                              &named->is_chosen, error))
+                              &new_name, error))
             return false;
         named->link.object = node.object;
+        named->replaces = new_name != NULL;
+        if (new_name)
+            named->name = keep(names->text, new_name);
     }
     return floe_txn_check(txn, error);
 }
 
-/* Whether the cache holds an object with another size than is now claimed for it. */
-static bool contradicts(floe_txn *txn, struct floe_object_id object, uint64_t size)
-{
-    struct floe_object_state held = floe_object_peek(txn, object);
-    return size != 0 && held.size_known && held.size != size;
-}
-
-/* A file that was overwritten and imported again, or a table made anew, may reuse a
- * name for other bytes, which a path here never has. If the first claim was wrong
- * too, the sizes prove nothing. */
-static bool is_replaced(floe_txn *txn, const floe_table *table, const floe_node *known,
-                        uint64_t size)
-{
-    return (known->kind == FLOE_FILE_PLAIN || known->inode < table->reborn) &&
-           contradicts(txn, known->object, size) && known->size != 0 &&
-           !contradicts(txn, known->object, known->size);
-}
-
-/* What another table holds under the same URI may be an earlier file. */
-static struct floe_object_id unshared_id(const floe_node *node)
-{
-    g_autofree char *name = g_strdup_printf("sized\n%" PRIu64 "\n%s", node->size,
-                                            floe_object_id_hex(node->object).text);
-    return floe_object_id_of(name);
-}
-
-static bool adopt(floe_txn *txn, const floe_table *table, floe_node *node, GError **error)
+static bool adopt(floe_txn *txn, floe_node *node, GError **error)
 {
     g_autoptr(floe_node) known = floe_node_get(txn, node->inode, error);
     if (!known)
@@ -132,11 +109,11 @@ static bool adopt(floe_txn *txn, const floe_table *table, floe_node *node, GErro
         return floe_fail(error, EEXIST,
                          "damaged: %s is also named as a folder or another kind of file",
                          node->path);
-    if (is_replaced(txn, table, known, node->size))
-        return floe_reuse_refuse(node->path, error);
     node->object = known->object;
     bool is_added_anew = node->added_by != 0 && node->added_by != known->added_by;
     if (node->uuid_hash != 0 && (is_added_anew || node->uuid_hash != known->uuid_hash)) {
+        known->size = node->size;
+        known->entries = node->entries;
         known->added_by = node->added_by;
         known->uuid_hash = node->uuid_hash;
         floe_node_put(txn, known);
@@ -144,8 +121,8 @@ static bool adopt(floe_txn *txn, const floe_table *table, floe_node *node, GErro
     return true;
 }
 
-static bool index_name(floe_txn *txn, const floe_table *table, const char *name, bool is_chosen,
-                       floe_node *node, GError **error)
+static bool index_name(floe_txn *txn, const char *name, bool replaces_data, floe_node *node,
+                       GError **error)
 {
     node->name = floe_uri_name(name);
     node->parent = floe_node_make_folders(txn, node->table, name, (size_t)(node->name - name),
@@ -154,9 +131,9 @@ static bool index_name(floe_txn *txn, const floe_table *table, const char *name,
         return false;
     node->inode = floe_node_find(txn, node->parent, node->name);
     if (node->inode != 0)
-        return adopt(txn, table, node, error);
-    if (!is_chosen && contradicts(txn, node->object, node->size))
-        node->object = unshared_id(node);
+        return adopt(txn, node, error);
+    if (replaces_data && !floe_replaced_check_data(txn, node, error))
+        return false;
     floe_txn_delete(txn, floe_key_of_object(FLOE_KEY_GARBAGE, node->object));
     floe_node_put(txn, node);
     floe_node_show(txn, node);
@@ -171,7 +148,8 @@ bool floe_names_index(const floe_names *names, floe_txn *txn, const floe_table *
         struct floe_link link = named->link;
         floe_node node = node_of(names, named);
         node.table = table->inode;
-        if (!index_name(txn, table, names->text->str + named->name, named->is_chosen, &node, error))
+        bool replaces_data = named->replaces && link.kind == FLOE_FILE_PLAIN && !link.is_optional;
+        if (!index_name(txn, names->text->str + named->name, replaces_data, &node, error))
             return false;
         link.inode = node.inode;
         link.object = node.object;

@@ -1,6 +1,6 @@
 #include "src/plan/reuse.h"
 
-#include <inttypes.h>
+#include "src/plan/replaced.h"
 
 enum answer {
     ANSWER_NONE,
@@ -14,6 +14,7 @@ struct floe_reuse {
     uint64_t inode;
     const floe_table *table;
     GPtrArray *relatives; /* the other folders that the table has or had; NULL until needed */
+    bool has_replaced;    /* any file, when the run began */
     bool waits;
 };
 
@@ -22,6 +23,8 @@ floe_reuse *floe_reuse_new(floe_plan *plan, floe_task *task, uint64_t inode,
 {
     floe_reuse *reuse = g_new(floe_reuse, 1);
     *reuse = (floe_reuse){.plan = plan, .task = task, .inode = inode, .table = table};
+    g_autoptr(floe_txn) txn = floe_index_read(plan->index);
+    reuse->has_replaced = floe_replaced_any(txn, table->inode);
     return reuse;
 }
 
@@ -42,14 +45,6 @@ void floe_reuse_forget(floe_plan *plan, uint64_t inode)
     g_hash_table_remove(plan->answers, &inode);
 }
 
-bool floe_reuse_refuse(const char *path, GError **error)
-{
-    return floe_fail(error, EEXIST,
-                     "%s has been replaced by another file; write its rows under a new name at the "
-                     "primary, as compaction does",
-                     path);
-}
-
 static enum answer find_answer(const floe_reuse *reuse, struct floe_object_id id)
 {
     FLOE_LOCK(&reuse->plan->answers_lock);
@@ -62,6 +57,7 @@ struct question {
     floe_plan *plan;
     uint64_t inode;
     struct floe_object_id object;
+    bool has_claimed_size; /* the object that is held */
     floe_task *promise;
 };
 
@@ -83,10 +79,14 @@ static void keep_answer(const struct question *question, enum answer answer)
 static void on_compared(void *data, const GError *error)
 {
     g_autofree struct question *question = data;
-    bool is_answered = !error || error->code == ENOENT || error->code == ESTALE;
-    if (is_answered)
-        keep_answer(question, error && error->code == ESTALE ? ANSWER_REPLACED : ANSWER_SAME);
-    floe_promise_end(question->promise, is_answered ? NULL : error);
+    bool is_lost = error && error->code == ENOENT;
+    if (error && !is_lost && error->code != ESTALE) {
+        floe_promise_end(question->promise, error);
+        return;
+    }
+    bool is_same = !error || (is_lost && question->has_claimed_size);
+    keep_answer(question, is_same ? ANSWER_SAME : ANSWER_REPLACED);
+    floe_promise_end(question->promise, NULL);
 }
 
 static bool ask(floe_reuse *reuse, const floe_node *file, struct floe_object_id held,
@@ -107,6 +107,9 @@ static bool ask(floe_reuse *reuse, const floe_node *file, struct floe_object_id 
                                 .inode = reuse->inode,
                                 .object = held,
                                 .promise = floe_promise_new(plan->scheduler, priority, NULL, NULL)};
+    uint64_t size;
+    floe_object_size(object, &size);
+    question.has_claimed_size = file->size == 0 || file->size == size;
     floe_task_await(reuse->task, question.promise);
     reuse->waits = true;
     struct floe_fetchable remote = {.object = object,
@@ -129,6 +132,8 @@ static bool is_held(const floe_reuse *reuse, floe_txn *txn, struct floe_object_i
 static bool carries_on(const floe_table *table, const floe_node *known, const floe_node *file,
                        bool is_added)
 {
+    if (known->size != file->size && known->size != 0 && file->size != 0)
+        return false;
     if (known->uuid_hash == 0)
         return known->inode >= table->reborn && !is_added;
     if (file->uuid_hash != 0 && file->uuid_hash != known->uuid_hash)
@@ -151,64 +156,59 @@ static GPtrArray *list_relatives(floe_txn *txn, const floe_table *table)
     return tables;
 }
 
-/* The same file under another name or branch of the table, or NULL. */
-static floe_node *find_twin(floe_reuse *reuse, floe_txn *txn, const char *name,
-                            const floe_node *file)
+/* Gives `file` the object that it has under another name or branch of the table, if it has one. */
+static bool follow_twin(floe_reuse *reuse, floe_txn *txn, const char *name, floe_node *file,
+                        char **new_name)
 {
     if (!reuse->relatives)
         reuse->relatives = list_relatives(txn, reuse->table);
     for (guint i = 0; i < reuse->relatives->len; i++) {
         const floe_table *other = reuse->relatives->pdata[i];
+        g_autofree char *replaced =
+            floe_replaced_any(txn, other->inode) ? floe_replaced_name(file, name) : NULL;
+        uint64_t renamed = replaced ? floe_node_find(txn, other->inode, replaced) : 0;
         g_autoptr(floe_node) twin =
-            floe_node_get(txn, floe_node_find(txn, other->inode, name), NULL);
-        if (!twin || twin->type != FLOE_NODE_FILE || twin->size != file->size ||
-            !g_str_equal(twin->path, file->path))
+            floe_node_get(txn, renamed ? renamed : floe_node_find(txn, other->inode, name), NULL);
+        if (!twin || twin->type != FLOE_NODE_FILE || !g_str_equal(twin->path, file->path) ||
+            !carries_on(other, twin, file, false))
             continue;
-        if (carries_on(other, twin, file, false))
-            return g_steal_pointer(&twin);
-    }
-    return NULL;
-}
-
-static struct floe_object_id replacement_id(const floe_node *file)
-{
-    g_autofree char *name =
-        g_strdup_printf("replaced\n%" PRIu32 "\n%" PRId64 "\n%s", file->uuid_hash, file->added_by,
-                        floe_object_id_hex(file->object).text);
-    return floe_object_id_of(name);
-}
-
-static bool check_known(floe_reuse *reuse, floe_txn *txn, const floe_node *known,
-                        const floe_node *file, bool is_added, GError **error)
-{
-    if (known->type != FLOE_NODE_FILE || carries_on(reuse->table, known, file, is_added) ||
-        !is_held(reuse, txn, known->object))
+        file->object = twin->object;
+        if (renamed)
+            *new_name = g_steal_pointer(&replaced);
         return true;
-    enum answer answer = find_answer(reuse, known->object);
-    if (answer == ANSWER_NONE)
-        return ask(reuse, file, known->object, error);
-    return answer == ANSWER_SAME || floe_reuse_refuse(file->path, error);
+    }
+    return false;
 }
 
 bool floe_reuse_check(floe_reuse *reuse, floe_txn *txn, const char *name, bool is_added,
-                      floe_node *file, bool *is_chosen, GError **error)
+                      floe_node *file, char **new_name, GError **error)
 {
-    uint64_t inode = floe_node_find(txn, reuse->table->inode, name);
-    g_autoptr(floe_node) known = inode != 0 ? floe_node_get(txn, inode, NULL) : NULL;
-    if (known)
-        return check_known(reuse, txn, known, file, is_added, error);
-    if (!is_held(reuse, txn, file->object))
-        return true;
-    *is_chosen = true;
-    g_autoptr(floe_node) twin = find_twin(reuse, txn, name, file);
-    if (twin) {
-        file->object = twin->object;
+    const floe_table *table = reuse->table;
+    g_autofree char *replaced = reuse->has_replaced ? floe_replaced_name(file, name) : NULL;
+    if (replaced && floe_node_find(txn, table->inode, replaced) != 0) {
+        *new_name = g_steal_pointer(&replaced);
         return true;
     }
-    enum answer answer = find_answer(reuse, file->object);
+    uint64_t inode = floe_node_find(txn, table->inode, name);
+    g_autoptr(floe_node) known = inode != 0 ? floe_node_get(txn, inode, NULL) : NULL;
+    if (known && (known->type != FLOE_NODE_FILE || carries_on(table, known, file, is_added)))
+        return true;
+    struct floe_object_id held = known ? known->object : file->object;
+    if (!is_held(reuse, txn, held))
+        return true;
+
+    floe_node twin = *file;
+    if (follow_twin(reuse, txn, name, &twin, new_name) &&
+        (!known || *new_name || floe_object_id_equal(&twin.object, &held))) {
+        file->object = twin.object;
+        return true;
+    }
+    enum answer answer = find_answer(reuse, held);
     if (answer == ANSWER_NONE)
-        return ask(reuse, file, file->object, error);
-    if (answer == ANSWER_REPLACED)
-        file->object = replacement_id(file);
+        return ask(reuse, file, held, error);
+    if (answer == ANSWER_REPLACED) {
+        *new_name = known ? floe_replaced_name(file, name) : NULL;
+        file->object = floe_replaced_object(file);
+    }
     return true;
 }

@@ -15,17 +15,14 @@ floe_reuse *floe_reuse_new(floe_plan *plan, floe_task *task, uint64_t inode,
 void floe_reuse_free(floe_reuse *reuse);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(floe_reuse, floe_reuse_free)
 
-/* Chooses the object of `file`, a node that is to be indexed under `name`. If the store has other
- * bytes, a new name gets an object of its own, and one that the table has already fails with
- * EEXIST.
- * `*is_chosen` says that the choice needs no check of sizes. */
+/* `file` is a node that is to be indexed under `name`. If the store has other bytes than are held,
+ * it is given an object of its own, and if the table has that name already, a `*new_name` too (see
+ * replaced.h). */
 bool floe_reuse_check(floe_reuse *reuse, floe_txn *txn, const char *name, bool is_added,
-                      floe_node *file, bool *is_chosen, GError **error);
+                      floe_node *file, char **new_name, GError **error);
 
 /* Whether the task now awaits the store's answers. Then nothing more may be indexed in this run. */
 bool floe_reuse_waits(const floe_reuse *reuse);
 
 /* Drops the answers that a scan has had, once it is over. */
 void floe_reuse_forget(floe_plan *plan, uint64_t inode);
-
-bool floe_reuse_refuse(const char *path, GError **error);

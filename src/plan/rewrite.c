@@ -7,6 +7,7 @@
 #include "src/iceberg/pathmap.h"
 #include "src/plan/keys.h"
 #include "src/plan/plan.h"
+#include "src/plan/replaced.h"
 #include "src/store/uri.h"
 
 #include <inttypes.h>
@@ -36,12 +37,21 @@ struct floe_object_id floe_plan_served_object(const floe_plan *plan, const floe_
 struct build {
     floe_plan *plan;
     const floe_table *table;
+    GHashTable *replaced; /* see floe_replaced_links */
 };
+
+static const char *rename_replaced(void *data, const char *recorded)
+{
+    const struct build *build = data;
+    return build->replaced ? g_hash_table_lookup(build->replaced, recorded) : NULL;
+}
 
 static bool describe(void *data, const char *recorded, struct floe_rewritten *file, GError **error)
 {
     const struct build *build = data;
-    g_autofree char *name = floe_pathmap_name(build->table->placement.prefixes, recorded);
+    const char *other = rename_replaced(data, recorded);
+    g_autofree char *name =
+        other ? g_strdup(other) : floe_pathmap_name(build->table->placement.prefixes, recorded);
     g_autoptr(floe_txn) txn = floe_index_read(build->plan->index);
     struct floe_object_id id =
         rewrite_id(build->plan, floe_node_find(txn, build->table->inode, name));
@@ -104,10 +114,19 @@ static bool write_rewrite(floe_plan *plan, floe_task *task, const floe_node *nod
     if (!object)
         return false;
     g_autofree char *location = floe_uri_join(plan->root, table->path);
-    struct floe_rewriter rewriter = {.prefixes = table->placement.prefixes,
-                                     .location = location,
-                                     .describe = describe,
-                                     .data = &(struct build){plan, table}};
+    g_autoptr(GHashTable) replaced = NULL;
+    {
+        g_autoptr(floe_txn) txn = floe_index_read(plan->index);
+        replaced = floe_replaced_links(txn, node);
+        if (!floe_txn_check(txn, error))
+            return false;
+    }
+    struct floe_rewriter rewriter = {
+        .prefixes = table->placement.prefixes,
+        .location = location,
+        .describe = describe,
+        .rename = rename_replaced,
+        .data = &(struct build){.plan = plan, .table = table, .replaced = replaced}};
     g_autoptr(floe_version) version = NULL;
     struct floe_pin pin;
     if (node->kind == FLOE_FILE_METADATA) {

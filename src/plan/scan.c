@@ -4,6 +4,7 @@
 #include "src/plan/names.h"
 #include "src/plan/place.h"
 #include "src/plan/plan.h"
+#include "src/plan/replaced.h"
 
 #include <stdatomic.h>
 
@@ -158,6 +159,8 @@ static bool scan_file(floe_plan *plan, floe_task *task, const floe_node *node,
                                   .entries = node->entries,
                                   .added_by = node->added_by};
     bool is_sound = floe_file_scan(&file, bytes, gather, &gatherer, error);
+    if (is_sound && node->kind > FLOE_FILE_MANIFEST)
+        is_sound = floe_replaced_check_deletes(plan->index, self->table, node->kind, bytes, error);
     gatherer.batch.is_last = true;
     is_sound = is_sound && hand_over(&gatherer, error);
     floe_names_free(gatherer.batch.names);

@@ -3,6 +3,7 @@
 
 #include "cache/room.h"
 #include "src/iceberg/pathmap.h"
+#include "src/plan/replaced.h"
 
 #include <sys/mman.h>
 
@@ -18,8 +19,16 @@ static floe_node *find_file(floe_txn *txn, const floe_table *table, const char *
     g_autofree char *name = recorded && table->placement.prefixes
                                 ? floe_pathmap_name(table->placement.prefixes, recorded)
                                 : NULL;
-    g_autoptr(floe_node) node =
-        name ? floe_node_get(txn, floe_node_find(txn, table->inode, name), NULL) : NULL;
+    uint64_t inode = name ? floe_node_find(txn, table->inode, name) : 0;
+    unsigned count = inode != 0;
+    count += name ? floe_replaced_find(txn, table->inode, name, &inode) : 0;
+    if (count > 1) {
+        floe_fail(error, EEXIST,
+                  "it has been replaced by another file, and the replica retains both; push from "
+                  "the primary");
+        return NULL;
+    }
+    g_autoptr(floe_node) node = floe_node_get(txn, inode, NULL);
     if (node && node->type == FLOE_NODE_FILE)
         return g_steal_pointer(&node);
     if (floe_txn_check(txn, error))

@@ -44,17 +44,6 @@ def test_another_table_does_not_get_an_overwritten_files_old_bytes(floefs, new_t
     assert audit.ids(mount.path / "first") == [1, 2, 3]
 
 
-def test_overwritten_file_that_its_table_adds_again_is_refused(floefs, table):
-    table.commit(table.data("data/a.parquet", [1, 2, 3]))
-    mount = floefs.mount(table.uri, "--no-background")
-    mount.prefetch()
-
-    table.commit(table.data("data/a.parquet", [7, 8, 9, 10, 11]))
-    assert "data/a.parquet has been replaced" in error_line(floefs.run("prefetch", mount.path))
-    with pytest.raises(OSError, match="Input/output error"):
-        audit.ids(mount.path)
-
-
 @pytest.mark.parametrize("old_names", [["00000-a", "00001-a", "00002-a"], ["v1", "v2", "v3"]])
 def test_versions_left_by_an_earlier_table_are_not_taken_for_current(floefs, table, old_names):
     table.stage(table.data("data/old.parquet", [1]))
