@@ -104,7 +104,7 @@ def test_slow_reply_arrives_and_a_stalled_connection_is_replaced(
 
 @pytest.mark.parametrize(
     ("count", "size", "mbit_per_s", "timeout"),
-    [(130, 350_000, 10, "30s")] if IS_SOAK else [(24, 60_000, 5, "2s"), (1, 300_000, 1, "2s")],
+    [(130, 350_000, 10, "30s")] if IS_SOAK else [(24, 60_000, 5, "2s"), (1, 240_000, 0.6, "2s")],
 )
 def test_uploads_that_move_on_a_slow_link_are_sent_once(
     floefs, s3, proxy, network, local_table, count, size, mbit_per_s, timeout
