@@ -96,11 +96,13 @@ bool floe_traversal_is_walk(floe_txn *txn, const floe_node *folder, const char *
     return g_strv_contains(walkers, program) || !is_in_metadata(txn, folder);
 }
 
-bool floe_traversal_is_unread(floe_txn *txn, const floe_node *node)
+bool floe_traversal_is_unread(const floe_plan *plan, floe_txn *txn, const floe_node *node)
 {
     if (node->kind == FLOE_FILE_MANIFEST)
         return !floe_links_exist(txn, node->inode);
     if (node->kind != FLOE_FILE_LIST)
+        return false;
+    if (floe_object_peek(txn, floe_plan_served_object(plan, node)).complete)
         return false;
     g_autoptr(GArray) manifests = floe_links_get(txn, node->inode);
     for (guint i = 0; manifests && i < manifests->len; i++) {

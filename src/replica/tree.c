@@ -384,7 +384,7 @@ static bool list_child(void *data, const floe_node *node)
 {
     const struct lister *lister = data;
     if (floe_visibility_of(lister->replica, lister->txn, node) != FLOE_LISTED ||
-        floe_traversal_is_unread(lister->txn, node))
+        floe_traversal_is_unread(lister->replica->plan, lister->txn, node))
         return true;
     return lister->add(lister->listing, node->name, node->inode, floe_node_is_folder(node),
                        node->inode);

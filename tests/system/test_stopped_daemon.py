@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from harness import kernel
+from harness import kernel, tables
 from harness.namespace import mount_namespace
 from harness.traffic import is_data_fetch, is_listing
 from harness.waiting import wait_until
@@ -70,6 +70,23 @@ def test_a_daemon_that_works_in_silence_is_waited_for(floefs, proxy, mount):
     proxy.heal()
     _, stderr = child.communicate(timeout=30)
     assert child.returncode == 0, stderr
+
+
+def test_a_follower_goes_on_once_the_daemon_does(floefs, warehouse):
+    primary = warehouse.write("db/t", tables.events(0))
+    followed = floefs.mount(primary.uri, "--interval", "200ms")
+    (daemon,) = floefs.processes()
+    copy, log = floefs.folder / "copy", floefs.folder / "push.log"
+    with log.open("w") as stderr:
+        options = ("--follow", "--interval", "200ms", *TIMEOUT)
+        child = floefs.start("push", followed.path, copy, *options, stderr=stderr)
+    wait_until((copy / "metadata/v1.metadata.json").exists, "the first push")
+    with kernel.stopped(daemon):
+        wait_until(lambda: SILENCE in log.read_text(), "the follower to notice")
+        primary.iceberg.append(tables.events(100))
+    wait_until((copy / "metadata/v2.metadata.json").exists, "the second push")
+    child.terminate()
+    child.wait(timeout=20)
 
 
 def test_status_of_all_mounts_gives_up(floefs, mount):
