@@ -313,9 +313,9 @@ static void resume_deferred(floe_http *http)
     }
 }
 
-static GError *explain_silence(const struct call *call)
+static GError *explain_silence(struct call *call)
 {
-    const struct floe_attempt *attempt = call->attempts.head->data;
+    const struct floe_attempt *attempt = g_queue_peek_head(&call->attempts);
     if (attempt->is_deferred || call->server->looking_up == attempt)
         return g_error_new(
             FLOE_ERROR, ETIMEDOUT,
@@ -328,7 +328,7 @@ static GError *explain_silence(const struct call *call)
 /* Starts an attempt beside those that are silent, if there is a descriptor for it. */
 static void try_beside(floe_http *http, struct call *call)
 {
-    const struct floe_attempt *oldest = call->attempts.head->data;
+    const struct floe_attempt *oldest = g_queue_peek_head(&call->attempts);
     GError *silence = explain_silence(call);
     g_clear_error(&call->failure);
     call->failure = silence;
