@@ -127,8 +127,7 @@ class Holds:
     def follow(self, listed, newest, now, is_certain):
         """Takes in the catalog's listing. With `is_certain`, floefs has had to believe it."""
         uuids = {state.uuid for state in listed.values()}
-        for uuid in uuids - self._born.keys():
-            self._born[uuid] = now if self._born.keys() - uuids or self._listed else -DAY
+        self._note_births(listed, now)
         for name, state in self._listed.items():
             if state.uuid not in uuids:
                 copy = newest.get(name)
@@ -147,9 +146,11 @@ class Holds:
         recent = counted & self._since(now - self._retention_s + SLACK_S)
         if not self._held <= counted:
             self._held &= counted
-            if not self._is_much(self._held, share=0.4):
+            if not self._is_much(self._held, surely=True):
                 self._held = set()
-        if any(self.losses[uuid].at == now for uuid in recent) and self._is_much(recent, share=0.4):
+        if any(self.losses[uuid].at == now for uuid in recent) and self._is_much(
+            recent, surely=True
+        ):
             self._held |= recent
 
     def held(self):
@@ -157,7 +158,7 @@ class Holds:
         return [self.losses[uuid].copy for uuid in self._held]
 
     def may_begin(self, now):
-        return self._is_much(self._since(now - self._retention_s - HOUR), share=0.15)
+        return self._is_much(self._since(now - self._retention_s - HOUR), surely=False)
 
     def accept(self):
         self.losses, self._held = {}, set()
@@ -167,15 +168,24 @@ class Holds:
         for uuid in self.losses.keys() - self._since(before + SLACK_S) - self._held:
             self.losses[uuid].copy = None
 
+    def _note_births(self, listed, now):
+        """Neither the first tables, nor one that replaces an old one, can be temporary."""
+        born_at = now if self._born else -DAY
+        for name, state in listed.items():
+            replaced = self._listed.get(name)
+            self._born.setdefault(state.uuid, self._born[replaced.uuid] if replaced else born_at)
+
     def _since(self, time):
         return {uuid for uuid, loss in self.losses.items() if loss.at > time}
 
-    def _is_much(self, uuids, share):
-        """All tables, at least three and over a quarter, or about a quarter of the bytes."""
+    def _is_much(self, uuids, surely):
+        """All tables, at least three and over a quarter, or over a quarter of the bytes: by every
+        way of counting if `surely`, and else by some."""
         if not uuids:
             return False
         lost = sum(self.losses[uuid].state.size for uuid in uuids)
         left = sum(state.size for state in self._listed.values())
-        tables = len(self._listed) + (len(uuids) if share > 0.25 else 0)
+        tables = len(self._listed) + (len(uuids) if surely else 0)
+        share = 0.4 if surely else 0.15
         is_many = len(uuids) >= 3 and 4 * len(uuids) > tables
         return not self._listed or is_many or lost > share * (lost + left)

@@ -157,6 +157,16 @@ def test_old_cache_of_a_catalogs_folder_takes_commits_only_with_the_flag(floefs,
     assert_same_bytes(mount.path, cache)
 
 
+def test_old_cache_of_a_catalogs_folder_is_whole_with_the_flag_and_no_primary(
+    floefs, proxy, facts, glue
+):
+    source = facts["caches"]["folder"]["source"], "--cache", floefs.folder / "folder"
+    refused = floefs.run("prefetch", *source)
+    assert (refused.returncode, "--guess-version" in refused.stderr) == (1, True)
+    proxy.fail(403, "AccessDenied")
+    assert "ready offline" in floefs.succeed("prefetch", *source, "--guess-version").stdout
+
+
 def push_again(floefs, facts, name, *options):
     """Returns the files that it added, having checked that it changed and removed none."""
     target, known = floefs.folder / name, facts["targets"][name]
