@@ -37,7 +37,7 @@ void floe_rests_note(floe_rests *rests, const struct floe_nessie_ref *ref, int64
 {
     g_hash_table_remove(rests, ref->name);
     int code = failure ? failure->code : 0;
-    if (code != ENOENT && code != ENOTSUP && code != EBADMSG && code != EPERM)
+    if (code != ENOENT && code != ENOTSUP && code != EBADMSG && code != EPERM && code != EACCES)
         return;
     int64_t now_ms = floe_now_ms();
     struct rest rest = {g_strdup(ref->hash),

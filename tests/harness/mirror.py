@@ -285,4 +285,7 @@ def costs_by_size(pair):
     refs = {count: pair.branch(f"n{count}") for count in (10, 1000)}
     tables = {count: _fill(pair, ref, count)["db/t0"] for count, ref in refs.items()}
     with pair.proxies() as via:
-        return {n: _cost_of_a_commit(pair, ref, tables[n], via) for n, ref in refs.items()}
+        costs = {n: _cost_of_a_commit(pair, ref, tables[n], via) for n, ref in refs.items()}
+    # Each table has a metadata file, and each branch has had two appends of four files.
+    assert len(pair.files()) == sum(refs) + len(refs) * 2 * 4
+    return costs
