@@ -56,7 +56,12 @@ static void cut_at(GArray *jumps, int64_t date_ms)
 /* With the lock held. */
 static void look(floe_clock *clock)
 {
-    int64_t wall_ms = floe_wall_ms(), steady_ms = floe_now_ms();
+    int64_t steady_ms, wall_ms;
+    /* A pause between the two readings would pass for a jump. */
+    do {
+        steady_ms = floe_now_ms();
+        wall_ms = floe_wall_ms();
+    } while (floe_now_ms() - steady_ms >= MIN_JUMP_MS / 2);
     int64_t jump_ms = (wall_ms - clock->wall_ms) - (steady_ms - clock->steady_ms);
     if (jump_ms >= MIN_JUMP_MS) {
         g_array_append_vals(clock->unsaved, &(struct jump){wall_ms - jump_ms, wall_ms}, 1);

@@ -169,3 +169,18 @@ def test_an_include_that_matches_nothing_fails_all_but_a_follower(
         assert "--include late matches no table" in follower.stderr.readline()
         new_table("late").append("a")
         wait_for_snapshot(folder, 1, "late/")
+
+
+def test_a_follower_of_a_mount_tells_of_a_drop(floefs, follow, new_table, folder):
+    with ScriptedRest() as rest:
+        for name in "abcdef":
+            rest.tables["db", name] = new_table(name).append("a").publish()
+        mount = floefs.mount(rest.source, "--interval", "100ms")
+        mount.prefetch()
+        with follow(mount.path, folder, "--json") as follower:
+            events = map(json.loads, follower.stdout)
+            assert not any(next(events)["error"] for _ in rest.tables)
+            del rest.tables["db", "f"]
+            assert next(event for event in events if "dropped" in event)["dropped"] == ["db/f"]
+    assert sum("db/f" in line and "dropped" in line for line in follower.errors) == 1
+    assert folder.ids("db/f") == [0, 1, 2]

@@ -275,8 +275,13 @@ def test_a_dropped_table_is_pushed_by_a_path_that_has_no_other(floefs, s3, lake,
     mount = replicate(floefs, lake)
     for uri in s3.sizes(f"{lake}/db"):
         s3.delete(uri)
-    push(floefs, mount.path, copy / "all")
-    assert os.listdir(copy / "all") == ["kept"]
+
+    def lost(target, *options):
+        summary = json.loads(floefs.succeed("push", mount.path, target, "--json", *options).stdout)
+        return summary["held"], summary["dropped"], sorted(os.listdir(target))
+
+    assert lost(copy / "held") == (["db/t"], [], ["db", "kept"])
+    assert lost(copy / "all", "--accept-drops") == ([], ["db/t"], ["kept"])
     assert "db/t is dropped" in floefs.succeed("push", mount.path / "db/t", copy / "one").stderr
     push(floefs, mount.path / "db", copy / "db")
     assert audit.ids(copy / "one") == audit.ids(copy / "db/t") == LIVE_IDS

@@ -208,7 +208,7 @@ def test_a_prune_without_register_spares_what_the_catalog_names(site, s3):
     rows = site.primary.rows()
     site.primary.iceberg.overwrite(tables.events(100))
     command = ("push", *site.arguments[:2], "--history", "current", "--prune", "--retain", "0s")
-    assert "give --register too" in error_line(site.floefs.run(*command))
+    assert "give --register too" in error_line(site.floefs.run(*command, "--log-level", "error"))
     assert (site.version(), site.rows()) == ("v1", rows)
 
     site.catalog.drop_table(site.name)

@@ -101,6 +101,11 @@ def test_nothing_is_pruned_while_the_source_is_in_trouble(
     def polls():
         return rest.calls(is_top_listing)
 
+    def is_pruned_an_hour_on():
+        clock.advance(HOUR)
+        wait_for_polls(polls)
+        return f"db/t/{OLD}" not in folder.names()
+
     rest.tables["db", "t"] = table.publish()
     push.summary(rest.source, folder)
     rest.tables["db", "t"] = table.overwrite("c").publish()
@@ -123,9 +128,7 @@ def test_nothing_is_pruned_while_the_source_is_in_trouble(
 
         rest.heal()
         rest.tables = tables
-        wait_for_polls(polls, 8)
-        clock.advance(2 * HOUR)
-        wait_until(lambda: f"db/t/{OLD}" not in folder.names(), "the prune")
+        wait_until(is_pruned_an_hour_on, "the prune")
 
 
 def test_a_dropped_or_remade_table_loses_nothing(push, new_table, folder, rest, clock):

@@ -4,6 +4,7 @@
  *
  * Settings are JSON objects; a copy reads with the second. Bytes travel in the named "file".
  * An answer holds "errno" and "message" if the request failed. */
+#include "base/json.h"
 #include "base/latch.h"
 #include "src/store/get.h"
 #include "src/store/sink.h"
