@@ -295,13 +295,22 @@ static void start_writing(struct transfer *transfer)
                      read->is_provisional ? transfer->offset : block_start(end - 1));
 }
 
+/* A file that is held back whole is judged whole. */
+static bool check_head(const struct transfer *transfer, struct floe_span bytes, GError **error)
+{
+    const struct download *download = transfer->download;
+    if (download->file.kind != FLOE_FILE_PLAIN || transfer->offset > 0)
+        return true;
+    if (transfer->read.is_provisional && transfer->read.range.size >= size_of(download))
+        return true;
+    return floe_file_check_head(bytes, error);
+}
+
 static bool on_write(struct floe_read *read, struct floe_span bytes, GError **error)
 {
     struct transfer *transfer = (struct transfer *)read;
     struct download *download = transfer->download;
-    bool is_plain = download->file.kind == FLOE_FILE_PLAIN;
-    if (is_plain && transfer->offset == 0 && !read->is_provisional &&
-        !floe_file_check_head(bytes, error))
+    if (!check_head(transfer, bytes, error))
         return false;
     if (!transfer->writer)
         start_writing(transfer);

@@ -58,7 +58,7 @@ static bool finish_status(void *data, const struct floe_http_response *response,
     get->owed = floe_range_clamp(get->asked, status.size).size;
     if (!get->tag)
         get->tag = g_strdup(tag);
-    get->read->is_provisional = true;
+    get->read->is_provisional = get->read->rewind != NULL;
     return get->read->begin(get->read, status.size, tag, error);
 }
 
@@ -135,6 +135,8 @@ static void end_call(void *data, const GError *error)
     bool starts_over = error && get->tries < FLOE_DATANODE_TRIES &&
                        (get->path->location ? floe_webhdfs_may_hop(error, get->started_ms)
                                             : error->code == EINPROGRESS);
+    /* With nothing owed, such an error means that the connection broke after the last byte. */
+    bool has_all = get->owed == 0 && !get->is_confirming && (!error || starts_over);
     if (get->owed > 0 && starts_over) {
         get->tries += !get->path->location;
         floe_webhdfs_leave_datanode(get->path);
@@ -142,13 +144,12 @@ static void end_call(void *data, const GError *error)
         request_next(get);
     } else if (get->owed > 0 && !error) {
         request_next(get);
-    } else if (get->has_bytes && !get->is_confirming && (!error || starts_over)) {
-        /* With nothing owed, an error means that the connection broke after the last byte. */
+    } else if (has_all && get->has_bytes && get->read->is_provisional) {
         floe_webhdfs_leave_datanode(get->path);
         get->is_confirming = true;
         request_next(get);
     } else {
-        get->read->done(get->read, error);
+        get->read->done(get->read, has_all ? NULL : error);
         floe_webhdfs_path_free(get->path);
         g_free(get->tag);
         g_free(get);

@@ -210,6 +210,19 @@ def test_a_file_that_is_replaced_during_a_read_is_never_cut(store, place, datano
     assert store.get(place.uri("hint")) == b"10"
 
 
+def test_a_file_that_is_replaced_as_a_read_starts_is_noticed(connect, hdfs, place):
+    def replace(location):
+        place.write("f", b"new")
+        return location
+
+    place.write("f", b"old")
+    with Proxy(hdfs.port) as namenode:
+        namenode.add(Fault(op("OPEN"), times=1, headers={"Location": replace}))
+        store = connect(place.settings | {"hdfs.http-address": namenode.endpoint()})
+        assert failure(store.get, place.uri("f")).code == "ESTALE"
+        assert store.get(place.uri("f")) == b"new"
+
+
 def test_a_dead_datanode_is_named(connect, place, namenode, datanode):
     place.write("f", SMALL)
     datanode.cut()
