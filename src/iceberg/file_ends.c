@@ -111,6 +111,17 @@ static bool check_orc(const struct file *file, GError **error)
     return true;
 }
 
+/* Parquet, plain or encrypted, and Puffin end as they start. At its full size a file is
+ * half-written only if zeros stand for the rest; with any other end it is served as it is. */
+static bool check_closing_magic(const struct file *file, GError **error)
+{
+    const char *closing = (const char *)file->tail + END_BYTES - MAGIC_BYTES;
+    if (memcmp(file->head, closing, MAGIC_BYTES) == 0)
+        return true;
+    bool is_zeroed = memcmp(file->head, closing, strnlen(closing, MAGIC_BYTES)) == 0;
+    return !(is_short(file) || is_zeroed) || fail_unfinished(file, error);
+}
+
 static bool starts_with(const struct file *file, const char *magic)
 {
     return memcmp(file->head, magic, strlen(magic)) == 0;
@@ -133,11 +144,8 @@ bool floe_file_check_ends(const struct floe_reference *self, floe_peek_fn *peek,
         return false;
     if (starts_with(&file, "ORC"))
         return check_orc(&file, error);
-    /* Parquet, plain or encrypted, and Puffin end as they start. */
-    bool is_framed =
-        starts_with(&file, "PAR1") || starts_with(&file, "PARE") || starts_with(&file, "PFA1");
-    if (is_framed && memcmp(file.head, file.tail + END_BYTES - MAGIC_BYTES, MAGIC_BYTES) != 0)
-        return fail_unfinished(&file, error);
+    if (starts_with(&file, "PAR1") || starts_with(&file, "PARE") || starts_with(&file, "PFA1"))
+        return check_closing_magic(&file, error);
     return true;
 }
 

@@ -372,8 +372,8 @@ static bool reject(struct download *download, const GError *cause)
     bool is_mismatch = cause->code == EILSEQ;
     if (is_mismatch)
         floe_log_at(FLOE_LOG_WARNING, "%s", cause->message);
-    if (is_mismatch ? floe_object_was_read(download->object)
-                    : size_of(download) != download->file.size) {
+    bool may_change_size = !is_mismatch && size_of(download) != download->file.size;
+    if (may_change_size || floe_object_was_read(download->object)) {
         floe_object_condemn(download->object, cause);
         return false;
     }
