@@ -100,8 +100,12 @@ static int rename_under_lock(const floe_draft *draft)
 static int rename_if_absent(const floe_draft *draft)
 {
     int result = renameat2(AT_FDCWD, draft->temporary, AT_FDCWD, draft->path, RENAME_NOREPLACE);
-    if (result != 0 && is_unsupported(errno))
+    if (result != 0 && is_unsupported(errno)) {
         result = link(draft->temporary, draft->path);
+        /* At once, since it moves the file's time of change, which is part of its tag. */
+        if (result == 0)
+            unlink(draft->temporary);
+    }
     return result != 0 && is_unsupported(errno) ? rename_under_lock(draft) : result;
 }
 

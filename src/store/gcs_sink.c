@@ -80,11 +80,12 @@ static floe_store_reply *put_json(floe_cloud_object *object, struct floe_span by
 }
 
 /* The JSON API lists an object's generation, and the XML API its ETag. */
-static char *tag_of(const floe_store_reply *reply)
+static char *tag_of(const floe_cloud_object *object, const floe_store_reply *reply)
 {
+    if (floe_gcs_has_hmac_key(object->cloud->settings))
+        return g_strdup(floe_store_reply_header(reply, "etag"));
     g_autoptr(json_t) made = floe_json_parse(reply->body, NULL);
-    return g_strdup(made ? floe_json_string(made, "generation")
-                         : floe_store_reply_header(reply, "etag"));
+    return g_strdup(floe_json_string(made, "generation"));
 }
 
 static bool put(struct floe_sink *sink, const char *uri, struct floe_span bytes,
@@ -96,7 +97,7 @@ static bool put(struct floe_sink *sink, const char *uri, struct floe_span bytes,
     g_autoptr(floe_store_reply) reply =
         (is_xml ? put_xml : put_json)(object, bytes, md5, mode, error);
     if (reply)
-        *tag = tag_of(reply);
+        *tag = tag_of(object, reply);
     return reply;
 }
 
@@ -279,7 +280,7 @@ static bool commit(struct session *session, char **tag, GError **error)
         send_all(session, floe_span_of_array(session->tail), md5, error);
     if (!reply || !confirm(session, reply, md5, error))
         return false;
-    *tag = tag_of(reply);
+    *tag = tag_of(session->object, reply);
     return true;
 }
 

@@ -115,6 +115,14 @@ def hmac_authorization(call):
     return f"GOOG4-HMAC-SHA256 {fields}, Signature={key.hex()}"
 
 
+def with_etag(reply):
+    """The XML API tells a new object's ETag in a header."""
+    if reply.status == 200 and reply.body.startswith(b"{"):
+        etag = json.loads(reply.body).get("etag")
+        reply.headers |= {"etag": f'"{etag}"'} if etag else {}
+    return reply
+
+
 class HmacGate(Front):
     """Checks signatures, and rewords for the JSON API what the emulator's XML API cannot do."""
 
@@ -124,7 +132,7 @@ class HmacGate(Front):
 
     def answer(self, call):
         if is_in_session(call):
-            return self.relay(call)
+            return with_etag(self.relay(call))
         if call.headers.get("authorization") != hmac_authorization(call):
             return xml_error(403, "SignatureDoesNotMatch")
         bucket, _, name = unquote(call.path[1:]).partition("/")
@@ -147,7 +155,7 @@ class HmacGate(Front):
             body = b"--B0\r\n\r\n{}\r\n--B0\r\n\r\n" + body + b"\r\n--B0--"
             headers = {"content-type": "multipart/related; boundary=B0"}
         target = f"/upload/storage/v1/b/{BUCKET}/o?{urlencode(query)}"
-        return self.emulator.send("POST", target, body, headers)
+        return with_etag(self.emulator.send("POST", target, body, headers))
 
     def _list(self, call):
         """The emulator's own XML listing has no pages."""
