@@ -1,6 +1,7 @@
 """The kinds of source that a Lake can have, each with the ways in which it fails."""
 
 import contextlib
+import itertools
 import json
 import sqlite3
 
@@ -20,6 +21,14 @@ SQL_SCHEMA = """
     CREATE TABLE IF NOT EXISTS iceberg_namespace_properties (
         catalog_name, namespace, property_key, property_value);
 """
+# With the first, every table fails; with the second, the listing does.
+SQL_REFUSALS = (
+    (
+        "iceberg_tables RENAME metadata_location TO hidden",
+        "iceberg_tables RENAME hidden TO metadata_location",
+    ),
+    ("iceberg_tables RENAME TO hidden", "hidden RENAME TO iceberg_tables"),
+)
 
 
 class Catalog:
@@ -55,6 +64,7 @@ class Sql(Catalog):
         super().__init__(None)
         self.source = f"sqlite:///{path}"
         self._path = path
+        self._refusals = itertools.cycle(SQL_REFUSALS)
         with self._transaction() as database:
             database.executescript(SQL_SCHEMA)
             database.execute(
@@ -72,12 +82,13 @@ class Sql(Catalog):
 
     @contextlib.contextmanager
     def refusing(self):
-        """SQLite has no permissions to lose, so the column that matters is renamed."""
+        """SQLite has no permissions to lose, so something is renamed instead."""
+        hide, show = next(self._refusals)
         with self._transaction() as database:
-            database.execute("ALTER TABLE iceberg_tables RENAME metadata_location TO hidden")
+            database.execute(f"ALTER TABLE {hide}")
         yield
         with self._transaction() as database:
-            database.execute("ALTER TABLE iceberg_tables RENAME hidden TO metadata_location")
+            database.execute(f"ALTER TABLE {show}")
 
     @contextlib.contextmanager
     def _transaction(self):
