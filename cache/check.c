@@ -125,7 +125,7 @@ static bool check_fresh(uint64_t block, struct floe_span bytes, const struct flo
 static bool inspect_in_group(inspection *self, struct floe_range range, uint8_t *buffer,
                              const struct floe_sums *sums, GError **error)
 {
-    bool is_all_read;
+    bool is_all_read = false;
     if (!read_range(self, range, buffer, &is_all_read, error))
         return false;
     for (uint64_t done = 0; done < range.size; done += FLOE_BLOCK_BYTES) {

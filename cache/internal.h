@@ -53,13 +53,13 @@ struct floe_object {
     bool discarded;
 
     pthread_mutex_t lock; /* guards this paragraph */
-    bool has_file;
-    char *tag;        /* NULL until bound */
-    uint64_t size;    /* fixed once it is bound */
-    uint8_t *present; /* a bit per block, synced or not */
+    char *tag;            /* NULL until bound */
+    uint64_t size;        /* fixed once it is bound */
+    uint8_t *present;     /* a bit per block, synced or not */
     uint64_t absent_blocks;
     GArray *unsynced; /* struct floe_block_sum, not yet in a batch */
     GArray *syncing;  /* the same, in the batch that is under way */
+    bool has_file;
     bool has_failed_sync;
 
     /* Guarded by the descriptors' lock: */

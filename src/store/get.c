@@ -20,7 +20,7 @@ struct piece {
 /* The checksum of an object that is read in several ranges. */
 struct floe_pieces {
     pthread_mutex_t lock; /* guards the rest */
-    struct floe_checksum expected;
+    struct floe_checksum expected = {0};
     bool may_ask;       /* the store, for a better one */
     struct piece front; /* from the start, as far as the pieces join */
     GHashTable *later;  /* offset -> struct piece */
