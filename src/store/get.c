@@ -20,7 +20,7 @@ struct piece {
 /* The checksum of an object that is read in several ranges. */
 struct floe_pieces {
     pthread_mutex_t lock; /* guards the rest */
-    struct floe_checksum expected = {0};
+    struct floe_checksum expected;
     bool may_ask;       /* the store, for a better one */
     struct piece front; /* from the start, as far as the pieces join */
     GHashTable *later;  /* offset -> struct piece */
@@ -178,7 +178,7 @@ static bool check_piece(struct floe_sighting *object, struct floe_range range, c
         return true;
     if (range.offset % PIECE_BYTES != 0 || (range.size < PIECE_BYTES && !is_last))
         return true;
-    struct floe_checksum expected;
+    struct floe_checksum expected = {0};
     if (!find_checksum(object, &expected, error))
         return false;
     if (!floe_checksum_combines(expected.kind))
