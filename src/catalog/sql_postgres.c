@@ -124,13 +124,19 @@ static PGconn *start_connection(const struct dial *dial)
 }
 
 /* libpq tells of a failure to connect in words alone. A server that is ready and not full has
- * refused the login or the database, which does not pass with time. */
+ * refused the login or the database, which does not pass with time, unless it has only now become
+ * ready, or the connection merely broke. */
 static bool is_refusal(const struct dial *dial, const char *message)
 {
     const char *keys[] = {"dbname", "connect_timeout", NULL};
     const char *values[] = {dial->address, PING_TIMEOUT_S, NULL};
-    if (strstr(message, "too many") || strstr(message, "connection slots"))
-        return false;
+    static const char *const passing[] = {
+        "too many",         "connection slots", "the database system is", "closed the connection",
+        "Connection reset", "SSL SYSCALL"};
+    for (size_t i = 0; i < G_N_ELEMENTS(passing); i++) {
+        if (strstr(message, passing[i]))
+            return false;
+    }
     PGPing answer = PQpingParams(keys, values, true);
     return answer == PQPING_OK || answer == PQPING_NO_ATTEMPT;
 }

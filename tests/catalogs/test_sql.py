@@ -4,6 +4,7 @@ import contextlib
 import os
 import socket
 import sqlite3
+import threading
 import time
 import uuid
 from collections.abc import Callable
@@ -18,6 +19,7 @@ from harness.driver import error_line
 from harness.engines import read_rows
 from harness.loopback import HOST, refusing_port
 from harness.postgres import OWNER, PASSWORD, READER, Postgres
+from harness.proxy import hang_up, splice
 from harness.waiting import wait_until
 from harness.watch import (
     OFTEN,
@@ -321,6 +323,34 @@ def test_unreachable_postgres_host_is_passed_over(floefs, postgres, warehouse, e
         # A third of it goes on the dead host.
         mount = floefs.mount(source, "--no-background", "--timeout", "9s")
     assert os.listdir(mount.path / "db") == ["t"]
+
+
+def test_follower_outlives_a_first_connection_that_breaks(floefs, server, postgres, warehouse):
+    """The server is ready all along, and still that is no refusal of the login."""
+    warehouse.write("db/events", tables.events(0))
+
+    def carry(near):
+        far = socket.create_connection((HOST, server.port))
+        with contextlib.suppress(OSError), near, far:
+            splice(near, far)
+
+    def accept():
+        with contextlib.suppress(OSError):
+            listener.accept()[0].close()
+            while True:
+                threading.Thread(target=carry, args=[listener.accept()[0]], daemon=True).start()
+
+    with socket.create_server((HOST, 0)) as listener:
+        threading.Thread(target=accept, daemon=True).start()
+        source = postgres.source.replace(f":{server.port}/", f":{listener.getsockname()[1]}/")
+        target = floefs.folder / "target"
+        child = floefs.start("push", source, target, "--follow", "--interval", "100ms")
+        hint = target / "db/events/metadata/version-hint.text"
+        wait_until(lambda: hint.exists() or child.poll() is not None, "the first push")
+        hang_up(listener)
+    assert child.poll() is None, child.stderr.read()
+    child.terminate()
+    child.communicate(timeout=30)
 
 
 def test_bad_postgres_sources_are_refused_without_the_password(floefs, server):
