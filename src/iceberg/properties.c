@@ -18,11 +18,12 @@ static const char *const store_keys[] = {
 /* Keys are also spelled as one word, as PGPASSWORD is, so these count anywhere in a key. */
 static const char *const secret_words[] = {"secret",     "token",      "password", "passwd",
                                            "passphrase", "credential", NULL};
-static const char *const innocent_words[] = {"secretar", "secretion",    "tokeniz",
-                                             "tokenis",  "passwordless", NULL};
+static const char *const innocent_words[] = {"secretary", "secretari",    "secretion", "tokeniz",
+                                             "tokenis",   "passwordless", NULL};
 /* These count whatever stands between their two words. */
-static const char *const secret_pairs[] = {"accesskey", "accountkey",       "apikey", "privatekey",
-                                           "sharedkey", "connectionstring", NULL};
+static const char *const secret_pairs[] = {"accesskey",        "accountkey", "apikey",
+                                           "privatekey",       "sharedkey",  "saskey",
+                                           "connectionstring", "jaasconfig", NULL};
 
 static bool matches_any(const char *key, const char *const *globs)
 {

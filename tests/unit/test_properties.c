@@ -24,7 +24,7 @@ static void test_secrets_are_private_in_any_spelling(void)
 {
     assert_verdicts("token my.Secret db_password PGPASSWORD clientSecret accesstoken credentials "
                     "kafka.ssl.key.passwd AWS_ACCESS_KEY_ID apiKey header.Authorization jdbc.pwd "
-                    "tokenizer.token",
+                    "tokenizer.token rds.secretArn properties.sasl.jaas.config azure.sas-key",
                     true);
 }
 
