@@ -143,7 +143,11 @@ def test_a_version_that_only_the_mirror_still_has_is_checked_there(pair):
     result = pair.run("--at", first, ref="main")
     assert (result.returncode, pair.rows(main)) == (0, {"db.a": [1]})
     assert "the mirror has all its files" in result.stderr
-    pair.mirror.store.delete(uri_of(pair, "1.parquet"))
+    store, uri = pair.mirror.store, uri_of(pair, "1.parquet")
+    for damaged in (bytes(len(store.get(uri))), b"short"):
+        store.put(uri, damaged)
+        assert "1.parquet has changed" in error_line(pair.run("--at", first, ref="main"))
+    store.delete(uri)
     assert "1.parquet is gone" in error_line(pair.run("--at", first, ref="main"))
 
 
