@@ -146,17 +146,22 @@ static bool holds(floe_depot *depot, const char *name, struct floe_span bytes)
     return floe_depot_holds(depot, name) && floe_depot_vouches(depot, name, bytes);
 }
 
+/* Whether the mirror's head already names this metadata file. */
+static bool is_committed(const struct shipment *shipment, const char *name)
+{
+    g_autofree char *location = floe_uri_join(shipment->depot->claim.location, name);
+    return g_strcmp0(floe_json_string(shipment->parcel->held, "metadataLocation"), location) == 0;
+}
+
 /* The journal vouches for a file before it is written, so it cannot tell whose is there. */
 static bool check_held(const struct shipment *shipment, const char *name, struct floe_span bytes,
                        GError **error)
 {
     floe_depot *depot = shipment->depot;
     g_autofree char *uri = floe_uri_join(depot->folder, name);
-    g_autofree char *location = floe_uri_join(depot->claim.location, name);
-    const char *committed = floe_json_string(shipment->parcel->held, "metadataLocation");
     enum floe_mirror_file state;
-    if (!floe_mirror_find_file(depot->courier, uri, bytes, g_strcmp0(committed, location) == 0,
-                               &state, error))
+    if (!floe_mirror_find_file(depot->courier, uri, bytes, is_committed(shipment, name), &state,
+                               error))
         return false;
     if (state == FLOE_MIRROR_FILE_ABSENT)
         return floe_depot_fail_stale(depot, error);
@@ -167,7 +172,8 @@ static bool check_held(const struct shipment *shipment, const char *name, struct
            floe_courier_put(depot->courier, uri, bytes, FLOE_PUT_REPLACE, error);
 }
 
-/* A rename, a merge or a run that was cut short finds its file in place. */
+/* A rename, a merge or a run that was cut short finds its file in place. Only a file that is about
+ * to be committed can lose a race with a prune. */
 static bool commit(const struct shipment *shipment, const char *name, struct floe_span bytes,
                    GError **error)
 {
@@ -175,8 +181,11 @@ static bool commit(const struct shipment *shipment, const char *name, struct flo
     enum floe_journal_news news;
     if (!holds(depot, name, bytes))
         return floe_depot_commit(depot, name, bytes, error);
-    return check_held(shipment, name, bytes, error) &&
-           floe_journal_look(depot->journal, &news, error) &&
+    if (!check_held(shipment, name, bytes, error))
+        return false;
+    if (is_committed(shipment, name))
+        return true;
+    return floe_journal_look(depot->journal, &news, error) &&
            (news != FLOE_JOURNAL_SHAKEN || floe_depot_fail_stale(depot, error));
 }
 

@@ -12,9 +12,12 @@ def one_commit(rig, _runs):
     floefs = Floefs(rig.floefs, folder, {})
     try:
         with Minio(folder / "production") as store:
-            costs = mirror.costs_by_size(mirror.Pair(floefs, *mirror.shared_sites(store)))
+            sites = mirror.shared_sites(store)
+            costs = mirror.costs_by_size(mirror.Pair(floefs, *sites))
+            each, _ = mirror.single_run_costs(mirror.Pair(floefs, *sites), 10, 200)
     finally:
         floefs.close()
+    yield Row("Mirroring one commit, for each table (batch)", each, "requests", max_value=7)
     for mode, requests in costs[1000].items():
         work = f"Mirroring one commit among 1,000 tables ({mode})"
         few = Figure("10 tables", costs[10][mode])

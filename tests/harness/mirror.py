@@ -289,3 +289,25 @@ def costs_by_size(pair):
     # Each table has a metadata file, and each branch has had two appends of four files.
     assert len(pair.files()) == sum(refs) + len(refs) * 2 * 4
     return costs
+
+
+def single_run_costs(pair, few, many):
+    """The requests to all four servers of a run that mirrors one commit, as (those for each table
+    that it only checks, the rest). Each table has rows."""
+    refs = {count: pair.branch(f"s{count}") for count in (few, many)}
+    changed = {}
+    for count, ref in refs.items():
+        tables = {f"db/t{number}": pair.table(f"{ref.name}/t{number}") for number in range(count)}
+        with ThreadPoolExecutor(8) as pool:
+            contents = pool.map(lambda table: table.append(0), tables.values())
+            ref.commit(dict(zip(tables, contents, strict=True)))
+        changed[count] = tables["db/t0"]
+        pair.push_long(ref=f"s{count}")
+    costs = {}
+    for count, ref in refs.items():
+        ref.commit({"db/t0": changed[count].append(1)})
+        with pair.proxies() as via:
+            assert pair.push_long(ref=f"s{count}", via=via)["commits"] == 1
+            costs[count] = sum(len(proxy.requests()) for proxy in via.values())
+    each = (costs[many] - costs[few]) / (many - few)
+    return each, costs[few] - each * (few - 1)

@@ -4,6 +4,7 @@ import pytest
 
 from harness import downloads, mirror
 from harness.mirror import hashes, put
+from harness.nessie import NO_ANCESTOR
 
 pytestmark = pytest.mark.timeout(downloads.INSTALL_TIMEOUT_S)
 
@@ -31,3 +32,12 @@ def test_one_commit_costs_the_same_with_10_tables_as_with_1000(pair):
     costs = mirror.costs_by_size(pair)
     assert costs[10] == costs[1000]
     assert 0 < costs[10]["follow"] <= 25
+
+
+def test_a_single_run_checks_each_table_in_a_few_requests(pair):
+    each, rest = mirror.single_run_costs(pair, 2, 12)
+    # A run starts by reading the head of each reference in the mirror, other tests' included.
+    heads = {ref["hash"] for ref in pair.mirror.catalog.refs().values()} - {NO_ANCESTOR}
+    assert 0 < rest - len(heads) <= 35
+    # The source's metadata file; in the target two listings, the claim, two records, the metadata.
+    assert each == 7
