@@ -43,7 +43,7 @@ floe_courier *floe_courier_new(const struct floe_push_config *config,
         .registry = floe_registry_new(destination, config->timeout_ms),
         .apart = floe_apart_new(),
         .clock = floe_clock_new(),
-        .retention = floe_retention_new(),
+        .retention = floe_target_retention_new(),
         .file_threads = floe_pool_new("files", count_file_threads(config->target_count), NULL),
         .part_threads = floe_pool_new("parts", part_count, NULL),
         .part_count = part_count,
@@ -62,7 +62,7 @@ void floe_courier_free(floe_courier *courier)
     g_clear_pointer(&courier->registry, floe_registry_free);
     floe_apart_free(courier->apart);
     floe_clock_free(courier->clock);
-    floe_retention_free(courier->retention);
+    floe_target_retention_free(courier->retention);
     floe_stores_free(courier->stores);
     g_slist_free_full(courier->spare_parts, g_free);
     g_clear_error(&courier->outage);

@@ -54,7 +54,7 @@ typedef struct floe_courier {
     atomic_bool has_claim;    /* a table's folder there has proved to be floefs's */
     struct floe_apart *apart;
     struct floe_clock *clock;
-    struct floe_retention *retention;
+    struct floe_target_retention *retention;
 
     floe_pool *file_threads;
     floe_pool *part_threads;

@@ -168,7 +168,7 @@ static bool admit(const struct delivery *delivery, const floe_edition *edition,
     if (!delivery->hooks->admit(delivery->hooks->data, depot, head, edition, error))
         return false;
     /* An older floefs knows of no stored retention, and must be shut out first. */
-    return floe_depot_upgrade(depot, error) && floe_retention_settle(depot, error);
+    return floe_depot_upgrade(depot, error) && floe_target_retention_settle(depot, error);
 }
 
 static bool ship(struct delivery *delivery, const floe_edition *edition, GError **error)

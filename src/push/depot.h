@@ -38,7 +38,7 @@ typedef struct floe_depot {
 
     int64_t opened_ms;
     int64_t pruned_ms; /* 0 if it has not been */
-    int64_t retain_ms; /* see floe_retention_settle */
+    int64_t retain_ms; /* see floe_target_retention_settle */
     bool is_retention_settled;
     bool changes_retention;
 

@@ -166,7 +166,7 @@ static bool retain_versions(prune *self, guint *count, GError **error)
     GPtrArray *versions = self->depot->metadata_files;
     g_ptr_array_sort(versions, newest_first);
     *count = MIN(versions->len, 1);
-    if (versions->len > 1 && !floe_retention_refresh(self->depot, error))
+    if (versions->len > 1 && !floe_target_retention_refresh(self->depot, error))
         return false;
     if (versions->len > 1 && self->depot->retain_ms > 0 &&
         !count_by_clocks(self->depot, count, error))

@@ -8,20 +8,20 @@
 
 #define UNSET (-1)
 
-struct floe_retention {
+struct floe_target_retention {
     pthread_mutex_t lock; /* guards the rest, and lets one thread ask for all */
     bool is_read;
     int64_t found_ms; /* at the top of the target, before this push changed it */
     bool has_warned;
 };
 
-floe_retention *floe_retention_new(void)
+floe_target_retention *floe_target_retention_new(void)
 {
-    floe_retention retention = {.lock = PTHREAD_MUTEX_INITIALIZER, .found_ms = UNSET};
+    floe_target_retention retention = {.lock = PTHREAD_MUTEX_INITIALIZER, .found_ms = UNSET};
     return g_memdup2(&retention, sizeof retention);
 }
 
-void floe_retention_free(floe_retention *retention)
+void floe_target_retention_free(floe_target_retention *retention)
 {
     g_free(retention);
 }
@@ -66,7 +66,7 @@ static bool is_whole_target(const floe_depot *depot)
 static bool settle_target(const floe_depot *depot, int64_t *found_ms, GError **error)
 {
     floe_courier *courier = depot->courier;
-    floe_retention *retention = courier->retention;
+    floe_target_retention *retention = courier->retention;
     FLOE_LOCK(&retention->lock);
     if (!retention->is_read && !is_whole_target(depot)) {
         g_autoptr(floe_journal) top = floe_journal_open(courier, courier->destination->uri, error);
@@ -93,7 +93,7 @@ static void warn_once(floe_courier *courier, int64_t from_ms)
                 courier->destination->uri, from, to);
 }
 
-bool floe_retention_settle(floe_depot *depot, GError **error)
+bool floe_target_retention_settle(floe_depot *depot, GError **error)
 {
     const struct floe_push_config *config = depot->courier->config;
     int64_t table_ms = stored_ms(depot->journal), target_ms;
@@ -115,7 +115,7 @@ bool floe_retention_settle(floe_depot *depot, GError **error)
     return depot->is_retention_settled;
 }
 
-bool floe_retention_refresh(floe_depot *depot, GError **error)
+bool floe_target_retention_refresh(floe_depot *depot, GError **error)
 {
     floe_courier *courier = depot->courier;
     if (courier->config->has_retain || is_whole_target(depot))

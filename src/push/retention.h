@@ -6,15 +6,15 @@
 #include "src/push/depot.h"
 
 /* What a courier knows of its target's. */
-typedef struct floe_retention floe_retention;
+typedef struct floe_target_retention floe_target_retention;
 
-floe_retention *floe_retention_new(void);
-void floe_retention_free(floe_retention *retention);
+floe_target_retention *floe_target_retention_new(void);
+void floe_target_retention_free(floe_target_retention *retention);
 
 /* Sets the depot's `retain_ms`: to --retain if that was given, else to what is stored, else to
  * the default. Stores it, unless this is a dry run; `changes_retention` tells if that is needed.
  * Blocks, the first time for each depot. */
-bool floe_retention_settle(floe_depot *depot, GError **error);
+bool floe_target_retention_settle(floe_depot *depot, GError **error);
 
 /* Lengthens it, if another push has lengthened the target's since. */
-bool floe_retention_refresh(floe_depot *depot, GError **error);
+bool floe_target_retention_refresh(floe_depot *depot, GError **error);
