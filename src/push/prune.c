@@ -21,7 +21,7 @@ typedef struct prune {
     GPtrArray *doomed; /* struct named; versions first */
     guint version_count;
     GPtrArray *records; /* the pieces that list them */
-    bool is_contested;  /* another push may be about to commit */
+    int64_t rival_ms;   /* when a version that has not appeared was last recorded; or 0 */
     int64_t deadline_ms;
 } prune;
 
@@ -200,7 +200,7 @@ static void judge(void *data, const struct floe_piece *piece, const struct floe_
                  (line->mark == FLOE_MARK_FOUND && floe_depot_holds(self->depot, line->name));
     /* A push that has recorded the next version may be past its look at the journal. */
     if (!stays && floe_release_number(line->name) > floe_release_number(head_name(self))) {
-        self->is_contested |= floe_wall_ms() - piece->modified_ms < FLOE_PRUNE_LEASE_MS;
+        self->rival_ms = MAX(self->rival_ms, piece->modified_ms);
         return;
     }
     /* Every push that can still commit knows the head's record, and will miss it. */
@@ -317,6 +317,21 @@ static bool forget_doomed(prune *self, GError **error)
            floe_depot_list_metadata(self->depot, error);
 }
 
+/* Whether the writer of a piece may still be at work. It counts as dead only if this machine's
+ * clock and the store's agree. */
+static bool ask_is_alive(const floe_journal *journal, int64_t written_ms, bool *is_alive,
+                         GError **error)
+{
+    *is_alive = floe_wall_ms() - written_ms < FLOE_PRUNE_LEASE_MS;
+    if (*is_alive || written_ms == 0 || journal->courier->config->is_dry_run)
+        return true;
+    int64_t store_ms;
+    if (!floe_clock_ask_store(journal->courier, journal->folder, &store_ms, error))
+        return false;
+    *is_alive = store_ms - written_ms < FLOE_PRUNE_LEASE_MS;
+    return true;
+}
+
 /* A prune that fails leaves its piece, as the only sign of what it has removed. Those of other
  * prunes stay for as long as they may be alive. */
 static bool withdraw(floe_journal *journal, GError **error)
@@ -324,7 +339,10 @@ static bool withdraw(floe_journal *journal, GError **error)
     g_autoptr(GPtrArray) pieces = floe_journal_pieces(journal, FLOE_PIECE_PRUNE);
     for (guint i = pieces->len; i-- > 0;) {
         const struct floe_piece *piece = pieces->pdata[i];
-        if (!piece->is_ours && floe_wall_ms() - piece->modified_ms < FLOE_PRUNE_LEASE_MS)
+        bool is_alive = false;
+        if (!piece->is_ours && !ask_is_alive(journal, piece->modified_ms, &is_alive, error))
+            return false;
+        if (is_alive)
             g_ptr_array_remove_index_fast(pieces, i);
     }
     return floe_journal_remove(journal, pieces, error);
@@ -388,7 +406,10 @@ bool floe_prune(floe_depot *depot, struct floe_pruned *pruned, GError **error)
         return false;
     if (retained > 0 && !(mark(&self, error) && find_doomed(&self, error)))
         return false;
-    if (self.is_contested)
+    bool is_contested;
+    if (!ask_is_alive(depot->journal, self.rival_ms, &is_contested, error))
+        return false;
+    if (is_contested)
         return true;
     pruned->has_more = retained > 1;
     count_doomed(&self, pruned);

@@ -166,6 +166,28 @@ def test_a_commit_just_before_the_swap_is_kept(site, floefs):
     assert site.catalog.load_table(site.name).properties["theirs"] == "yes"
 
 
+@pytest.mark.parametrize("site", ["overwrite"], indirect=True)
+def test_a_commit_that_an_overwrite_undoes_is_named_and_kept(site, floefs):
+    site.push()
+    rows = site.primary.rows()
+    site.primary.iceberg.overwrite(tables.events(100))
+    options = ("--history", "current", "--prune", "--retain", "0s")
+    hold = site.front.stall(is_register, times=1)
+    pusher = floefs.start("push", *site.arguments, *options, *PATIENT)
+    wait_until(lambda: hold.hits, "the overwrite")
+    with site.catalog.load_table(site.name).transaction() as transaction:
+        transaction.set_properties(theirs="yes")
+    theirs = site.catalog.load_table(site.name).metadata_location
+    hold.lifted.set()
+    assert f"someone else has committed {theirs} meanwhile" in pusher.communicate(timeout=30)[1]
+    assert (pusher.returncode, site.version()) == (1, "v2")
+    assert "no longer a replica" in site.push(*options, exit_code=1)["error"]
+
+    site.catalog.drop_table(site.name)
+    assert site.catalog.register_table(site.name, theirs).properties["theirs"] == "yes"
+    assert site.rows() == rows
+
+
 @pytest.mark.parametrize("step", ["register", "second rename"])
 def test_a_refusal_leaves_the_last_version_registered_and_unpruned(site, step):
     site.push()

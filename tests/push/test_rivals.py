@@ -5,7 +5,7 @@ import pytest
 from harness import soak
 from harness.driver import error_line
 from harness.proxy import Proxy
-from harness.pushing import HINT, PATIENT, finish, is_put_of, is_write, version_name
+from harness.pushing import HINT, JOURNAL, PATIENT, finish, is_put_of, is_write, version_name
 from harness.waiting import wait_until
 
 PRUNING = ("--prune", "--retain", "0s")
@@ -90,9 +90,11 @@ def test_a_prune_that_fails_half_way_is_noticed(push, revival, bucket, far, side
     assert bucket.ids() == [3, 4, 5]
 
 
-def test_a_prune_gives_way_to_a_commit_under_way(push, revival, bucket, side):
+@pytest.mark.parametrize("lead", [0, 11 * 60])
+def test_a_prune_gives_way_to_a_commit_under_way(push, revival, bucket, side, request, lead):
     table, held = revival
     child = start_stalled(push, side, is_put_of(version_name(3)), table.uri, bucket)
+    request.getfixturevalue("clock").jump(lead)
     assert push(held, bucket, *PRUNING)["files_pruned"] == 0
     side.heal()
     finish(child)
@@ -134,3 +136,12 @@ def test_a_prune_that_outsleeps_its_lease_spares_a_revived_file(push, revival, b
     side.heal()
     assert "holds a later version" in child.communicate(timeout=60)[1]
     assert bucket.ids() == table.ids
+
+
+def test_a_prune_whose_clock_is_ahead_leaves_a_rivals_piece(push, revival, bucket, clock):
+    _, held = revival
+    piece = f"{JOURNAL}prune-rival"
+    bucket.put(piece, b"1 - data/gone.parquet\n")
+    clock.jump(11 * 60)
+    assert push(held, bucket, *PRUNING)["files_pruned"] == 4
+    assert bucket.pieces("prune") == {piece}
