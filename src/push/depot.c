@@ -384,6 +384,13 @@ bool floe_depot_holds(floe_depot *depot, const char *name)
     return file && file->is_present;
 }
 
+bool floe_depot_has_tag(floe_depot *depot, const char *name, const char *tag)
+{
+    FLOE_LOCK(&depot->lock);
+    const struct file *file = find(depot, name);
+    return file && file->is_present && !file->is_archived && file->tag == floe_tag_digest(tag);
+}
+
 bool floe_depot_is_resized(floe_depot *depot, const char *name)
 {
     FLOE_LOCK(&depot->lock);

@@ -92,6 +92,9 @@ bool floe_depot_knows(floe_depot *depot, const char *name);
 /* Whether there is a file of this name, in whatever state. */
 bool floe_depot_holds(floe_depot *depot, const char *name);
 
+/* Whether the listing showed the file, readable, with this tag. */
+bool floe_depot_has_tag(floe_depot *depot, const char *name, const char *tag);
+
 /* Whether a file was lost and then written with another size, as another build's compressor
  * may give it. The files above it may record the old one. */
 bool floe_depot_is_resized(floe_depot *depot, const char *name);
