@@ -57,6 +57,17 @@ static int code_of(long status, const char *type)
     return code_of_type(type);
 }
 
+/* A proxy that has lost its route answers 404 with a page of its own. Some catalogs send no
+ * words at all. */
+static bool is_from_stranger(const floe_exchange *exchange, const json_t *json)
+{
+    if (!json_is_object(json))
+        return floe_span_of_bytes(exchange->answer).size > 0;
+    if (type_of(json) || json_is_object(json_object_get(json, "error")))
+        return false;
+    return json_object_size(json) > 0 && !json_object_get(json, "error_code");
+}
+
 /* " (TYPE: MESSAGE)", or as much of it as there is. */
 static char *quote(const floe_auth *auth, const char *type, const char *message)
 {
@@ -77,6 +88,8 @@ bool floe_api_explain(const floe_exchange *exchange, const floe_auth *auth, GErr
     g_autoptr(json_t) json = floe_json_parse(floe_span_of_bytes(exchange->answer), NULL);
     const char *type = type_of(json);
     int code = code_of(status, type);
+    if (code == ENOENT && is_from_stranger(exchange, json))
+        code = EPROTO;
     /* A complaint about a login may quote it in any spelling. */
     g_autofree char *words = quote(auth, type, code == EACCES ? NULL : message_of(json));
     if (code == EACCES)

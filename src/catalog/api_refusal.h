@@ -5,6 +5,7 @@
 
 /* Sets an error with cause and cure, and a code from api.h's list, in which EAGAIN
  * means that a retry may help. Reads Iceberg's, Nessie's and AWS's error documents.
+ * A 404 with any other document says nothing of what the catalog has, and is EPROTO.
  * Returns false. */
 bool floe_api_explain(const floe_exchange *exchange, const floe_auth *auth, GError **error);
 

@@ -27,8 +27,12 @@ static GHashTable *commits_new(void)
 static bool is_current(const struct nessie_catalog *self, const floe_nessie_commit *commit,
                        const struct floe_nessie_head *head)
 {
-    return commit && !floe_nessie_commit_error(commit) &&
-           (self->catalog.handles_at || floe_nessie_commit_is(commit, head->hash));
+    if (!commit || floe_nessie_commit_error(commit))
+        return false;
+    if (self->catalog.handles_at)
+        return true;
+    return floe_nessie_commit_is(commit, head->hash) &&
+           !floe_nessie_commit_withholds(commit, self->known);
 }
 
 /* Forgets the references that are gone. One that gave no answer keeps its commit. */

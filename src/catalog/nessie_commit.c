@@ -181,7 +181,7 @@ struct question {
 static enum floe_finding take_answer(floe_nessie_commit *commit, const char *path,
                                      const struct floe_api_reply *reply)
 {
-    if (reply->status == 404)
+    if (reply->status == 404 && reply->error->code == ENOENT)
         return FLOE_FINDING_ABSENT;
     if (reply->error && floe_lookup_is_refusal(reply->error))
         g_ptr_array_add(commit->denied, g_strdup(path));
@@ -291,6 +291,19 @@ const GError *floe_nessie_commit_error(const floe_nessie_commit *commit)
 bool floe_nessie_commit_is(const floe_nessie_commit *commit, const char *hash)
 {
     return g_str_equal(commit->hash, hash);
+}
+
+bool floe_nessie_commit_withholds(const floe_nessie_commit *commit, GHashTable *known)
+{
+    for (guint i = 0; i < commit->denied->len; i++) {
+        if (g_hash_table_contains(known, commit->denied->pdata[i]))
+            return true;
+    }
+    for (guint i = 0; i < commit->tables->len; i++) {
+        if (!g_array_index(commit->tables, struct table, i).metadata_uri)
+            return true;
+    }
+    return false;
 }
 
 static void list_table(const floe_nessie_commit *commit, const struct table *table,

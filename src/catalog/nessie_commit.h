@@ -16,6 +16,10 @@ const GError *floe_nessie_commit_error(const floe_nessie_commit *commit);
 
 bool floe_nessie_commit_is(const floe_nessie_commit *commit, const char *hash);
 
+/* Whether Nessie would not tell of a table that it lists, or whose path is `known`. That may change
+ * with no new commit. */
+bool floe_nessie_commit_withholds(const floe_nessie_commit *commit, GHashTable *known);
+
 /* Adds its tables, as one group. `known` is the set of paths that have been tables. One that Nessie
  * now denies is listed with an error, since it may still be there. */
 void floe_nessie_commit_list(const floe_nessie_commit *commit, GHashTable *known,

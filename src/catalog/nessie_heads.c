@@ -49,18 +49,19 @@ static void point_at(struct floe_nessie_head *head, const json_t *reference)
 }
 
 /* A 404 may also come from a server that is no Nessie, so its own words stay. */
-static void explain(struct floe_nessie_head *head, const GError *cause)
+static void explain(struct floe_nessie_head *head, const struct floe_api_reply *reply)
 {
+    const GError *cause = reply->error;
     bool is_default = g_str_equal(head->name, DEFAULT_BRANCH);
-    if (cause->code != ENOENT)
+    if (reply->status != 404)
         floe_fail_with(&head->error, cause);
     else if (is_default)
-        floe_fail(&head->error, ENOENT,
+        floe_fail(&head->error, cause->code,
                   "found no default branch (%s); the source must be Nessie's API v2, as in "
                   "nessie+https://HOST/api/v2",
                   cause->message);
     else
-        floe_fail(&head->error, ENOENT, "found no branch or tag named %s (%s)", head->name,
+        floe_fail(&head->error, cause->code, "found no branch or tag named %s (%s)", head->name,
                   cause->message);
 }
 
@@ -69,7 +70,7 @@ static void on_reference(void *data, const struct floe_api_reply *reply)
     struct floe_nessie_head *head = data;
     const json_t *reference = json_object_get(reply->json, "reference");
     if (reply->error) {
-        explain(head, reply->error);
+        explain(head, reply);
     } else if (check_reference(reference, &head->error)) {
         point_at(head, reference);
         if (g_str_equal(head->name, DEFAULT_BRANCH)) {

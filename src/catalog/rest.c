@@ -93,7 +93,7 @@ static void on_loaded(void *data, const struct floe_api_reply *reply)
 {
     struct table *table = data;
     g_clear_error(&table->error);
-    table->is_absent = reply->status == 404;
+    table->is_absent = reply->error && reply->error->code == ENOENT && reply->status == 404;
     if (reply->error)
         floe_fail_with(&table->error, reply->error);
     else if (reply->json)
@@ -158,7 +158,8 @@ static void unlist(void *path, void *table, void *unused)
     ((struct table *)table)->is_listed = false;
 }
 
-/* Pages shift under a listing, and a listing may be stale, so only a 404 drops a table. */
+/* Pages shift under a listing, and a listing may be stale, so only the catalog's own 404 drops
+ * a table. */
 static void load_if_unlisted(void *path, void *data, void *unused)
 {
     struct table *table = data;

@@ -55,8 +55,9 @@ class Glue(ScriptedGlue):
 
 
 class Nessie(Scripted):
-    """Every poll finds a new commit, so that it reads the tables again."""
+    """Unless it has a `head`, every poll finds a new commit, and reads the tables again."""
 
+    head = None
     denial = Reply(403, {"errorCode": "FORBIDDEN"})
 
     def __init__(self):
@@ -90,7 +91,8 @@ class Nessie(Scripted):
             elements = unquote(call.path.rpartition("/")[2]).split(".")
             content = contents.get(tuple(name.replace("\x1d", ".") for name in elements))
             return Reply(body={"content": content}) if content else Reply(404)
-        return Reply(body={"reference": {"name": "main", "hash": f"{len(self.calls()):064x}"}})
+        head = self.head or f"{len(self.calls()):064x}"
+        return Reply(body={"reference": {"name": "main", "hash": head}})
 
     def _page(self, call, entries):
         commit = call.path.partition("@")[2].partition("/")[0]
@@ -164,6 +166,22 @@ def test_exact_include_is_followed_by_name_until_it_is_gone(floefs, catalog, eve
 
     del catalog.tables["db", "events"], expected["db/events"]
     wait_for_snapshots(mount, expected)
+
+
+@pytest.mark.parametrize("page", [b"<html>", {"message": "no Route matched"}], ids=["html", "json"])
+def test_404_of_a_proxy_drops_no_table(floefs, catalog, events, page):
+    catalog.override(catalog.no_tables, catalog.lists_tables)
+    options = ("--include", "db/events")
+    assert prefetched(floefs, catalog.source, *options) == ["db/events"]
+
+    catalog.head = "a" * 64
+    is_lost = True
+    catalog.override(Reply(404, page), lambda call: is_lost and catalog.loads(call))
+    mount = floefs.mount(catalog.source, *options, *QUICK)
+    wait_for_error(mount, "db/events", "permission" if isinstance(catalog, Nessie) else "HTTP 404")
+    assert snapshots(mount) == {"db/events": events.snapshot_id}
+    is_lost = False
+    wait_for_recovery(mount, "db/events")
 
 
 @pytest.mark.parametrize("glob", ["sales.*", "sales"])
