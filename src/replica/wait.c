@@ -130,6 +130,19 @@ static bool is_replicated(const struct goal *goal, const GPtrArray *tables)
     return tables->len > 0 && floe_node_find(txn, FLOE_ROOT_NODE, goal->path) != 0;
 }
 
+/* What was asked for by name must be there. */
+static void check_names(const struct goal *goal, const GPtrArray *tables, json_t *answer)
+{
+    if (*goal->path && !is_replicated(goal, tables))
+        floe_answer_add(answer, "errors",
+                        "the primary has no table at %s, or none that is replicated", goal->path);
+    if (*goal->path || goal->has_snapshot)
+        return;
+    g_autofree char *unmatched = floe_follower_unmatched(goal->replica->follower);
+    if (unmatched)
+        floe_answer_add(answer, "errors", "%s", unmatched);
+}
+
 static void await_goal(struct goal *goal, const struct floe_client *client, json_t *answer)
 {
     floe_replica *replica = goal->replica;
@@ -142,10 +155,7 @@ static void await_goal(struct goal *goal, const struct floe_client *client, json
         g_autoptr(GPtrArray) tables = list_tables(goal);
         g_autofree char *reason = why_waiting(goal, has_listed, tables);
         if (!reason) {
-            if (*goal->path && !is_replicated(goal, tables))
-                floe_answer_add(answer, "errors",
-                                "the primary has no table at %s, or none that is replicated",
-                                goal->path);
+            check_names(goal, tables, answer);
             return;
         }
         if (copier)

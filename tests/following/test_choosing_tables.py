@@ -64,9 +64,10 @@ def test_include_that_matches_nothing_fails_commands_and_checks(
     assert complaint in error_line(floefs.run("status", *replica, "--check"))
 
     mount = follow(*includes, source=lake.source)
-    catch_up(mount)
+    assert complaint in error_line(floefs.run("wait", mount.path))
     assert f"warning: {complaint}" in (floefs.cache / "floefs.log").read_text()
     assert complaint in error_line(floefs.run("status", mount.path, "--check"))
     lake.change(odrers=lake.new_table())
+    catch_up(mount)
     mount.prefetch()
     floefs.succeed("status", mount.path, "--check")
