@@ -135,6 +135,19 @@ static floe_marks *find_failing_tables(floe_replica *replica)
     return failing;
 }
 
+/* A catalog that answers says nothing of the store, which has failed if no table can be read. */
+static bool is_primary_failing(floe_replica *replica, const floe_marks *failing)
+{
+    if (floe_follower_is_failing(replica->follower))
+        return true;
+    g_autoptr(GPtrArray) tables = floe_replica_tables(replica, "");
+    for (guint i = 0; i < tables->len; i++) {
+        if (!floe_marks_has(failing, ((const floe_table *)tables->pdata[i])->inode))
+            return false;
+    }
+    return tables->len > 0;
+}
+
 static bool sweep_once(floe_collector *collector, struct floe_collection *collection,
                        char *const *roots, GArray *unread, GError **error)
 {
@@ -143,8 +156,7 @@ static bool sweep_once(floe_collector *collector, struct floe_collection *collec
     g_autoptr(GPtrArray) removed = g_ptr_array_new_with_free_func(g_free);
     g_autoptr(floe_marks) failing =
         collection->ignores_failures ? floe_marks_new() : find_failing_tables(replica);
-    collection->is_failing =
-        !collection->ignores_failures && floe_follower_is_failing(replica->follower);
+    collection->is_failing = !collection->ignores_failures && is_primary_failing(replica, failing);
     int64_t cutoff_ms = floe_retention_now_ms(replica->retention) - collection->retain_ms;
     struct floe_sweep sweep = {
         .cutoff_ms = collection->is_failing ? 0 : MAX(cutoff_ms, 0),

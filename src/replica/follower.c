@@ -26,6 +26,7 @@
 #define SAVE_EVERY_MS 60000
 #define FAILURE_SETTING "poll-failure"
 #define LISTED_SETTING "listed"
+#define SCOPE_SETTING "listed-scope"
 #define UNMATCHED_SETTING "unmatched"
 /* A cold mount tries so many tables at once, and waits so long for a store that is merely slow. */
 #define PROBED_TABLES 16
@@ -145,12 +146,32 @@ static floe_listing *ask_catalog(floe_follower *follower, GError **error)
     return follower->replica->catalog->list(follower->replica->catalog, error);
 }
 
-/* Whether a table that is new in this listing is known to be young. */
+/* A digest of the options that decide which tables a listing has. */
+static char *scope_of(const struct floe_catalog_config *config)
+{
+    g_autofree char *include = g_strjoinv("\n", (char **)config->filter.include);
+    g_autofree char *exclude = g_strjoinv("\n", (char **)config->filter.exclude);
+    g_autofree char *refs = g_strjoinv("\n", (char **)config->refs);
+    g_autofree char *all = g_strjoin("\n\n", include, exclude, refs, config->at.text, NULL);
+    return g_compute_checksum_for_string(G_CHECKSUM_SHA256, all, -1);
+}
+
+/* Whether a table that is new in this listing is known to be young. It is not after a long outage,
+ * nor if the last listing did not look for it. */
 static bool is_following(floe_follower *follower)
 {
+    g_autofree char *scope = scope_of(&follower->replica->config.catalog);
+    {
+        g_autoptr(floe_txn) txn = floe_index_read(follower->replica->index);
+        g_autofree char *last_scope = floe_setting_get(txn, SCOPE_SETTING);
+        if (g_strcmp0(scope, last_scope) != 0)
+            return false;
+    }
     FLOE_LOCK(&follower->lock);
+    if (follower->well_ms > 0 && !follower->is_failing)
+        return true;
     int64_t silence_ms = floe_wall_ms() - follower->polled_ms;
-    return follower->well_ms > 0 || (silence_ms >= 0 && silence_ms < FLOE_TEMPORARY_MS);
+    return silence_ms >= 0 && silence_ms < FLOE_TEMPORARY_MS;
 }
 
 /* So that `status` and `gc` know of it with no daemon. A failure to save is let pass. */
@@ -160,8 +181,11 @@ static void save_outcome(floe_follower *follower, const GError *problem, const c
         return;
     g_autoptr(floe_txn) txn = floe_index_write(follower->replica->index);
     floe_setting_put(txn, FAILURE_SETTING, problem ? problem->message : NULL);
-    if (!problem)
+    if (!problem) {
+        g_autofree char *scope = scope_of(&follower->replica->config.catalog);
+        floe_setting_put(txn, SCOPE_SETTING, scope);
         floe_setting_put_number(txn, LISTED_SETTING, 1);
+    }
     if (!problem && !follower->replica->config.is_dry_run)
         floe_setting_put(txn, UNMATCHED_SETTING, unmatched);
     floe_txn_commit(txn, NULL);

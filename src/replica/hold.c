@@ -42,6 +42,15 @@ void floe_hold_note_drop(const floe_replica *replica, floe_txn *txn, const floe_
         add_drop(replica, txn, table, 0, FLOE_DROP_EXEMPT);
 }
 
+static void restart_retention(const floe_replica *replica, floe_txn *txn, uint64_t inode)
+{
+    g_autoptr(floe_version) version = floe_version_get(txn, inode, NULL);
+    if (!version || version->superseded_ms == 0)
+        return;
+    version->superseded_ms = floe_retention_now_ms(replica->retention);
+    floe_version_put(txn, version);
+}
+
 void floe_hold_note_version(const floe_replica *replica, floe_txn *txn, const floe_table *table,
                             const floe_version *next)
 {
@@ -63,6 +72,9 @@ void floe_hold_note_version(const floe_replica *replica, floe_txn *txn, const fl
         if (!g_str_equal(version->uuid, next->uuid) || !floe_drop_get(txn, version->inode, &drop))
             continue;
         floe_drop_remove(txn, version->inode);
+        /* What has come back may lack the last commits. */
+        restart_retention(replica, txn, drop.version);
+        restart_retention(replica, txn, drop.complete);
         /* A table that comes back is no temporary one. */
         struct floe_presence presence = floe_presence_get(txn, table->inode);
         presence.was_followed = false;
@@ -150,17 +162,32 @@ static void load_drops(census *self)
     }
 }
 
+/* The version of another table that now has the dropped one's name, or NULL. */
+static floe_version *successor_of(const census *self, const floe_dropped *dropped)
+{
+    g_autoptr(floe_version) aim = floe_publisher_aim(self->replica, self->txn, dropped->table);
+    if (!aim || g_str_equal(aim->uuid, dropped->version->uuid))
+        return NULL;
+    return g_steal_pointer(&aim);
+}
+
 static bool is_soon_after(const floe_dropped *later, const floe_dropped *earlier)
 {
     return later->drop.listed_ms - earlier->drop.listed_ms < FLOE_TEMPORARY_MS;
 }
 
-/* As dbt keeps for a moment, beside the table that it has made anew. */
-static bool is_backup(const floe_dropped *later, const floe_dropped *earlier)
+/* As dbt keeps for a moment, beside the table that it has made anew. Under a name that is no
+ * temporary one, it is a backup only for as long as that table lives. */
+static bool is_backup(const census *self, const floe_dropped *later, const floe_dropped *earlier)
 {
     uint64_t flags = earlier->drop.flags & (FLOE_DROP_REFILLED | FLOE_DROP_TEMPORARY);
-    return flags == FLOE_DROP_REFILLED && is_soon_after(later, earlier) &&
-           g_str_equal(later->version->uri, earlier->version->uri);
+    if (flags != FLOE_DROP_REFILLED || !is_soon_after(later, earlier) ||
+        !g_str_equal(later->version->uri, earlier->version->uri))
+        return false;
+    if (later->drop.flags & FLOE_DROP_TEMPORARY)
+        return true;
+    g_autoptr(floe_version) successor = successor_of(self, earlier);
+    return successor && !(later->drop.flags & FLOE_DROP_HELD);
 }
 
 /* A table that was renamed and then dropped has two drops, and the later stands for it. */
@@ -171,7 +198,7 @@ static void choose_dropped(census *self)
         floe_dropped *dropped = self->drops->pdata[i];
         g_autofree char *identity = identity_of(self, dropped->table, dropped->version->uuid);
         const floe_dropped *earlier = g_hash_table_lookup(chosen, identity);
-        if (find_alive(self, dropped) || (earlier && is_backup(dropped, earlier)))
+        if (find_alive(self, dropped) || (earlier && is_backup(self, dropped, earlier)))
             continue;
         /* A new name makes an old table no younger. */
         if (earlier &&
@@ -190,15 +217,6 @@ static void choose_dropped(census *self)
         dropped->is_held = dropped->is_lost && dropped->drop.flags & FLOE_DROP_HELD;
         g_ptr_array_add(self->dropped, dropped);
     }
-}
-
-/* The version of another table that now has the dropped one's name, or NULL. */
-static floe_version *successor_of(const census *self, const floe_dropped *dropped)
-{
-    g_autoptr(floe_version) aim = floe_publisher_aim(self->replica, self->txn, dropped->table);
-    if (!aim || g_str_equal(aim->uuid, dropped->version->uuid))
-        return NULL;
-    return g_steal_pointer(&aim);
 }
 
 /* Bytes stand in for rows where a snapshot's summary has none. Sets `is_known` to false if more
@@ -477,8 +495,7 @@ char *floe_hold_describe(const floe_replica *replica, const GPtrArray *dropped)
     const struct floe_replica_config *config = &replica->config;
     return g_strdup_printf(
         "hold: the primary has lost %s, and the replica keeps what may be the last copy; if that "
-        "was "
-        "on purpose, run floefs gc %s%s%s --accept-drops",
+        "was on purpose, run floefs gc %s%s%s --accept-drops",
         names->str, config->mountpoint ? config->mountpoint : config->catalog.source,
         config->mountpoint ? "" : " --cache ", config->mountpoint ? "" : config->cache_folder);
 }

@@ -179,6 +179,30 @@ def test_table_that_returns_at_an_older_state_stays_held(floefs, copied, held, r
     assert audit.ids(mount.path / "db/a") == table.ids
 
 
+def test_held_version_is_retained_anew_when_a_backup_replaces_its_successor(
+    floefs, copied, held, lake, is_cached
+):
+    clock = Clock(floefs)
+    table = lake.create("a")["a"]
+    backup = table.metadata_uri
+    lake.change(a=lake.refill(table))
+    mount = copied()
+    lake.change(a=lake.new_table(0))
+    assert held(mount) == "a"
+    clock.advance(30 * DAY)
+    table.metadata_uri = backup
+    lake.change(a=table)
+    assert held(mount) == ""
+    mount.prefetch()
+    floefs.succeed("gc", mount.path)
+    assert is_cached(table.contents)
+
+    clock.advance(8 * DAY)
+    floefs.wait_for_release()
+    floefs.succeed("gc", mount.path)
+    assert not is_cached(table.contents)
+
+
 @pytest.mark.parametrize("has_summary", [True, False], ids=["by rows", "by bytes"])
 def test_table_made_anew_is_lost_until_it_has_half_of_its_rows(
     floefs, copied, held, lake, has_summary
@@ -245,6 +269,37 @@ def test_table_that_is_rebuilt_often_is_as_old_as_its_name(floefs, copied, held,
         lake.drop("a")
         held(mount)
     assert held(mount) == "a"
+
+
+def test_tables_that_had_swapped_names_are_held(copied, held, lake):
+    tables = lake.create("ab")
+    mount = copied()
+    lake.change(a=tables["b"], b=tables["a"])
+    assert held(mount) == ""
+    lake.drop("ab")
+    assert held(mount) == "ab"
+
+
+def test_tables_that_a_wider_selection_finds_are_not_young(copied, held, lake):
+    lake.create("ab")
+    mount = copied("--include", "db.a")
+    mount.unmount()
+    mount = copied()
+    lake.drop("ab")
+    assert held(mount) == "ab"
+
+
+def test_tables_that_are_found_after_a_long_outage_are_not_young(floefs, copied, held, lake):
+    clock = Clock(floefs)
+    lake.create("a")
+    mount = copied()
+    with lake.failing():
+        wait_until(lambda: floefs.run("status", mount.path, "--check").returncode, "the error")
+        clock.advance(DAY)
+        lake.create("b")
+    assert held(mount) == ""
+    lake.drop("ab")
+    assert held(mount) == "ab"
 
 
 def test_deselected_tables_begin_no_hold(floefs, copied, held, lake):

@@ -137,6 +137,26 @@ def test_nothing_of_a_failing_table_expires(floefs, lake, replica, supersede, is
     assert floefs.succeed("gc", *replica, "--retain", "7d").stdout.endswith(" 1 version\n")
 
 
+def test_no_drop_expires_while_every_table_fails(floefs, lake, replica, is_cached):
+    clock = Clock(floefs)
+    dropped = lake.create("a", rows=1)["a"]
+    kept = lake.create("b", rows=20_000)["b"]
+    floefs.succeed("prefetch", *replica)
+    lake.drop("a")
+    floefs.succeed("prefetch", *replica)
+    kept.metadata_uri += ".gone"
+    lake.change()
+    assert floefs.run("prefetch", *replica).returncode == 1
+    clock.advance(30 * DAY)
+    assert "last poll of the primary failed" in floefs.succeed("gc", *replica).stderr
+    assert is_cached(dropped.contents)
+
+    lake.change(b=lake.refill(kept))
+    floefs.succeed("prefetch", *replica)
+    floefs.succeed("gc", *replica)
+    assert not is_cached(dropped.contents)
+
+
 def test_last_whole_version_is_kept_and_fallen_back_on(floefs, lake, replica, supersede):
     clock = Clock(floefs)
     table = lake.create("a")["a"]

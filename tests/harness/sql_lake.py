@@ -79,9 +79,11 @@ class Lake:
 
     @contextlib.contextmanager
     def failing(self):
-        away = self._file.rename(self._file.with_suffix(".away"))
+        """Readers cannot reach the catalog, while it goes on taking changes."""
+        home = self._file
+        self._file = home.rename(home.with_suffix(".away"))
         yield
-        away.rename(self._file)
+        self._file = self._file.rename(home)
 
     def _connect(self):
         return contextlib.closing(sqlite3.connect(self._file, timeout=30))
