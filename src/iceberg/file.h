@@ -25,11 +25,12 @@ struct floe_reference {
     enum floe_file_kind kind;
     const char *path;
     uint64_t size;
-    uint64_t entries; /* its records; for a manifest list, its snapshot's live files */
-    int64_t added_by; /* the id of the snapshot that added it; 0 if not recorded */
-    bool is_added;    /* from a manifest: it adds the file, and does not just carry it on */
-    bool is_history;  /* from a metadata file: the current snapshot does not name it */
-    bool is_optional; /* statistics, on which no row depends */
+    uint64_t entries;  /* its records; for a manifest list, its snapshot's live files */
+    int64_t added_by;  /* the id of the snapshot that added it; 0 if not recorded */
+    bool is_ambiguous; /* it stands for several, which different snapshots added */
+    bool is_added;     /* from a manifest: it adds the file, and does not just carry it on */
+    bool is_history;   /* from a metadata file: the current snapshot does not name it */
+    bool is_optional;  /* statistics, on which no row depends */
 };
 
 typedef bool floe_reference_fn(void *data, const struct floe_reference *reference, GError **error);

@@ -32,29 +32,26 @@ bool floe_replaced_any(floe_txn *txn, uint64_t table)
 struct search {
     floe_txn *txn;
     const char *name;
-    unsigned count;
-    uint64_t inode;
+    GArray *inodes;
 };
 
 static bool look_in_folder(void *data, const floe_node *folder)
 {
     struct search *search = data;
     uint64_t inode = floe_node_find(search->txn, folder->inode, search->name);
-    if (inode != 0) {
-        search->inode = inode;
-        search->count++;
-    }
+    if (inode != 0)
+        g_array_append_val(search->inodes, inode);
     return true;
 }
 
-unsigned floe_replaced_find(floe_txn *txn, uint64_t table, const char *name, uint64_t *inode)
+GArray *floe_replaced_find(floe_txn *txn, uint64_t table, const char *name)
 {
-    struct search search = {.txn = txn, .name = name, .inode = *inode};
+    struct search search = {
+        .txn = txn, .name = name, .inodes = g_array_new(FALSE, FALSE, sizeof(uint64_t))};
     uint64_t folder = floe_node_find(txn, table, FOLDER);
     if (folder != 0)
         floe_node_each_child(txn, folder, 0, look_in_folder, &search);
-    *inode = search.inode;
-    return search.count;
+    return search.inodes;
 }
 
 GHashTable *floe_replaced_links(floe_txn *txn, const floe_node *parent)
@@ -117,9 +114,8 @@ static const char *check_target(void *data, const char *recorded)
 {
     struct targets *targets = data;
     g_autofree char *name = floe_pathmap_name(targets->table->placement.prefixes, recorded);
-    uint64_t inode = 0;
-    if (!targets->replaced &&
-        floe_replaced_find(targets->txn, targets->table->inode, name, &inode) > 0)
+    g_autoptr(GArray) successors = floe_replaced_find(targets->txn, targets->table->inode, name);
+    if (!targets->replaced && successors->len > 0)
         targets->replaced = g_strdup(recorded);
     return NULL;
 }

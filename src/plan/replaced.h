@@ -14,8 +14,8 @@ struct floe_object_id floe_replaced_object(const floe_node *file);
 /* Whether the table has any such file. */
 bool floe_replaced_any(floe_txn *txn, uint64_t table);
 
-/* How many files have taken the place of `name`. Sets `*inode` to one of them, if there is any. */
-unsigned floe_replaced_find(floe_txn *txn, uint64_t table, const char *name, uint64_t *inode);
+/* A new array of the inodes of the files that have taken the place of `name`. */
+GArray *floe_replaced_find(floe_txn *txn, uint64_t table, const char *name);
 
 /* A new table from recorded path to name, of those that a scanned file names; NULL for none. */
 GHashTable *floe_replaced_links(floe_txn *txn, const floe_node *parent);

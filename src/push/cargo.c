@@ -80,10 +80,14 @@ static bool enqueue(floe_cargo *cargo, const struct floe_reference *file, const 
                     bool is_due, GError **error)
 {
     FLOE_LOCK(&cargo->lock);
-    const struct floe_item *known = g_hash_table_lookup(cargo->items, name);
-    if (known)
-        return known->file.kind == file->kind ||
-               floe_fail(error, EBADMSG, "damaged: %s is named as two kinds of file", file->path);
+    struct floe_item *known = g_hash_table_lookup(cargo->items, name);
+    if (known && known->file.kind != file->kind)
+        return floe_fail(error, EBADMSG, "damaged: %s is named as two kinds of file", file->path);
+    if (known) {
+        if (known->file.added_by != file->added_by || known->file.size != file->size)
+            known->file.is_ambiguous = true;
+        return true;
+    }
     struct floe_item *item = g_new(struct floe_item, 1);
     *item = (struct floe_item){.file = *file, .name = g_strdup(name), .is_due = is_due};
     item->file.path = g_strdup(file->path);

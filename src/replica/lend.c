@@ -12,22 +12,48 @@
 /* A file may prove damaged once it has been fetched, and is then fetched again. */
 #define MAX_FETCHES 2
 
-static floe_node *find_file(floe_txn *txn, const floe_table *table, const char *encoded,
+/* Leaves those that the request may mean, of several files that have had one path. */
+static void keep_requested(floe_txn *txn, const json_t *request, GArray *inodes)
+{
+    int64_t added_by = floe_json_integer(request, "added_by", 0);
+    uint64_t size = (uint64_t)floe_json_integer(request, "size", 0);
+    for (guint i = inodes->len; i-- > 0;) {
+        g_autoptr(floe_node) node = floe_node_get(txn, g_array_index(inodes, uint64_t, i), NULL);
+        if (!node || added_by == 0 || node->added_by != added_by || node->size != size)
+            g_array_remove_index_fast(inodes, i);
+    }
+}
+
+/* Sets `*inode` to 0 if there is none. */
+static bool find_inode(floe_txn *txn, const floe_table *table, const char *name,
+                       const json_t *request, uint64_t *inode, GError **error)
+{
+    g_autoptr(GArray) inodes = floe_replaced_find(txn, table->inode, name);
+    *inode = floe_node_find(txn, table->inode, name);
+    if (inodes->len == 0)
+        return true;
+    if (*inode != 0)
+        g_array_append_vals(inodes, inode, 1);
+    if (inodes->len > 1)
+        keep_requested(txn, request, inodes);
+    if (inodes->len != 1)
+        return floe_fail(error, EEXIST,
+                         "it has been replaced by another file, and a target can hold only one of "
+                         "them; give --history current, or push from the primary");
+    *inode = g_array_index(inodes, uint64_t, 0);
+    return true;
+}
+
+static floe_node *find_file(floe_txn *txn, const floe_table *table, const json_t *request,
                             GError **error)
 {
-    g_autofree char *recorded = g_uri_unescape_string(encoded, NULL);
+    g_autofree char *recorded = g_uri_unescape_string(floe_json_string(request, "file"), NULL);
     g_autofree char *name = recorded && table->placement.prefixes
                                 ? floe_pathmap_name(table->placement.prefixes, recorded)
                                 : NULL;
-    uint64_t inode = name ? floe_node_find(txn, table->inode, name) : 0;
-    unsigned count = inode != 0;
-    count += name ? floe_replaced_find(txn, table->inode, name, &inode) : 0;
-    if (count > 1) {
-        floe_fail(error, EEXIST,
-                  "it has been replaced by another file, and the replica retains both; push from "
-                  "the primary");
+    uint64_t inode = 0;
+    if (name && !find_inode(txn, table, name, request, &inode, error))
         return NULL;
-    }
     g_autoptr(floe_node) node = floe_node_get(txn, inode, NULL);
     if (node && node->type == FLOE_NODE_FILE)
         return g_steal_pointer(&node);
@@ -67,9 +93,9 @@ static floe_node *find_node(floe_index *index, const json_t *request, json_t *an
     g_autoptr(floe_table) table = floe_table_get(txn, floe_json_inode(request, "table"), error);
     if (!table)
         return NULL;
-    const char *file = floe_json_string(request, "file");
-    return file ? find_file(txn, table, file, error)
-                : find_version(txn, table, floe_json_inode(request, "version"), answer, error);
+    if (floe_json_string(request, "file"))
+        return find_file(txn, table, request, error);
+    return find_version(txn, table, floe_json_inode(request, "version"), answer, error);
 }
 
 /* A reader's check holds for as long as the object is open, which may be days, and a reflink

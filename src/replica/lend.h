@@ -27,6 +27,7 @@ void floe_serve_list(floe_replica *replica, const json_t *request, const struct 
 
 /* Lends the "file"% that a "table" records, or without one the metadata file of a "version",
  * with its "overrides", "at" and "prefixes". Asks the primary only if the request "fetches".
+ * Of several files with one path, it lends the one with the request's "added_by" and "size".
  * A failure says whether the lender "is_stopping". */
 void floe_serve_lend(floe_replica *replica, const json_t *request, const struct floe_client *client,
                      json_t *answer);

@@ -277,6 +277,9 @@ static bool open_original(const floe_edition *edition, const struct floe_referen
     g_autofree char *encoded = floe_uri_encode(file->path, "/:");
     json_object_update_new(request,
                            json_pack("{sssb}", "file", encoded, "is_optional", file->is_optional));
+    if (!file->is_ambiguous)
+        json_object_update_new(request, json_pack("{sIsI}", "added_by", (json_int_t)file->added_by,
+                                                  "size", (json_int_t)file->size));
     g_autoptr(json_t) answer = borrow(borrower, request, file->size, original, error);
     original->label = g_strdup(file->path);
     if (answer)

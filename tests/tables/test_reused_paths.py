@@ -50,6 +50,22 @@ def test_a_push_from_the_cache_never_takes_the_old_bytes(floefs, table, tmp_path
     assert "has been replaced" in error_line(floefs.run("push", mount.path, tmp_path / "target"))
 
 
+def test_either_file_is_pushed_from_the_cache_alone(floefs, proxy, table, tmp_path):
+    table.commit(table.data(DATA, [1, 2, 3]))
+    mount = copied(floefs, table.uri)
+    table.commit(table.data(DATA, [7, 8, 9]))
+    mount.prefetch()
+    proxy.cut()
+    push = ("push", mount.path, "--history", "current")
+    floefs.succeed(*push, tmp_path / "new")
+    assert audit.ids(tmp_path / "new") == [7, 8, 9]
+    floefs.succeed(*push, tmp_path / "old", "--at", "1")
+    assert audit.ids(tmp_path / "old") == [1, 2, 3]
+    assert "has been replaced" in error_line(
+        floefs.run(*push, tmp_path / "old", "--log-level", "error")
+    )
+
+
 def test_delete_file_that_is_written_again_is_served_anew(floefs, table):
     data = table.data(DATA, [1, 2, 3])
     table.commit(data, table.position_deletes("data/deletes.parquet", (data, [0])))
