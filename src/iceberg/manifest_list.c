@@ -5,8 +5,11 @@
 
 #include <inttypes.h>
 
-/* Writers that gather records into blocks fill each to far more than this, but for the last. */
-#define MIN_FULL_BLOCK_BYTES 4096
+/* A writer ends a block with the record that brings it to so many bytes. */
+#define JAVA_BLOCK_BYTES 64000
+static const size_t usual_block_bytes[] = {16000, 16384, JAVA_BLOCK_BYTES};
+/* Go's counts records instead. */
+#define GO_BLOCK_RECORDS 100
 
 struct list {
     floe_avro_field *path;
@@ -79,17 +82,53 @@ static bool each_entry(struct floe_span bytes, struct list *list, floe_avro_visi
     return floe_avro_each(avro, visit, list, output, error);
 }
 
-/* Whether the writer closed the file after its first block, which it had not filled. */
-static bool is_one_unfilled_block(struct floe_span bytes)
+struct block {
+    uint64_t count;
+    size_t size; /* without compression */
+};
+
+/* Generously, as paths differ in length. */
+static size_t record_bytes(struct block block)
+{
+    return 2 * block.size / MAX(block.count, 1);
+}
+
+static bool may_be_full(struct block block)
+{
+    for (size_t i = 0; i < G_N_ELEMENTS(usual_block_bytes); i++) {
+        size_t limit = usual_block_bytes[i];
+        if (block.size >= limit && block.size < limit + record_bytes(block))
+            return true;
+    }
+    return block.count <= 1 || block.count == GO_BLOCK_RECORDS;
+}
+
+static bool is_from_java(const struct floe_avro_container *avro)
+{
+    static const char key[] = "iceberg.schema";
+    return memmem(avro->header.data, avro->header.size, key, strlen(key));
+}
+
+/* Whether the last block was ended by the file's closing, and not because it was full. */
+static bool ends_in_unfilled_block(struct floe_span bytes)
 {
     struct floe_avro_container avro;
-    g_autoptr(GByteArray) buffer = g_byte_array_new();
-    uint64_t count;
-    struct floe_span records;
-    if (!floe_avro_container_open(&avro, bytes, NULL) ||
-        !floe_avro_container_next(&avro, buffer, &count, &records, NULL))
+    if (!floe_avro_container_open(&avro, bytes, NULL))
         return false;
-    return avro.rest.size == 0 && count > 1 && records.size < MIN_FULL_BLOCK_BYTES;
+    g_autoptr(GByteArray) buffer = g_byte_array_new();
+    struct block previous = {0}, last = {0};
+    while (avro.rest.size > 0) {
+        struct floe_span records;
+        previous = last;
+        if (!floe_avro_container_next(&avro, buffer, &last.count, &records, NULL))
+            return false;
+        last.size = records.size;
+    }
+    if (is_from_java(&avro) && (previous.count == 0 || previous.size >= JAVA_BLOCK_BYTES))
+        return last.size < JAVA_BLOCK_BYTES;
+    if (previous.count > 0)
+        return last.count < previous.count && last.size + record_bytes(previous) < previous.size;
+    return !may_be_full(last);
 }
 
 /* Nothing records a list's length, so only its snapshot's summary shows a cut between blocks.
@@ -99,7 +138,7 @@ static bool check_whole(const struct floe_reference *self, struct floe_span byte
 {
     if (list->live_files >= self->entries || list->lacks_counts)
         return true;
-    if (list->entries > 0 && is_one_unfilled_block(bytes))
+    if (list->entries > 0 && ends_in_unfilled_block(bytes))
         return true;
     return floe_fail(error, EBADMSG,
                      "damaged: cut short, with manifests for %" PRIu64 " of the %" PRIu64

@@ -2,6 +2,7 @@
 
 import io
 
+import fastavro
 import pyarrow as pa
 import pytest
 from pyarrow import orc
@@ -114,6 +115,57 @@ def test_list_cut_at_the_end_of_a_block(floefs, table, blocks):
         floefs, table, snapshot["manifest-list"], first_blocks(blocks)
     )
     assert audit.ids(mount.path) == [2, 3]
+
+
+def stage_long_list(table, manifests, block_bytes, header):
+    """A snapshot whose list has full blocks, as real writers make them."""
+    snapshot = table.stage(table.data("data/a.parquet", [1]))
+    reader = fastavro.reader(io.BytesIO(table.get(snapshot["manifest-list"])))
+    stream = io.BytesIO()
+    fastavro.writer(
+        stream,
+        reader.writer_schema,
+        list(reader) * manifests,
+        sync_interval=block_bytes,
+        sync_marker=formats.AVRO_SYNC,
+        metadata=dict(header),
+    )
+    table.put(snapshot["manifest-list"], stream.getvalue())
+    return snapshot
+
+
+JAVA = {"iceberg.schema": "{}"}
+
+
+@pytest.mark.parametrize(
+    ("manifests", "block_bytes", "header"),
+    [(1, 64000, JAVA), (1000, 64000, JAVA), (70, 16000, {}), (1000, 1 << 30, {}), (50, 3000, {})],
+)
+def test_whole_list_passes_whatever_its_summary_says(floefs, table, manifests, block_bytes, header):
+    snapshot = stage_long_list(table, manifests, block_bytes, header)
+    snapshot["summary"]["total-data-files"] = str(manifests + 1)
+    table.publish()
+    floefs.succeed("prefetch", table.uri, "--cache", floefs.cache)
+
+
+@pytest.mark.parametrize(
+    ("blocks", "block_bytes", "header"), [(1, 64000, JAVA), (1, 16000, {}), (2, 3000, {})]
+)
+def test_list_cut_after_a_full_block(floefs, table, blocks, block_bytes, header):
+    snapshot = stage_long_list(table, 1000, block_bytes, header)
+    snapshot["summary"]["total-data-files"] = "1000"
+    table.publish()
+    name = snapshot["manifest-list"]
+    table.put(name, first_blocks(blocks)(table.get(name)))
+    assert "cut short" in error_line(floefs.run("prefetch", table.uri, "--cache", floefs.cache))
+
+
+def test_totals_from_before_an_overwrite_are_not_held_against_its_list(floefs, table):
+    snapshot = table.stage(table.data("data/a.parquet", [1, 2, 3]))
+    snapshot["summary"] |= {"added-data-files": "1", "added-records": "3", "total-records": "3"}
+    snapshot["summary"] |= {"total-data-files": "5", "total-delete-files": "2"}
+    table.publish()
+    floefs.succeed("prefetch", table.uri, "--cache", floefs.cache)
 
 
 def test_deletion_vectors_seen_as_zeros(floefs, new_table):
