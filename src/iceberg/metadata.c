@@ -173,15 +173,17 @@ static char *path_of(const json_t *string, GError **error)
 /* Is given each JSON value that should be the path of a file. */
 typedef bool path_fn(void *data, json_t *path, struct floe_reference *file, GError **error);
 
-/* A writer that truncates a table may leave the totals of its files as they were. */
+/* A writer that truncates or overwrites a table may leave the totals of its files as they were.
+ * A snapshot that has only the rows that it added needs only the files that it added. */
 static uint64_t count_live_files(const json_t *snapshot)
 {
-    const char *records = floe_json_string(json_object_get(snapshot, "summary"), "total-records");
-    uint64_t total = 0;
-    if (g_strcmp0(records, "0") != 0)
-        total = summary_count(snapshot, "total-data-files") +
-                summary_count(snapshot, "total-delete-files");
-    return MAX(total, summary_count(snapshot, "added-data-files") > 0);
+    uint64_t added_data = summary_count(snapshot, "added-data-files");
+    uint64_t total =
+        summary_count(snapshot, "total-data-files") + summary_count(snapshot, "total-delete-files");
+    if (floe_json_string(json_object_get(snapshot, "summary"), "total-records") &&
+        summary_count(snapshot, "total-records") == summary_count(snapshot, "added-records"))
+        total = MIN(total, added_data + summary_count(snapshot, "added-delete-files"));
+    return MAX(total, added_data > 0);
 }
 
 static bool each_snapshot_path(const json_t *snapshot, struct floe_reference file, path_fn *visit,
