@@ -158,6 +158,10 @@ static bool check_held(const struct shipment *shipment, const char *name, struct
                        GError **error)
 {
     floe_depot *depot = shipment->depot;
+    /* Where a store's tag is the MD5, the listing has shown as much as a read would. */
+    g_autofree char *md5 = g_compute_checksum_for_data(G_CHECKSUM_MD5, bytes.data, bytes.size);
+    if (is_committed(shipment, name) && floe_depot_has_tag(depot, name, md5))
+        return true;
     g_autofree char *uri = floe_uri_join(depot->folder, name);
     enum floe_mirror_file state;
     if (!floe_mirror_find_file(depot->courier, uri, bytes, is_committed(shipment, name), &state,

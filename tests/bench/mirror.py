@@ -17,7 +17,7 @@ def one_commit(rig, _runs):
             each, _ = mirror.single_run_costs(mirror.Pair(floefs, *sites), 10, 200)
     finally:
         floefs.close()
-    yield Row("Mirroring one commit, for each table (batch)", each, "requests", max_value=7)
+    yield Row("Mirroring one commit, for each table (batch)", each, "requests", max_value=6)
     for mode, requests in costs[1000].items():
         work = f"Mirroring one commit among 1,000 tables ({mode})"
         few = Figure("10 tables", costs[10][mode])

@@ -39,5 +39,5 @@ def test_a_single_run_checks_each_table_in_a_few_requests(pair):
     # A run starts by reading the head of each reference in the mirror, other tests' included.
     heads = {ref["hash"] for ref in pair.mirror.catalog.refs().values()} - {NO_ANCESTOR}
     assert 0 < rest - len(heads) <= 35
-    # The source's metadata file; in the target two listings, the claim, two records, the metadata.
-    assert each == 7
+    # The source's metadata file; in the target two listings, the claim and two records.
+    assert each == 6
