@@ -198,9 +198,7 @@ def test_held_version_is_retained_anew_when_a_backup_replaces_its_successor(
     assert is_cached(table.contents)
 
     clock.advance(8 * DAY)
-    floefs.wait_for_release()
-    floefs.succeed("gc", mount.path)
-    assert not is_cached(table.contents)
+    wait_until(lambda: floefs.run("gc", mount.path) and not is_cached(table.contents), "collection")
 
 
 @pytest.mark.parametrize("has_summary", [True, False], ids=["by rows", "by bytes"])
