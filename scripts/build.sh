@@ -1,16 +1,21 @@
 # shellcheck shell=bash
 # Out-of-tree builds under build/.
 
+configure_afresh() {
+    if [ ! -f "$top/configure" ] || [ ! -f "$top/Makefile.in" ]; then
+        (cd "$top" && autoreconf -i) || return
+    fi
+    # make does not notice changed flags, so objects built with others must go.
+    rm -rf "$build"
+    mkdir -p "$build"
+    (cd "$build" && ../../configure "$@")
+}
+
 configure_once() {
     if [ -f "$build/Makefile" ] && [ "$(cat "$build/flags.txt" 2>/dev/null)" = "$*" ]; then
         return 0
     fi
-    say "Configuring ${build#"$top"/}"
-    [ -f "$top/configure" ] && [ -f "$top/Makefile.in" ] || (cd "$top" && autoreconf -i >&2)
-    # make does not notice changed flags, so objects built with others must go.
-    rm -rf "$build"
-    mkdir -p "$build"
-    (cd "$build" && ../../configure --quiet "$@" >&2)
+    step "Configuring ${build#"$top"/}" configure_afresh "$@" || return
     echo "$*" >"$build/flags.txt"
 }
 
@@ -54,8 +59,7 @@ build_variant() {
         *) die "there is no build called $variant" ;;
         esac
     fi
-    say "Building: $*"
-    make --silent --no-print-directory -C "$build" -j "$(nproc)" "$@" >&2
+    step "Building ${build#"$top"/}" make --no-print-directory -C "$build" -j "$(nproc)" "$@"
 }
 
 # need_floefs VARIANT TARGET...: exports $FLOEFS, building it unless the caller names a binary.

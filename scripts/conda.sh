@@ -15,10 +15,9 @@ conda_install() {
     [ ! -e "$prefix/$2" ] || return 0
 
     installer=$(command -v micromamba || command -v conda) || return 1
-    say "Installing with ${installer##*/} into ${prefix#"$top"/}: $package"
     rm -rf "$prefix"
-    "$installer" create --quiet --yes --prefix "$prefix" \
-        --override-channels --channel conda-forge "$package" >&2
+    step "Installing with ${installer##*/} into ${prefix#"$top"/}: $package" \
+        "$installer" create --yes --prefix "$prefix" --override-channels --channel conda-forge "$package"
 }
 
 # find_tool PROGRAM: puts PROGRAM on PATH, installing it if need be. Fails if that is impossible.

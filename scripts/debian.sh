@@ -19,6 +19,14 @@ has_package() {
     esac
 }
 
+apt_install() {
+    # apt-get fails, rather than waits, if another run of the tests is using it.
+    mkdir -p "$top/build"
+    as_root flock "$top/build" apt-get -qq update || say "apt-get update failed; trying the lists at hand"
+    as_root flock "$top/build" env DEBIAN_FRONTEND=noninteractive \
+        apt-get -qq -o Dpkg::Use-Pty=0 install -y --no-install-recommends "$@"
+}
+
 # need_packages PACKAGE...: installs those that are missing.
 need_packages() {
     local package missing=()
@@ -31,13 +39,7 @@ need_packages() {
         say "There is no apt-get here; assuming the equivalents of: ${missing[*]}"
         return 0
     fi
-    say "Installing with apt-get: ${missing[*]}"
-    # apt-get fails, rather than waits, if another run of the tests is using it.
-    mkdir -p "$top/build"
-    as_root flock "$top/build" apt-get -qq update >&2 ||
-        say "apt-get update failed; trying the lists at hand"
-    as_root flock "$top/build" env DEBIAN_FRONTEND=noninteractive \
-        apt-get -qq -o Dpkg::Use-Pty=0 install -y --no-install-recommends "${missing[@]}" >&2
+    step "Installing with apt-get: ${missing[*]}" apt_install "${missing[@]}"
 }
 
 # fusermount3 unmounts nothing without it, and a system that has never booted lacks it.

@@ -1,6 +1,12 @@
 # shellcheck shell=bash
 # Python environments under build/, holding pinned packages only.
 
+# With --no-deps, a dependency that is not pinned fails the check instead of floating.
+make_venv() {
+    local pip=("$1/bin/python" -m pip --disable-pip-version-check)
+    python3 -m venv --clear "$1" && "${pip[@]}" install --no-deps "${@:2}" && "${pip[@]}" check
+}
+
 # need_venv FOLDER REQUIREMENTS...: makes FOLDER hold what the files pin, and sets $python.
 need_venv() {
     local venv=$1 file arguments=()
@@ -12,14 +18,11 @@ need_venv() {
 
     python3 -c 'import sys; sys.exit(sys.version_info < (3, 11))' ||
         die "Python 3.11 or later is needed as python3"
-    say "Installing with pip into ${venv#"$top"/}: the packages pinned in ${*#"$top"/}"
     for file; do
         arguments+=(-r "$file")
     done
-    python3 -m venv --clear "$venv"
-    # With --no-deps, a dependency that is not pinned fails the check instead of floating.
-    "$python" -m pip install --quiet --disable-pip-version-check --no-deps "${arguments[@]}" >&2
-    "$python" -m pip check --disable-pip-version-check >&2
+    step "Installing with pip into ${venv#"$top"/}: the packages pinned in ${*#"$top"/}" \
+        make_venv "$venv" "${arguments[@]}" || return
     cat "$@" >"$venv/pinned.txt"
 }
 
