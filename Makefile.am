@@ -15,6 +15,7 @@ libfloe_a_SOURCES = \
 	base/error.c base/error.h \
 	base/exposition.c base/exposition.h \
 	base/fd.h \
+	base/iso_time.h \
 	base/json.c base/json.h \
 	base/latch.h \
 	base/log.c base/log.h \
@@ -287,7 +288,6 @@ libfloe_a_SOURCES = \
 	src/store/get.c src/store/get.h \
 	src/store/grants.c src/store/grants.h \
 	src/store/http.c src/store/http.h \
-	src/store/iso_time.h \
 	src/store/keys.c src/store/keys.h \
 	src/store/lease.c src/store/lease.h \
 	src/store/overlap.c src/store/overlap.h \

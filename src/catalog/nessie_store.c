@@ -1,5 +1,6 @@
 #include "src/catalog/nessie_store.h"
 
+#include "base/iso_time.h"
 #include "src/catalog/nessie_reply.h"
 #include "src/store/uri.h"
 
@@ -20,9 +21,7 @@ const char *floe_nessie_parent_of(const json_t *entry)
 int64_t floe_nessie_time_us(const json_t *entry)
 {
     const char *text = floe_json_string(json_object_get(entry, "commitMeta"), "commitTime");
-    g_autoptr(GDateTime) time = text ? g_date_time_new_from_iso8601(text, NULL) : NULL;
-    return time ? g_date_time_to_unix(time) * G_USEC_PER_SEC + g_date_time_get_microsecond(time)
-                : -1;
+    return floe_iso_time_us(text, -1);
 }
 
 /* The entries of a page, borrowed. They lead back from `hash`, unless that is NULL. */

@@ -10,17 +10,6 @@
     "^" ANY_BLANKS "(?:([A-Za-z0-9_.-]++)" ANY_BLANKS "(=)" ANY_BLANKS ")?|\xC2\xA0" ANY_BLANKS "$"
 #define BYTE_ORDER_MARK "\xEF\xBB\xBF"
 
-/* Some Windows editors and shells save as UTF-16. */
-static char *decode(const char *bytes, size_t size)
-{
-    if (g_str_has_prefix(bytes, "\xFF\xFE") || g_str_has_prefix(bytes, "\xFE\xFF"))
-        return g_convert(bytes, (gssize)size, "UTF-8", "UTF-16", NULL, NULL, NULL);
-    if (strlen(bytes) < size)
-        return NULL;
-    return g_strdup(bytes +
-                    (g_str_has_prefix(bytes, BYTE_ORDER_MARK) ? strlen(BYTE_ORDER_MARK) : 0));
-}
-
 static char *read_text(const char *path, GError **error)
 {
     g_autofree char *bytes = g_malloc0(MAX_FILE_BYTES + 2);
@@ -30,10 +19,18 @@ static char *read_text(const char *path, GError **error)
         (file && !ferror(file)) || floe_fail_errno(error, "cannot read --config %s", path);
     if (file)
         fclose(file);
-    char *text = is_read && size <= MAX_FILE_BYTES ? decode(bytes, size) : NULL;
-    if (is_read && !text)
+    if (!is_read)
+        return NULL;
+    if (size > MAX_FILE_BYTES) {
         floe_fail(error, EINVAL, "--config %s is not a text file of at most 1 MiB", path);
-    return text;
+        return NULL;
+    }
+    if (!g_utf8_validate_len(bytes, size, NULL)) {
+        floe_fail(error, EINVAL, "--config %s is not a text file in UTF-8; save it as UTF-8", path);
+        return NULL;
+    }
+    return g_strdup(bytes +
+                    (g_str_has_prefix(bytes, BYTE_ORDER_MARK) ? strlen(BYTE_ORDER_MARK) : 0));
 }
 
 static bool says_nothing(const char *text)

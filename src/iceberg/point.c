@@ -1,20 +1,23 @@
 #include "src/iceberg/point.h"
 
+#include "base/iso_time.h"
+
 #include <string.h>
 
-/* GLib wants the seconds, which people leave out. */
-static GDateTime *parse_time(const char *text)
+#define NO_TIME INT64_MIN
+
+/* ISO 8601 as GLib reads it has the seconds, which people leave out. */
+static int64_t parse_time_us(const char *text)
 {
     size_t length = strlen(text), date = strlen("2000-01-01"), minute = strlen("2000-01-01T00:00");
     if (length < date || text[4] != '-')
-        return NULL;
+        return NO_TIME;
     g_autoptr(GString) full = g_string_new(text);
     if (length == date)
         g_string_append(full, "T00:00:00");
     else if (length >= minute && text[minute] != ':')
         g_string_insert(full, (gssize)minute, ":00");
-    g_autoptr(GTimeZone) utc = g_time_zone_new_utc();
-    return g_date_time_new_from_iso8601(full->str, utc);
+    return floe_iso_time_us(full->str, NO_TIME);
 }
 
 struct floe_point floe_point_parse(const char *text)
@@ -24,9 +27,8 @@ struct floe_point floe_point_parse(const char *text)
     gint64 id;
     if (g_ascii_string_to_signed(text, 10, G_MININT64 + 1, G_MAXINT64, &id, NULL))
         return (struct floe_point){FLOE_POINT_SNAPSHOT, id, text};
-    g_autoptr(GDateTime) time = parse_time(text);
-    if (!time)
+    int64_t time_us = parse_time_us(text);
+    if (time_us == NO_TIME)
         return (struct floe_point){FLOE_POINT_NAME, 0, text};
-    int64_t ms = g_date_time_to_unix(time) * 1000 + g_date_time_get_microsecond(time) / 1000;
-    return (struct floe_point){FLOE_POINT_TIME, ms, text};
+    return (struct floe_point){FLOE_POINT_TIME, time_us / 1000, text};
 }

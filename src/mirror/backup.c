@@ -1,5 +1,6 @@
 #include "src/mirror/backup.h"
 
+#include "base/iso_time.h"
 #include "base/log.h"
 #include "src/catalog/nessie_heads.h"
 
@@ -18,9 +19,8 @@ const char *floe_backup_purpose(const char *name, int64_t *expiry_ms)
         return NULL;
     const char *start = name + strlen(TAG_PREFIX);
     g_autofree char *text = g_strndup(start, (size_t)(slash - start));
-    g_autoptr(GDateTime) expiry = g_date_time_new_from_iso8601(text, NULL);
     if (expiry_ms)
-        *expiry_ms = expiry ? g_date_time_to_unix(expiry) * 1000 : INT64_MAX;
+        *expiry_ms = floe_iso_time_us(text, INT64_MAX) / 1000;
     return slash + 1;
 }
 

@@ -1,6 +1,5 @@
 /* The commands by which a push reads a replica: the lender's side. What is lent is always the
- * primary's own file, whole and checked, and never a rewrite. A push may be of another release
- * than the daemon that it asks, so these requests and answers only ever gain members.
+ * primary's own file, whole and checked, and never a rewrite.
  *
  * Names that need not be UTF-8 are percent-encoded, and marked % here. */
 #pragma once

@@ -1,5 +1,6 @@
 #include "src/store/aws_reply.h"
 
+#include "base/iso_time.h"
 #include "base/json.h"
 #include "src/store/aws_config.h"
 #include "src/store/xml.h"
@@ -26,11 +27,10 @@ static bool check_credentials(struct floe_credentials credentials, GError **erro
 
 static bool parse_expiry(const char *text, int64_t *expiry_ms, GError **error)
 {
-    g_autoptr(GTimeZone) utc = g_time_zone_new_utc();
-    g_autoptr(GDateTime) time = g_date_time_new_from_iso8601(text, utc);
-    if (!time)
+    int64_t expiry_us = floe_iso_time_us(text, INT64_MIN);
+    if (expiry_us == INT64_MIN)
         return floe_fail(error, EBADMSG, BAD_EXPIRY);
-    *expiry_ms = g_date_time_to_unix(time) * 1000 + g_date_time_get_microsecond(time) / 1000;
+    *expiry_ms = expiry_us / 1000;
     return true;
 }
 

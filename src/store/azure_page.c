@@ -1,35 +1,24 @@
 #include "src/store/azure_page.h"
 
 #include "base/text.h"
-#include "src/store/iso_time.h"
 #include "src/store/uri.h"
 #include "src/store/xml.h"
 
-static const char months[] = "JanFebMarAprMayJunJulAugSepOctNovDec";
+#include <curl/curl.h>
 
 /* "Sun, 06 Nov 1994 08:49:37 GMT"; 0 for anything else. */
 static int64_t parse_date_ms(const char *text)
 {
-    if (strlen(text) != strlen("Sun, 06 Nov 1994 08:49:37 GMT"))
-        return 0;
-    int month = 0;
-    while (month < 12 && strncmp(text + 8, months + 3 * (size_t)month, 3) != 0)
-        month++;
-    g_autofree char *iso =
-        g_strdup_printf("%.4s-%02d-%.2sT%.8sZ", text + 12, month + 1, text + 5, text + 17);
-    return floe_iso_time_ms(iso);
+    return MAX((int64_t)curl_getdate(text, NULL), 0) * 1000;
 }
 
-/* Not strftime, whose names follow the locale. */
+/* floefs never sets a locale, so the names are English. */
 char *floe_azure_date_header(time_t time)
 {
-    static const char days[] = "SunMonTueWedThuFriSat";
     struct tm utc;
-    gmtime_r(&time, &utc);
-    return g_strdup_printf("x-ms-date: %.3s, %02d %.3s %d %02d:%02d:%02d GMT",
-                           days + 3 * (size_t)utc.tm_wday, utc.tm_mday,
-                           months + 3 * (size_t)utc.tm_mon, utc.tm_year + 1900, utc.tm_hour,
-                           utc.tm_min, utc.tm_sec);
+    char header[64];
+    strftime(header, sizeof header, "x-ms-date: %a, %d %b %Y %H:%M:%S GMT", gmtime_r(&time, &utc));
+    return g_strdup(header);
 }
 
 struct page_reader {

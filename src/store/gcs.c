@@ -1,10 +1,10 @@
 #include "src/store/gcs.h"
 
+#include "base/iso_time.h"
 #include "base/json.h"
 #include "src/store/aws_reply.h"
 #include "src/store/exchange.h"
 #include "src/store/gcs_config.h"
-#include "src/store/iso_time.h"
 #include "src/store/s3_reply.h"
 #include "src/store/uri.h"
 

@@ -1,8 +1,8 @@
 #include "src/store/s3_reply.h"
 
+#include "base/iso_time.h"
 #include "base/text.h"
 #include "src/store/aws_reply.h"
-#include "src/store/iso_time.h"
 #include "src/store/uri.h"
 #include "src/store/xml.h"
 

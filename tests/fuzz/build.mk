@@ -2,7 +2,7 @@
 # parsers, so they stay out of the main build.
 
 OUT = build/fuzz
-PACKAGES = glib-2.0 jansson avro-c libdeflate libzstd snappy liblz4
+PACKAGES = libcurl glib-2.0 jansson avro-c libdeflate libzstd snappy liblz4
 SOURCES = base/error.c base/json.c base/log.c base/output.c \
 	$(wildcard src/format/*.c src/iceberg/*.c) \
 	$(addprefix src/store/,aws_config.c aws_files.c aws_reply.c azure_page.c keys.c) \

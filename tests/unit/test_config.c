@@ -70,11 +70,8 @@ static void assert_operands(const floe_options *options, const char *expected)
 static void test_every_way_of_saving_reads_the_same(void)
 {
     const char *plain = "cache=/a b\ncache-size=10G\nretain=1h30m\n[source]\ntoken=x#y;z=\n";
-    gsize wide_size;
-    g_autofree char *wide = g_convert(plain, -1, "UTF-16", "UTF-8", NULL, &wide_size, NULL);
     const struct floe_span files[] = {
         floe_span_of_string(plain),
-        {(uint8_t *)wide, wide_size},
         BYTES(
             "\xEF\xBB\xBF"
             "cache = /a b\r\n\r\ncache-size = 10 GiB\r\nretain = 90m\r\n[source]\r\ntoken=x#y;z="),
@@ -276,6 +273,8 @@ static void test_errors_give_the_line_and_no_secret(void)
         g_assert_null(strstr(error->message, "hunter2"));
     }
     ASSERT_FAILS(try_parse(FLOE_PUSH, "", BYTES("a\0b"), &error), EINVAL, "not a text file");
+    ASSERT_FAILS(try_parse(FLOE_PUSH, "", BYTES("\xFF\xFE#\0\n\0"), &error), EINVAL, "UTF-8");
+    ASSERT_FAILS(try_parse(FLOE_PUSH, "", BYTES("cache=/caf\xE9\n"), &error), EINVAL, "UTF-8");
 }
 
 int main(int argc, char **argv)
