@@ -1,4 +1,4 @@
-"""The chart of docs/performance.md: floefs's time beside its best peer's, as SVG."""
+"""The chart of the performance page: floefs's time beside its best peer's, as SVG."""
 
 from html import escape
 

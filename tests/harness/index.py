@@ -1,4 +1,4 @@
-"""Tampers with the index of a cache that nobody has open; docs/cache-format.md gives the keys."""
+"""Tampers with the index of a closed cache; docs/design/cache-format.md gives the keys."""
 
 import ctypes
 import ctypes.util

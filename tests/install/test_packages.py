@@ -122,7 +122,7 @@ def test_clone_and_tarball_install_the_same_files(from_clone, from_tarball):
         "sbin/mount.fuse.floefs",
         "share/bash-completion/completions/floefs",
         "share/doc/floefs/example.conf",
-        "share/doc/floefs/docs/commands.md",
+        "share/doc/floefs/docs/reference/commands.md",
         "share/man/man1/floefs.1",
     }
     unit = from_tarball / "lib/systemd/system/floefs@.service"

@@ -1,17 +1,14 @@
-"""Runs the commands of docs/recovery.md, around the real loss of a bucket."""
+"""Runs the commands of docs/guides/recovery-site.md, around the real loss of a bucket."""
 
-import os
-import re
 import shutil
-import subprocess
 from datetime import UTC, datetime
 
 import pytest
 
 from harness import engines, rest, tables
 from harness.damage import cached_file, flip
-from harness.downloads import INSTALL_TIMEOUT_S, TOP
-from harness.driver import COMMAND_TIMEOUT_S
+from harness.downloads import INSTALL_TIMEOUT_S
+from harness.guide import Guide
 from harness.loopback import HOST
 from harness.prerequisites import need_fuse
 from harness.rows import sorted_rows
@@ -19,13 +16,6 @@ from harness.traffic import is_data_fetch
 from harness.watch import wait_for_snapshot
 
 pytestmark = pytest.mark.timeout(INSTALL_TIMEOUT_S)
-
-
-def commands_by_heading():
-    _, *parts = re.split(r"^#+ (.*)\n", (TOP / "docs/recovery.md").read_text(), flags=re.M)
-    sections = zip(parts[::2], parts[1::2], strict=True)
-    blocks = {heading: re.findall(r"```sh\n(.*?)```", text, re.S) for heading, text in sections}
-    return {heading: "".join(scripts) for heading, scripts in blocks.items() if scripts}
 
 
 def remove_objects(s3, bucket):
@@ -36,7 +26,7 @@ def remove_objects(s3, bucket):
 def test_the_runbook_works_as_written(request, floefs, s3, proxy, tmp_path):
     need_fuse()
     port, catalog = rest.shared(request)
-    for bucket in ("prod", "new"):
+    for bucket in ("prod", "new", "standby"):
         s3.client.create_bucket(Bucket=bucket)
     mount, cache, plain = tmp_path / "lake", tmp_path / "cache", tmp_path / "srv"
     plain.mkdir()
@@ -53,23 +43,12 @@ def test_the_runbook_works_as_written(request, floefs, s3, proxy, tmp_path):
         "https://catalog.example.com": f"http://{HOST}:{port}",
         "2026-03-01T12:00": then,
     }
-    unrun = commands_by_heading()
-
-    def run(heading):
-        script = re.sub(
-            "|".join(map(re.escape, ours)), lambda m: str(ours[m[0]]), unrun.pop(heading)
-        )
-        assert not re.search(r"example\.|https:", script)
-        path = os.pathsep.join([str(floefs.binary.parent), floefs.env["PATH"]])
-        subprocess.run(
-            [shutil.which("bash"), "-ec", script],
-            env=floefs.env | {"PATH": path},
-            cwd=tmp_path,
-            check=True,
-            timeout=COMMAND_TIMEOUT_S,
-        )
+    guide = Guide("recovery-site.md", floefs, ours)
+    run = guide.run
 
     run("Prepare")
+    assert run("Watch the recovery point").startswith("ok: ")
+    run("Keep a second copy in a bucket")
     flip(cached_file(cache, primary.read(min(primary.data_files()))))
     run("A damaged cache")
 
@@ -90,10 +69,12 @@ def test_the_runbook_works_as_written(request, floefs, s3, proxy, tmp_path):
     assert sorted_rows(catalog.load_table("db.events").scan().to_arrow()) == rows
     s3.client.create_bucket(Bucket="prod")
     run("At the old address")
-    assert unrun == {}
+    assert guide.unrun == {}
 
     shutil.rmtree(cache)
     reads = [(plain / "plain/db/events", None), (plain / "then", None)]
     assert engines.read_each("duckdb", reads) == [rows, first_rows]
-    metadata = "s3://prod/wh/db/events/metadata/v1.metadata.json"
-    assert tables.Primary(warehouse.catalog.register_table("db.again", metadata)).rows() == rows
+    for bucket in ("prod", "standby"):
+        metadata = f"s3://{bucket}/wh/db/events/metadata/v1.metadata.json"
+        copy = warehouse.catalog.register_table(f"db.{bucket}", metadata)
+        assert tables.Primary(copy).rows() == rows

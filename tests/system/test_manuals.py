@@ -1,4 +1,4 @@
-"""The manual page, the completion and docs/commands.md agree with the program."""
+"""The manual page, the completion and docs/reference/commands.md agree with the program."""
 
 import re
 import subprocess
@@ -76,7 +76,7 @@ def test_manual_page_says_which_commands_take_each_option(options):
 
 
 def test_commands_page_has_every_command_and_option_and_no_other(options):
-    page = (TOP / "docs/commands.md").read_text()
+    page = (TOP / "docs/reference/commands.md").read_text()
     assert set(re.findall(r"(?m)^floefs (\w+) ", page)) == set(options)
     assert options_in(page) == options_in(output_of(binary_under_test(), "--help"))
 
@@ -84,5 +84,5 @@ def test_commands_page_has_every_command_and_option_and_no_other(options):
 def test_install_page_names_the_packages_that_the_build_uses():
     script = '. "$0"; echo "${build_packages[@]}"'
     used = output_of("bash", "-c", script, TOP / "scripts/debian.sh").split()
-    page = (TOP / "docs/install.md").read_text().replace("\\\n", "")
+    page = (TOP / "docs/reference/install.md").read_text().replace("\\\n", "")
     assert set(re.search(r"apt-get install (build-essential.*)", page)[1].split()) == set(used)

@@ -17,7 +17,7 @@ from harness.waiting import wait_until
 
 pytestmark = pytest.mark.timeout(downloads.INSTALL_TIMEOUT_S)
 
-MANUAL = (downloads.TOP / "docs/operations.md").read_text()
+MANUAL = (downloads.TOP / "docs/reference/monitoring.md").read_text()
 QUIET = ("--no-background", "--interval", "1h")
 
 

@@ -1,4 +1,4 @@
-"""The snippets in docs/engines.md run as they stand, but for the mountpoint."""
+"""The snippets in docs/reference/engines.md run as they stand, but for the mountpoint."""
 
 import re
 
@@ -9,7 +9,7 @@ from harness.downloads import INSTALL_TIMEOUT_S, TOP
 
 pytestmark = pytest.mark.timeout(INSTALL_TIMEOUT_S)
 
-MANUAL = (TOP / "docs/engines.md").read_text()
+MANUAL = (TOP / "docs/reference/engines.md").read_text()
 SNIPPETS = {
     heading.lower(): code
     for heading, code in re.findall(

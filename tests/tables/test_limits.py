@@ -1,4 +1,4 @@
-"""Past a limit of docs/limits.md comes a refusal that names it, within a cap on memory and CPU."""
+"""Past a documented limit comes a refusal that names it, within a cap on memory and CPU."""
 
 import gzip
 import json

@@ -13,7 +13,7 @@ from harness.spark_warehouse import QUERIES, ask, hadoop_catalog, read_tables
 pytestmark = pytest.mark.timeout(INSTALL_TIMEOUT_S)
 
 ENGINES = ["spark", *engines.ENGINES, "clickhouse"]
-# What an engine cannot read even at the primary. docs/engines.md lists these.
+# What an engine cannot read even at the primary. docs/reference/engines.md lists these.
 LIMITS = {
     ("pyiceberg", "v2_avro_deletes"),
     ("polars", "v2_avro_deletes"),
