@@ -10,22 +10,7 @@ floefs_SOURCES = src/cli/main.c
 # Everything but main, so that tests can link it too.
 noinst_LIBRARIES = libfloe.a
 libfloe_a_SOURCES = \
-	base/crew.c base/crew.h \
-	base/duration.c base/duration.h \
-	base/error.c base/error.h \
-	base/exposition.c base/exposition.h \
-	base/fd.h \
-	base/iso_time.h \
-	base/json.c base/json.h \
-	base/latch.h \
-	base/log.c base/log.h \
-	base/metrics.c base/metrics.h \
-	base/output.c base/output.h \
-	base/pool.c base/pool.h \
-	base/span.h \
-	base/text.h \
-	base/thread.c base/thread.h \
-	cache/ballast.c cache/ballast.h \
+	cache/block_map.c \
 	cache/blocks.c \
 	cache/cache.c cache/cache.h \
 	cache/check.c \
@@ -33,10 +18,10 @@ libfloe_a_SOURCES = \
 	cache/flusher.c \
 	cache/index.c cache/index.h \
 	cache/internal.h \
-	cache/ledger.c \
 	cache/object.c cache/object.h \
 	cache/object_id.c \
-	cache/room.c cache/room.h \
+	cache/reserve.c cache/reserve.h \
+	cache/space.c cache/space.h \
 	cache/writer.c cache/writer.h \
 	fuse/internal.h \
 	fuse/libfuse.h \
@@ -45,6 +30,35 @@ libfloe_a_SOURCES = \
 	fuse/server.c fuse/server.h \
 	fuse/statx.c fuse/statx.h \
 	fuse/tree.h \
+	src/auth/aws/chain.c src/auth/aws/chain.h \
+	src/auth/aws/config.c src/auth/aws/config.h \
+	src/auth/aws/files.c src/auth/aws/files.h \
+	src/auth/aws/metadata.c src/auth/aws/metadata.h \
+	src/auth/aws/process.c src/auth/aws/process.h \
+	src/auth/aws/reply.c src/auth/aws/reply.h \
+	src/auth/aws/search.c src/auth/aws/search.h \
+	src/auth/aws/sts.c src/auth/aws/sts.h \
+	src/auth/credentials.c src/auth/credentials.h \
+	src/auth/provider.c src/auth/provider.h \
+	src/base/duration.c src/base/duration.h \
+	src/base/error.c src/base/error.h \
+	src/base/exposition.c src/base/exposition.h \
+	src/base/fd.h \
+	src/base/iso_time.h \
+	src/base/json.c src/base/json.h \
+	src/base/log.c src/base/log.h \
+	src/base/metrics.c src/base/metrics.h \
+	src/base/output.c src/base/output.h \
+	src/base/parallel_for.c src/base/parallel_for.h \
+	src/base/pool.c src/base/pool.h \
+	src/base/retention.c src/base/retention.h \
+	src/base/semaphore.h \
+	src/base/setting.c src/base/setting.h \
+	src/base/span.h \
+	src/base/task.c src/base/task.h \
+	src/base/text.h \
+	src/base/thread.c src/base/thread.h \
+	src/base/uri.c src/base/uri.h \
 	src/catalog/api.c src/catalog/api.h \
 	src/catalog/api_refusal.c src/catalog/api_refusal.h \
 	src/catalog/api_walk.c src/catalog/api_walk.h \
@@ -53,82 +67,112 @@ libfloe_a_SOURCES = \
 	src/catalog/auth_oauth.c src/catalog/auth_oauth.h \
 	src/catalog/catalog.c src/catalog/catalog.h \
 	src/catalog/filter.c src/catalog/filter.h \
-	src/catalog/folder.c src/catalog/folder.h \
-	src/catalog/glue.c src/catalog/glue.h \
+	src/catalog/glue/glue.c src/catalog/glue/glue.h \
+	src/catalog/hadoop/folder.c src/catalog/hadoop/folder.h \
 	src/catalog/lookup.c src/catalog/lookup.h \
-	src/catalog/nessie.c src/catalog/nessie.h \
-	src/catalog/nessie_commit.c src/catalog/nessie_commit.h \
-	src/catalog/nessie_heads.c src/catalog/nessie_heads.h \
-	src/catalog/nessie_reply.c src/catalog/nessie_reply.h \
-	src/catalog/nessie_store.c src/catalog/nessie_store.h \
-	src/catalog/rest.c src/catalog/rest.h \
-	src/catalog/rest_server.c src/catalog/rest_server.h \
-	src/catalog/rest_tables.c src/catalog/rest_tables.h \
-	src/catalog/rest_vending.c src/catalog/rest_vending.h \
-	src/catalog/rest_walk.c src/catalog/rest_walk.h \
+	src/catalog/nessie/commit.c src/catalog/nessie/commit.h \
+	src/catalog/nessie/heads.c src/catalog/nessie/heads.h \
+	src/catalog/nessie/nessie.c src/catalog/nessie/nessie.h \
+	src/catalog/nessie/reply.c src/catalog/nessie/reply.h \
+	src/catalog/nessie/store.c src/catalog/nessie/store.h \
+	src/catalog/place.c src/catalog/place.h \
+	src/catalog/rest/rest.c src/catalog/rest/rest.h \
+	src/catalog/rest/server.c src/catalog/rest/server.h \
+	src/catalog/rest/tables.c src/catalog/rest/tables.h \
+	src/catalog/rest/vending.c src/catalog/rest/vending.h \
+	src/catalog/rest/walk.c src/catalog/rest/walk.h \
 	src/catalog/rollback.h \
 	src/catalog/source.c src/catalog/source.h \
 	src/catalog/spelling.c src/catalog/spelling.h \
-	src/catalog/sql.c src/catalog/sql.h \
-	src/catalog/sql_database.h \
-	src/catalog/sql_postgres.c \
-	src/catalog/sql_sqlite.c \
+	src/catalog/sql/database.h \
+	src/catalog/sql/postgres.c \
+	src/catalog/sql/sql.c src/catalog/sql/sql.h \
+	src/catalog/sql/sqlite.c \
 	src/catalog/version_names.c src/catalog/version_names.h \
-	src/cli/apply.c \
-	src/cli/board.c src/cli/board.h \
-	src/cli/check.c \
-	src/cli/commands.h \
-	src/cli/conceal.c src/cli/conceal.h \
-	src/cli/config.c src/cli/config.h \
-	src/cli/config_settings.c src/cli/config_settings.h \
-	src/cli/config_text.c src/cli/config_text.h \
+	src/cli/call.c src/cli/call.h \
+	src/cli/commands/apply.c \
+	src/cli/commands/commands.h \
+	src/cli/commands/gc.c \
+	src/cli/commands/mount.c \
+	src/cli/commands/plan.c \
+	src/cli/commands/prefetch.c \
+	src/cli/commands/push.c \
+	src/cli/commands/push_nessie.c src/cli/commands/push_nessie.h \
+	src/cli/commands/push_output.c src/cli/commands/push_output.h \
+	src/cli/commands/push_session.c src/cli/commands/push_session.h \
+	src/cli/commands/push_source.c src/cli/commands/push_source.h \
+	src/cli/commands/status.c src/cli/commands/status.h \
+	src/cli/commands/status_check.c \
+	src/cli/commands/status_watch.c \
+	src/cli/commands/unmount.c \
+	src/cli/commands/verify.c \
+	src/cli/commands/wait.c \
+	src/cli/commands/watch_view.c src/cli/commands/watch_view.h \
+	src/cli/config/conceal.c src/cli/config/conceal.h \
+	src/cli/config/config.c src/cli/config/config.h \
+	src/cli/config/fstab.c src/cli/config/fstab.h \
+	src/cli/config/misspelling.c src/cli/config/misspelling.h \
+	src/cli/config/option_table.c src/cli/config/option_table.h \
+	src/cli/config/options.c src/cli/config/options.h \
+	src/cli/config/settings.c src/cli/config/settings.h \
+	src/cli/config/suggest.c src/cli/config/suggest.h \
+	src/cli/config/text.c src/cli/config/text.h \
 	src/cli/destinations.c src/cli/destinations.h \
-	src/cli/fstab.c src/cli/fstab.h \
-	src/cli/gc.c \
-	src/cli/grid.c src/cli/grid.h \
-	src/cli/mirror.c src/cli/mirror.h \
-	src/cli/misspelling.c src/cli/misspelling.h \
-	src/cli/mount.c \
-	src/cli/mounts.c src/cli/mounts.h \
-	src/cli/notify.c src/cli/notify.h \
-	src/cli/option_table.c src/cli/option_table.h \
-	src/cli/options.c src/cli/options.h \
+	src/cli/os/mounts.c src/cli/os/mounts.h \
+	src/cli/os/notify.c src/cli/os/notify.h \
 	src/cli/overview.c src/cli/overview.h \
-	src/cli/plan.c \
-	src/cli/prefetch.c \
-	src/cli/progress.c src/cli/progress.h \
-	src/cli/push.c \
-	src/cli/push_output.c src/cli/push_output.h \
 	src/cli/reload.c src/cli/reload.h \
-	src/cli/sender.c src/cli/sender.h \
-	src/cli/sender_source.c src/cli/sender_source.h \
 	src/cli/setup.c src/cli/setup.h \
 	src/cli/signals.c src/cli/signals.h \
-	src/cli/status.c src/cli/status.h \
-	src/cli/suggest.c src/cli/suggest.h \
-	src/cli/target.c src/cli/target.h \
-	src/cli/terminal.c src/cli/terminal.h \
-	src/cli/units.c src/cli/units.h \
-	src/cli/unmount.c \
-	src/cli/verify.c \
-	src/cli/wait.c \
-	src/cli/watch.c \
-	src/format/avro.c src/format/avro.h \
-	src/format/avro_container.c src/format/avro_container.h \
-	src/format/avro_deletes.c src/format/avro_deletes.h \
-	src/format/avro_schema.c src/format/avro_schema.h \
+	src/cli/term/progress.c src/cli/term/progress.h \
+	src/cli/term/terminal.c src/cli/term/terminal.h \
+	src/cli/term/text_table.c src/cli/term/text_table.h \
+	src/cli/term/units.c src/cli/term/units.h \
+	src/control/control.c src/control/control.h \
+	src/control/estimate.c src/control/estimate.h \
+	src/control/export.c src/control/export.h \
+	src/control/export_list.c \
+	src/control/export_sample.c src/control/export_sample.h \
+	src/control/gc.c \
+	src/control/goal.c src/control/goal.h \
+	src/control/owner_link.c src/control/owner_link.h \
+	src/control/part.c src/control/part.h \
+	src/control/part_copy.c \
+	src/control/prefetch.c \
+	src/control/replica_source.c src/control/replica_source.h \
+	src/control/service.c src/control/service.h \
+	src/control/status.c \
+	src/control/verify.c \
+	src/control/wait.c \
+	src/format/avro/avro.c src/format/avro/avro.h \
+	src/format/avro/container.c src/format/avro/container.h \
+	src/format/avro/deletes.c src/format/avro/deletes.h \
+	src/format/avro/schema.c src/format/avro/schema.h \
 	src/format/codec.c src/format/codec.h \
-	src/format/parquet_deletes.h \
-	src/format/parquet_footer.c src/format/parquet_footer.h \
-	src/format/parquet_format.h \
-	src/format/parquet_packed.c src/format/parquet_packed.h \
-	src/format/parquet_page.c src/format/parquet_page.h \
-	src/format/parquet_reader.c \
-	src/format/parquet_values.c src/format/parquet_values.h \
-	src/format/parquet_writer.c \
+	src/format/crc32c.c src/format/crc32c.h \
+	src/format/parquet/deletes.h \
+	src/format/parquet/footer.c src/format/parquet/footer.h \
+	src/format/parquet/format.h \
+	src/format/parquet/packed.c src/format/parquet/packed.h \
+	src/format/parquet/page.c src/format/parquet/page.h \
+	src/format/parquet/reader.c \
+	src/format/parquet/thrift.c src/format/parquet/thrift.h \
+	src/format/parquet/values.c src/format/parquet/values.h \
+	src/format/parquet/writer.c \
 	src/format/puffin.c src/format/puffin.h \
-	src/format/thrift.c src/format/thrift.h \
 	src/format/varint.h \
+	src/format/xml.c src/format/xml.h \
+	src/http/attempt.c src/http/attempt.h \
+	src/http/buffered_request.c src/http/buffered_request.h \
+	src/http/http.c src/http/http.h \
+	src/http/paging.c src/http/paging.h \
+	src/http/proxy.c src/http/proxy.h \
+	src/http/range_header.c src/http/range_header.h \
+	src/http/reactor.c src/http/reactor.h \
+	src/http/request.c src/http/request.h \
+	src/http/sigv4.c src/http/sigv4.h \
+	src/http/traffic.c src/http/traffic.h \
+	src/http/upload_window.c src/http/upload_window.h \
 	src/iceberg/deletes.c src/iceberg/deletes.h \
 	src/iceberg/file.c src/iceberg/file.h \
 	src/iceberg/file_ends.c \
@@ -145,187 +189,143 @@ libfloe_a_SOURCES = \
 	src/iceberg/point.c src/iceberg/point.h \
 	src/iceberg/properties.c src/iceberg/properties.h \
 	src/iceberg/vectors.c src/iceberg/vectors.h \
-	src/mirror/backfill.c src/mirror/backfill.h \
-	src/mirror/backup.c src/mirror/backup.h \
-	src/mirror/change.c src/mirror/change.h \
-	src/mirror/compare.c src/mirror/compare.h \
-	src/mirror/freight.c src/mirror/freight.h \
-	src/mirror/heads.c src/mirror/heads.h \
-	src/mirror/inspect.c src/mirror/inspect.h \
-	src/mirror/layout.c src/mirror/layout.h \
-	src/mirror/ledger.c src/mirror/ledger.h \
-	src/mirror/mirror.c src/mirror/mirror.h \
-	src/mirror/prune.c src/mirror/prune.h \
-	src/mirror/replay.c src/mirror/replay.h \
-	src/mirror/rest.c src/mirror/rest.h \
-	src/mirror/stage.c src/mirror/stage.h \
-	src/mirror/view.c src/mirror/view.h \
-	src/plan/committer.c src/plan/committer.h \
-	src/plan/comparison.c src/plan/comparison.h \
-	src/plan/completion.c src/plan/completion.h \
-	src/plan/drop.c src/plan/drop.h \
-	src/plan/fetcher.c src/plan/fetcher.h \
-	src/plan/keys.h \
-	src/plan/marks.c src/plan/marks.h \
-	src/plan/names.c src/plan/names.h \
-	src/plan/node.c src/plan/node.h \
-	src/plan/pack.c src/plan/pack.h \
-	src/plan/place.c src/plan/place.h \
-	src/plan/plan.c src/plan/plan.h \
-	src/plan/replaced.c src/plan/replaced.h \
-	src/plan/retained.c src/plan/retained.h \
-	src/plan/retention.h \
-	src/plan/reuse.c src/plan/reuse.h \
-	src/plan/rewrite.c \
-	src/plan/scan.c \
-	src/plan/survey.c src/plan/survey.h \
-	src/plan/sweep.c src/plan/sweep.h \
-	src/plan/table.c src/plan/table.h \
-	src/plan/task.c src/plan/task.h \
-	src/plan/version.c src/plan/version.h \
-	src/push/apart.c src/push/apart.h \
-	src/push/cargo.c src/push/cargo.h \
-	src/push/claim.c src/push/claim.h \
-	src/push/clock.c src/push/clock.h \
-	src/push/copy.c src/push/copy.h \
-	src/push/courier.c src/push/courier.h \
-	src/push/delivery.c src/push/delivery.h \
-	src/push/depot.c src/push/depot.h \
 	src/push/destination.h \
-	src/push/figures.c src/push/figures.h \
-	src/push/journal.c src/push/journal.h \
 	src/push/losses.c src/push/losses.h \
-	src/push/origin.c src/push/origin.h \
+	src/push/metrics.c src/push/metrics.h \
+	src/push/nessie/backfill.c src/push/nessie/backfill.h \
+	src/push/nessie/backoff.c src/push/nessie/backoff.h \
+	src/push/nessie/backup.c src/push/nessie/backup.h \
+	src/push/nessie/change.c src/push/nessie/change.h \
+	src/push/nessie/commit_map.c src/push/nessie/commit_map.h \
+	src/push/nessie/compare.c src/push/nessie/compare.h \
+	src/push/nessie/content_copy.c src/push/nessie/content_copy.h \
+	src/push/nessie/heads.c src/push/nessie/heads.h \
+	src/push/nessie/inspect.c src/push/nessie/inspect.h \
+	src/push/nessie/layout.c src/push/nessie/layout.h \
+	src/push/nessie/mirror.c src/push/nessie/mirror.h \
+	src/push/nessie/prune.c src/push/nessie/prune.h \
+	src/push/nessie/replay.c src/push/nessie/replay.h \
+	src/push/nessie/staging_branch.c src/push/nessie/staging_branch.h \
+	src/push/nessie/view.c src/push/nessie/view.h \
 	src/push/primary.c src/push/primary.h \
-	src/push/prune.c src/push/prune.h \
+	src/push/priority_queue.c src/push/priority_queue.h \
 	src/push/push.c src/push/push.h \
-	src/push/registry.c src/push/registry.h \
-	src/push/release.c src/push/release.h \
-	src/push/retention.c src/push/retention.h \
-	src/push/roster.c src/push/roster.h \
-	src/push/settle.c src/push/settle.h \
-	src/push/ship.c src/push/ship.h \
-	src/replica/audit.c \
-	src/replica/bypass.c src/replica/bypass.h \
-	src/replica/checker.c src/replica/checker.h \
-	src/replica/collector.c src/replica/collector.h \
-	src/replica/control.c src/replica/control.h \
-	src/replica/copier.c src/replica/copier.h \
-	src/replica/copy_pass.c src/replica/copy_pass.h \
-	src/replica/estimate.c src/replica/estimate.h \
-	src/replica/failures.c src/replica/failures.h \
-	src/replica/figures.c src/replica/figures.h \
-	src/replica/follower.c src/replica/follower.h \
-	src/replica/forecast.c src/replica/forecast.h \
-	src/replica/gc.c \
-	src/replica/goal.c src/replica/goal.h \
+	src/push/source.c src/push/source.h \
+	src/push/steps/mirror.c src/push/steps/mirror.h \
+	src/push/steps/parts.c src/push/steps/parts.h \
+	src/push/steps/plan.c src/push/steps/plan.h \
+	src/push/steps/runner.c src/push/steps/runner.h \
+	src/push/steps/step.c src/push/steps/step.h \
+	src/push/steps/tables.c src/push/steps/tables.h \
+	src/push/steps/version.c src/push/steps/version.h \
+	src/push/table_push.c src/push/table_push.h \
+	src/push/target/claim.c src/push/target/claim.h \
+	src/push/target/clock.c src/push/target/clock.h \
+	src/push/target/copy.c src/push/target/copy.h \
+	src/push/target/copy_files.c src/push/target/copy_files.h \
+	src/push/target/hadoop_commit.c src/push/target/hadoop_commit.h \
+	src/push/target/intents.c src/push/target/intents.h \
+	src/push/target/journal.c src/push/target/journal.h \
+	src/push/target/overlap_check.c src/push/target/overlap_check.h \
+	src/push/target/prune.c src/push/target/prune.h \
+	src/push/target/registry.c src/push/target/registry.h \
+	src/push/target/retention.c src/push/target/retention.h \
+	src/push/target/table.c src/push/target/table.h \
+	src/push/target/target.c src/push/target/target.h \
+	src/push/target/worklist.c src/push/target/worklist.h \
+	src/replica/fetch/comparison.c src/replica/fetch/comparison.h \
+	src/replica/fetch/completion.c src/replica/fetch/completion.h \
+	src/replica/fetch/fetcher.c src/replica/fetch/fetcher.h \
+	src/replica/fetch/loader.c src/replica/fetch/loader.h \
+	src/replica/fetch/names.c src/replica/fetch/names.h \
+	src/replica/fetch/reuse.c src/replica/fetch/reuse.h \
+	src/replica/fetch/rewrite.c \
+	src/replica/fetch/scan.c \
 	src/replica/health.c src/replica/health.h \
-	src/replica/hold.c src/replica/hold.h \
-	src/replica/holding.h \
-	src/replica/lend.c src/replica/lend.h \
-	src/replica/lend_line.c src/replica/lend_line.h \
-	src/replica/lend_list.c \
-	src/replica/lend_origin.c src/replica/lend_origin.h \
-	src/replica/lend_sample.c src/replica/lend_sample.h \
-	src/replica/pacer.c src/replica/pacer.h \
-	src/replica/part.c src/replica/part.h \
-	src/replica/part_copy.c \
-	src/replica/prefetch.c \
-	src/replica/publisher.c src/replica/publisher.h \
-	src/replica/readahead.c src/replica/readahead.h \
-	src/replica/reader.c src/replica/reader.h \
-	src/replica/repair.c \
+	src/replica/index/committer.c src/replica/index/committer.h \
+	src/replica/index/drop.c src/replica/index/drop.h \
+	src/replica/index/inode_set.c src/replica/index/inode_set.h \
+	src/replica/index/keys.h \
+	src/replica/index/node.c src/replica/index/node.h \
+	src/replica/index/reachability.c src/replica/index/reachability.h \
+	src/replica/index/replaced.c src/replica/index/replaced.h \
+	src/replica/index/retained.c src/replica/index/retained.h \
+	src/replica/index/table.c src/replica/index/table.h \
+	src/replica/index/version.c src/replica/index/version.h \
+	src/replica/metrics.c src/replica/metrics.h \
+	src/replica/read/bypass.c src/replica/read/bypass.h \
+	src/replica/read/checker.c src/replica/read/checker.h \
+	src/replica/read/failures.c src/replica/read/failures.h \
+	src/replica/read/file_predictor.c src/replica/read/file_predictor.h \
+	src/replica/read/range_predictor.c src/replica/read/range_predictor.h \
+	src/replica/read/readahead.c src/replica/read/readahead.h \
+	src/replica/read/reader.c src/replica/read/reader.h \
+	src/replica/read/traversal.c src/replica/read/traversal.h \
+	src/replica/read/tree.c src/replica/read/tree.h \
+	src/replica/read/visibility.c src/replica/read/visibility.h \
 	src/replica/replica.c src/replica/replica.h \
-	src/replica/retention.c src/replica/retention.h \
-	src/replica/scrub.c src/replica/scrub.h \
-	src/replica/service.c src/replica/service.h \
 	src/replica/settings.c src/replica/settings.h \
-	src/replica/stage.c src/replica/stage.h \
-	src/replica/status.c \
-	src/replica/trail.c src/replica/trail.h \
-	src/replica/traversal.c src/replica/traversal.h \
-	src/replica/tree.c src/replica/tree.h \
-	src/replica/verify.c \
-	src/replica/visibility.c src/replica/visibility.h \
-	src/replica/wait.c \
-	src/steps/mirror.c src/steps/mirror.h \
-	src/steps/parts.c src/steps/parts.h \
-	src/steps/plan.c src/steps/plan.h \
-	src/steps/porter.c src/steps/porter.h \
-	src/steps/step.c src/steps/step.h \
-	src/steps/tables.c src/steps/tables.h \
-	src/steps/version.c src/steps/version.h \
-	src/store/attempt.c src/store/attempt.h \
-	src/store/aws_chain.c src/store/aws_chain.h \
-	src/store/aws_config.c src/store/aws_config.h \
-	src/store/aws_files.c src/store/aws_files.h \
-	src/store/aws_metadata.c src/store/aws_metadata.h \
-	src/store/aws_process.c src/store/aws_process.h \
-	src/store/aws_reply.c src/store/aws_reply.h \
-	src/store/aws_search.c src/store/aws_search.h \
-	src/store/aws_sts.c src/store/aws_sts.h \
-	src/store/azure.c src/store/azure.h \
-	src/store/azure_config.c src/store/azure_config.h \
-	src/store/azure_page.c src/store/azure_page.h \
-	src/store/azure_sink.c \
+	src/replica/sync/copier.c src/replica/sync/copier.h \
+	src/replica/sync/copy_pass.c src/replica/sync/copy_pass.h \
+	src/replica/sync/follower.c src/replica/sync/follower.h \
+	src/replica/sync/hold.c src/replica/sync/hold.h \
+	src/replica/sync/publisher.c src/replica/sync/publisher.h \
+	src/replica/sync/stage.c src/replica/sync/stage.h \
+	src/replica/sync/throttle.c src/replica/sync/throttle.h \
+	src/replica/upkeep/audit.c \
+	src/replica/upkeep/cached_object.h \
+	src/replica/upkeep/collector.c src/replica/upkeep/collector.h \
+	src/replica/upkeep/pack.c src/replica/upkeep/pack.h \
+	src/replica/upkeep/repair.c \
+	src/replica/upkeep/retention.c src/replica/upkeep/retention.h \
+	src/replica/upkeep/scrub.c src/replica/upkeep/scrub.h \
+	src/replica/upkeep/sweep.c src/replica/upkeep/sweep.h \
+	src/store/azure/azure.c src/store/azure/azure.h \
+	src/store/azure/config.c src/store/azure/config.h \
+	src/store/azure/page.c src/store/azure/page.h \
+	src/store/azure/sink.c \
 	src/store/backend.h \
 	src/store/checksum.c src/store/checksum.h \
 	src/store/checksum_headers.c src/store/checksum_headers.h \
 	src/store/cloud.c src/store/cloud.h \
 	src/store/cloud_sink.c src/store/cloud_sink.h \
 	src/store/cloud_token.c src/store/cloud_token.h \
-	src/store/crc32c.c src/store/crc32c.h \
 	src/store/digest.c src/store/digest.h \
 	src/store/drafts.c src/store/drafts.h \
-	src/store/exchange.c src/store/exchange.h \
-	src/store/file.c src/store/file.h \
-	src/store/file_draft.c src/store/file_draft.h \
-	src/store/file_sink.c src/store/file_sink.h \
-	src/store/gcs.c src/store/gcs.h \
-	src/store/gcs_assertion.c src/store/gcs_assertion.h \
-	src/store/gcs_config.c src/store/gcs_config.h \
-	src/store/gcs_sink.c \
+	src/store/file/draft.c src/store/file/draft.h \
+	src/store/file/file.c src/store/file/file.h \
+	src/store/file/sink.c src/store/file/sink.h \
+	src/store/file/watchdog.c src/store/file/watchdog.h \
+	src/store/gcs/assertion.c src/store/gcs/assertion.h \
+	src/store/gcs/config.c src/store/gcs/config.h \
+	src/store/gcs/gcs.c src/store/gcs/gcs.h \
+	src/store/gcs/sink.c \
 	src/store/get.c src/store/get.h \
-	src/store/grants.c src/store/grants.h \
-	src/store/http.c src/store/http.h \
-	src/store/keys.c src/store/keys.h \
-	src/store/lease.c src/store/lease.h \
+	src/store/hdfs/call.c src/store/hdfs/call.h \
+	src/store/hdfs/digest.c src/store/hdfs/digest.h \
+	src/store/hdfs/draft.c src/store/hdfs/draft.h \
+	src/store/hdfs/path.c src/store/hdfs/path.h \
+	src/store/hdfs/read.c src/store/hdfs/read.h \
+	src/store/hdfs/reply.c src/store/hdfs/reply.h \
+	src/store/hdfs/sink.c src/store/hdfs/sink.h \
+	src/store/hdfs/webhdfs.c src/store/hdfs/webhdfs.h \
 	src/store/overlap.c src/store/overlap.h \
-	src/store/paging.c src/store/paging.h \
 	src/store/parts.c src/store/parts.h \
-	src/store/proxy.c src/store/proxy.h \
-	src/store/range_header.c src/store/range_header.h \
-	src/store/reactor.c src/store/reactor.h \
 	src/store/remote.h \
 	src/store/remote_get.c \
 	src/store/remote_list.c \
-	src/store/request.c src/store/request.h \
-	src/store/s3.c src/store/s3.h \
-	src/store/s3_call.c src/store/s3_call.h \
-	src/store/s3_config.c src/store/s3_config.h \
-	src/store/s3_copy.c src/store/s3_copy.h \
-	src/store/s3_reply.c src/store/s3_reply.h \
-	src/store/s3_sink.c src/store/s3_sink.h \
-	src/store/s3_target.c src/store/s3_target.h \
-	src/store/s3_upload.c src/store/s3_upload.h \
-	src/store/setting.c src/store/setting.h \
-	src/store/sigv4.c src/store/sigv4.h \
+	src/store/s3/call.c src/store/s3/call.h \
+	src/store/s3/config.c src/store/s3/config.h \
+	src/store/s3/copy.c src/store/s3/copy.h \
+	src/store/s3/location.c src/store/s3/location.h \
+	src/store/s3/reply.c src/store/s3/reply.h \
+	src/store/s3/s3.c src/store/s3/s3.h \
+	src/store/s3/sink.c src/store/s3/sink.h \
+	src/store/s3/upload.c src/store/s3/upload.h \
 	src/store/sink.h \
 	src/store/store.c src/store/store.h \
-	src/store/traffic.c src/store/traffic.h \
-	src/store/upload_window.c src/store/upload_window.h \
-	src/store/uri.c src/store/uri.h \
-	src/store/walked.c src/store/walked.h \
-	src/store/watchdog.c src/store/watchdog.h \
-	src/store/webhdfs.c src/store/webhdfs.h \
-	src/store/webhdfs_call.c src/store/webhdfs_call.h \
-	src/store/webhdfs_digest.c src/store/webhdfs_digest.h \
-	src/store/webhdfs_draft.c src/store/webhdfs_draft.h \
-	src/store/webhdfs_path.c src/store/webhdfs_path.h \
-	src/store/webhdfs_read.c src/store/webhdfs_read.h \
-	src/store/webhdfs_reply.c src/store/webhdfs_reply.h \
-	src/store/webhdfs_sink.c src/store/webhdfs_sink.h \
-	src/store/xml.c src/store/xml.h
+	src/store/vended.c src/store/vended.h \
+	src/store/walked.c src/store/walked.h
 
 UNIT_TESTS = \
 	tests/unit/test_avro \
@@ -344,14 +344,11 @@ UNIT_TESTS = \
 	tests/unit/test_fetcher \
 	tests/unit/test_filter \
 	tests/unit/test_flusher \
-	tests/unit/test_forecast \
-	tests/unit/test_grants \
 	tests/unit/test_http \
 	tests/unit/test_index \
 	tests/unit/test_locator \
 	tests/unit/test_object \
 	tests/unit/test_overlap \
-	tests/unit/test_pacer \
 	tests/unit/test_parquet_reader \
 	tests/unit/test_parquet_writer \
 	tests/unit/test_pathmap \
@@ -360,12 +357,15 @@ UNIT_TESTS = \
 	tests/unit/test_pool \
 	tests/unit/test_properties \
 	tests/unit/test_puffin \
-	tests/unit/test_room \
+	tests/unit/test_range_predictor \
 	tests/unit/test_s3_reply \
 	tests/unit/test_sigv4 \
+	tests/unit/test_space \
 	tests/unit/test_task \
 	tests/unit/test_thrift \
+	tests/unit/test_throttle \
 	tests/unit/test_uri \
+	tests/unit/test_vended \
 	tests/unit/test_version_names
 
 check_PROGRAMS = $(UNIT_TESTS) tests/bench/manifest tests/tools/parquet_deletes tests/tools/store
@@ -422,7 +422,7 @@ uninstall-local:
 deb: all
 	MAKE='$(MAKE)' $(srcdir)/packaging/make-deb $(VERSION)
 
-ALL_C = cd $(top_srcdir) && find base cache fuse src tests -name '*.[ch]' | sort
+ALL_C = cd $(top_srcdir) && find cache fuse src tests -name '*.[ch]' | sort
 
 .PHONY: units format format-check tidy
 # `all` runs a make of its own, which must not build the library beside this one.

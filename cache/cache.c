@@ -1,5 +1,5 @@
-#include "base/fd.h"
 #include "cache/internal.h"
+#include "src/base/fd.h"
 
 #include <fcntl.h>
 #include <glib/gstdio.h>

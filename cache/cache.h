@@ -1,5 +1,5 @@
 /* The disk side of a replica: a private folder with an index and one sparse file
- * per object. One process owns it at a time. docs/cache-format.md has the layout.
+ * per object. One process owns it at a time. docs/design/cache-format.md has the layout.
  *
  * Written blocks can be read at once. A background thread syncs them in batches
  * and only then records them in the index, so whatever the index calls local

@@ -1,9 +1,9 @@
 /* Reading, with each block held to its checksum every time.
  * A block that fails is lost: it counts as absent, but its bytes and its
  * checksum stay, so that only the same bytes can take its place. */
-#include "base/fd.h"
-#include "base/log.h"
 #include "cache/internal.h"
+#include "src/base/fd.h"
+#include "src/base/log.h"
 
 #include <fcntl.h>
 #include <inttypes.h>

@@ -1,7 +1,7 @@
 /* An open object need not have its file open. Past a share of the process's limit, the
  * descriptor that has been idle longest is closed, and opened again when it is next needed. */
-#include "base/fd.h"
 #include "cache/internal.h"
+#include "src/base/fd.h"
 
 #include <sys/resource.h>
 

@@ -1,8 +1,8 @@
 /* Sync, then record. One thread takes every object written since the last batch,
  * syncs their files and any new folder entries, and records the lot in one
  * transaction. */
-#include "base/log.h"
 #include "cache/internal.h"
+#include "src/base/log.h"
 
 #include <fcntl.h>
 #include <unistd.h>

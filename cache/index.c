@@ -1,7 +1,7 @@
 #include "cache/index.h"
 
-#include "base/fd.h"
 #include "cache/internal.h"
+#include "src/base/fd.h"
 
 #include <fcntl.h>
 #include <lmdb.h>

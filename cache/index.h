@@ -7,8 +7,8 @@
  * held across network I/O. Open the index after forking, or its lock is lost. */
 #pragma once
 
-#include "base/error.h"
-#include "base/span.h"
+#include "src/base/error.h"
+#include "src/base/span.h"
 
 typedef struct floe_index floe_index;
 typedef struct floe_txn floe_txn;

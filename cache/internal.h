@@ -2,10 +2,10 @@
  * those at once, but for the ballast's and the descriptors'. */
 #pragma once
 
-#include "base/pool.h"
-#include "base/thread.h"
-#include "cache/ballast.h"
-#include "cache/room.h"
+#include "cache/reserve.h"
+#include "cache/space.h"
+#include "src/base/pool.h"
+#include "src/base/thread.h"
 
 #include <stdatomic.h>
 #include <xxhash.h>
@@ -181,7 +181,7 @@ bool floe_object_check_length(floe_object *object, GError **error);
 bool floe_object_lose_all(floe_object *object, GError **error);
 bool floe_object_has_lost(floe_object *object, uint64_t block);
 
-/* room.c */
+/* space.c */
 floe_room *floe_room_new(floe_ballast *ballast);
 void floe_room_free(floe_room *room);
 /* Makes sure of room for a write of `range`, and charges the object for it. */
@@ -193,7 +193,7 @@ void floe_room_give_back(floe_room *room, int64_t bytes);
 /* index.c: has each commit borrow the ballast. */
 void floe_index_use_ballast(floe_index *index, floe_ballast *ballast);
 
-/* ledger.c: an object's durable state, in the index. */
+/* block_map.c: an object's durable state, in the index. */
 #define FLOE_GROUP_BLOCKS 64
 /* The checksums of a group. A block has one in either array, or in neither. */
 struct floe_sums {

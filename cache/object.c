@@ -1,6 +1,6 @@
 /* An object's life and its file: opening, binding, writing and removing. */
-#include "base/fd.h"
 #include "cache/internal.h"
+#include "src/base/fd.h"
 
 #include <fcntl.h>
 #include <inttypes.h>

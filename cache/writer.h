@@ -2,8 +2,8 @@
  * becomes present with its last byte. For one thread at a time. */
 #pragma once
 
-#include "base/output.h"
 #include "cache/object.h"
+#include "src/base/output.h"
 
 typedef struct floe_writer floe_writer;
 

@@ -1,10 +1,10 @@
 /* What server.c, which owns the session, shares with ops.c, which speaks in it. */
 #pragma once
 
-#include "base/pool.h"
-#include "base/thread.h"
 #include "fuse/passthrough.h"
 #include "fuse/server.h"
+#include "src/base/pool.h"
+#include "src/base/thread.h"
 
 #include <stdatomic.h>
 

@@ -5,8 +5,8 @@
  * a race against a stale `lookup`. So the smallest guess given for each inode is
  * remembered, and an `open` that finds the file larger first stores its last byte
  * in the kernel, which grows the file for certain. */
-#include "base/log.h"
 #include "fuse/internal.h"
+#include "src/base/log.h"
 
 #include <fcntl.h>
 #include <inttypes.h>

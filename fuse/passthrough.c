@@ -1,7 +1,7 @@
 #include "fuse/passthrough.h"
 
-#include "base/log.h"
-#include "base/thread.h"
+#include "src/base/log.h"
+#include "src/base/thread.h"
 
 #if defined(HAVE_FUSE_PASSTHROUGH_OPEN) && defined(HAVE_FUSE_SET_FEATURE_FLAG)
 #define HAVE_PASSTHROUGH

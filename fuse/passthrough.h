@@ -6,8 +6,8 @@
  * release, which the kernel sends only after the last mapping has gone. */
 #pragma once
 
-#include "base/error.h"
 #include "fuse/libfuse.h"
+#include "src/base/error.h"
 
 typedef struct floe_passthrough floe_passthrough;
 

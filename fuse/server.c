@@ -1,6 +1,6 @@
-#include "base/fd.h"
 #include "fuse/internal.h"
 #include "fuse/statx.h"
+#include "src/base/fd.h"
 
 #include <fcntl.h>
 #include <poll.h>

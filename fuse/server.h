@@ -1,9 +1,9 @@
 /* Mounts a tree through libfuse's low-level API. */
 #pragma once
 
-#include "base/error.h"
-#include "base/latch.h"
 #include "fuse/tree.h"
+#include "src/base/error.h"
+#include "src/base/semaphore.h"
 
 /* As /proc/self/mountinfo spells it. */
 #define FLOE_MOUNT_TYPE "fuse.floefs"

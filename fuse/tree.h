@@ -6,8 +6,8 @@
  * other thread, then ends the request with exactly one floe_reply_* call. */
 #pragma once
 
-#include "base/error.h"
-#include "base/span.h"
+#include "src/base/error.h"
+#include "src/base/span.h"
 
 #define FLOE_ROOT_INODE 1
 

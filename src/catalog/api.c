@@ -3,9 +3,9 @@
  * are in memory, and a server that asks for fewer requests gets fewer. */
 #include "src/catalog/api.h"
 
+#include "src/base/setting.h"
+#include "src/base/uri.h"
 #include "src/catalog/api_refusal.h"
-#include "src/store/setting.h"
-#include "src/store/uri.h"
 
 #define MAX_CALLS 32
 #define MAX_RETRIES 4

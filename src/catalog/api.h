@@ -5,9 +5,9 @@
  * error holds a secret. */
 #pragma once
 
-#include "base/json.h"
+#include "src/base/json.h"
 #include "src/catalog/auth.h"
-#include "src/store/paging.h"
+#include "src/http/paging.h"
 
 typedef struct floe_api floe_api;
 

@@ -1,6 +1,6 @@
 #include "src/catalog/api_refusal.h"
 
-#include "base/json.h"
+#include "src/base/json.h"
 
 #define MAX_QUOTED_BYTES 300
 

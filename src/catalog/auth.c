@@ -1,10 +1,10 @@
 #include "src/catalog/auth.h"
 
+#include "src/base/setting.h"
+#include "src/base/uri.h"
 #include "src/catalog/auth_aws.h"
 #include "src/catalog/auth_oauth.h"
-#include "src/store/proxy.h"
-#include "src/store/setting.h"
-#include "src/store/uri.h"
+#include "src/http/proxy.h"
 
 #define HEADER_SETTING "header."
 #define AUTHORIZATION "authorization: "

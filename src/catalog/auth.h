@@ -2,7 +2,7 @@
  * headers and SigV4, under Iceberg's property names. For one thread at a time. */
 #pragma once
 
-#include "src/store/exchange.h"
+#include "src/http/buffered_request.h"
 #include "src/store/store.h"
 
 enum floe_dialect {

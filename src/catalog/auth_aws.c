@@ -1,7 +1,7 @@
 #include "src/catalog/auth_aws.h"
 
-#include "src/store/aws_chain.h"
-#include "src/store/setting.h"
+#include "src/auth/aws/chain.h"
+#include "src/base/setting.h"
 
 #define TICK_MS 10
 

@@ -1,8 +1,8 @@
 /* SigV4 for catalogs: Glue, and REST servers behind AWS's gateways. */
 #pragma once
 
-#include "src/store/aws_config.h"
-#include "src/store/exchange.h"
+#include "src/auth/aws/config.h"
+#include "src/http/buffered_request.h"
 #include "src/store/store.h"
 
 typedef struct floe_signer floe_signer;

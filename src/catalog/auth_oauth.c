@@ -1,6 +1,6 @@
 #include "src/catalog/auth_oauth.h"
 
-#include "base/json.h"
+#include "src/base/json.h"
 
 /* A failure is repeated for this long, so that a queue of calls asks only once. */
 #define FAILURE_HOLD_MS 1000

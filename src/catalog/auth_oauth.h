@@ -1,7 +1,7 @@
 /* An OAuth2 access token, got with client credentials and renewed before it expires. */
 #pragma once
 
-#include "src/store/exchange.h"
+#include "src/http/buffered_request.h"
 
 typedef struct floe_oauth floe_oauth;
 

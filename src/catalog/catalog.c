@@ -1,14 +1,14 @@
 #include "src/catalog/catalog.h"
 
+#include "src/base/uri.h"
 #include "src/catalog/auth.h"
-#include "src/catalog/folder.h"
-#include "src/catalog/glue.h"
-#include "src/catalog/nessie.h"
-#include "src/catalog/rest.h"
+#include "src/catalog/glue/glue.h"
+#include "src/catalog/hadoop/folder.h"
+#include "src/catalog/nessie/nessie.h"
+#include "src/catalog/rest/rest.h"
 #include "src/catalog/source.h"
-#include "src/catalog/sql.h"
+#include "src/catalog/sql/sql.h"
 #include "src/iceberg/pathmap.h"
-#include "src/store/uri.h"
 
 #define MAX_PASSED_OVER 1000000
 

@@ -5,7 +5,7 @@
  * was refused is no loss if all that it could have added has been answered that way. */
 #pragma once
 
-#include "base/error.h"
+#include "src/base/error.h"
 #include "src/catalog/filter.h"
 
 /* One poll's questions and answers. */

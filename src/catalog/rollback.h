@@ -3,7 +3,7 @@
  * have agreed. */
 #pragma once
 
-#include "base/thread.h"
+#include "src/base/thread.h"
 
 #include <stdbool.h>
 

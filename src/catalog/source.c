@@ -1,8 +1,8 @@
 #include "src/catalog/source.h"
 
+#include "src/base/uri.h"
 #include "src/catalog/version_names.h"
 #include "src/iceberg/pathmap.h"
-#include "src/store/uri.h"
 
 enum floe_source_kind floe_source_kind(const char *source)
 {

@@ -10,8 +10,8 @@
  * are read, and the one that was written last wins. */
 #pragma once
 
-#include "base/error.h"
-#include "base/span.h"
+#include "src/base/error.h"
+#include "src/base/span.h"
 
 /* NAME.metadata.json, NAME.gz.metadata.json or NAME.metadata.json.gz. */
 bool floe_is_metadata_name(const char *name);

@@ -1,11 +1,11 @@
 #include "src/cli/destinations.h"
 
-#include "src/cli/config_settings.h"
-#include "src/cli/misspelling.h"
+#include "src/base/uri.h"
+#include "src/cli/config/misspelling.h"
+#include "src/cli/config/settings.h"
+#include "src/cli/config/suggest.h"
 #include "src/cli/setup.h"
-#include "src/cli/suggest.h"
 #include "src/store/overlap.h"
-#include "src/store/uri.h"
 
 static void destination_free(void *data)
 {

@@ -1,9 +1,9 @@
-#include "base/log.h"
-#include "src/cli/commands.h"
-#include "src/cli/conceal.h"
-#include "src/cli/fstab.h"
-#include "src/cli/option_table.h"
-#include "src/cli/suggest.h"
+#include "src/base/log.h"
+#include "src/cli/commands/commands.h"
+#include "src/cli/config/conceal.h"
+#include "src/cli/config/fstab.h"
+#include "src/cli/config/option_table.h"
+#include "src/cli/config/suggest.h"
 
 #include <fcntl.h>
 #include <signal.h>

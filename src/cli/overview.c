@@ -1,8 +1,8 @@
 #include "src/cli/overview.h"
 
-#include "base/log.h"
-#include "src/cli/mounts.h"
-#include "src/cli/target.h"
+#include "src/base/log.h"
+#include "src/cli/call.h"
+#include "src/cli/os/mounts.h"
 
 #include <stdio.h>
 

@@ -1,13 +1,13 @@
 #include "src/cli/reload.h"
 
-#include "base/log.h"
-#include "base/text.h"
-#include "src/cli/config_settings.h"
+#include "src/base/log.h"
+#include "src/base/setting.h"
+#include "src/base/text.h"
+#include "src/cli/config/settings.h"
 #include "src/cli/destinations.h"
-#include "src/cli/units.h"
+#include "src/cli/term/units.h"
 #include "src/push/destination.h"
-#include "src/store/s3_config.h"
-#include "src/store/setting.h"
+#include "src/store/s3/config.h"
 
 struct floe_reload {
     enum floe_command_id command;

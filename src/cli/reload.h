@@ -2,7 +2,7 @@
  * The command line still wins. A file with any fault changes nothing. */
 #pragma once
 
-#include "src/cli/options.h"
+#include "src/cli/config/options.h"
 
 typedef struct floe_reload floe_reload;
 

@@ -1,7 +1,7 @@
 #include "src/cli/signals.h"
 
-#include "base/log.h"
-#include "base/thread.h"
+#include "src/base/log.h"
+#include "src/base/thread.h"
 
 #include <errno.h>
 #include <poll.h>

@@ -1,8 +1,8 @@
 /* Whole buffers, decompressed from every codec that Iceberg's files use. */
 #pragma once
 
-#include "base/error.h"
-#include "base/span.h"
+#include "src/base/error.h"
+#include "src/base/span.h"
 
 enum floe_codec {
     FLOE_CODEC_NONE,

@@ -1,8 +1,8 @@
 /* Puffin files: blobs, then a JSON footer that describes them. */
 #pragma once
 
-#include "base/json.h"
-#include "base/output.h"
+#include "src/base/json.h"
+#include "src/base/output.h"
 
 bool floe_puffin_has_magic(struct floe_span file);
 

@@ -2,7 +2,7 @@
  * a byte, low bits first; signed values in zigzag form. */
 #pragma once
 
-#include "base/span.h"
+#include "src/base/span.h"
 
 /* Consumes one value from `rest`; false if it is cut off or over ten bytes. */
 static inline bool floe_varint_take(struct floe_span *rest, uint64_t *value)

@@ -1,6 +1,6 @@
 #include "src/iceberg/deletes.h"
 
-#include "src/format/avro_deletes.h"
+#include "src/format/avro/deletes.h"
 #include "src/iceberg/path_field.h"
 
 #define MAX_PATH_TOTAL_BYTES ((size_t)256 << 20)

@@ -1,14 +1,14 @@
 #include "src/iceberg/file.h"
 
-#include "src/format/avro_container.h"
-#include "src/format/parquet_format.h"
+#include "src/base/uri.h"
+#include "src/format/avro/container.h"
+#include "src/format/parquet/format.h"
 #include "src/iceberg/deletes.h"
 #include "src/iceberg/manifest.h"
 #include "src/iceberg/manifest_list.h"
 #include "src/iceberg/metadata.h"
 #include "src/iceberg/pathmap.h"
 #include "src/iceberg/vectors.h"
-#include "src/store/uri.h"
 
 #include <inttypes.h>
 

@@ -2,7 +2,7 @@
  * can be scanned for the files that it names, and rewritten for a replica. */
 #pragma once
 
-#include "base/output.h"
+#include "src/base/output.h"
 #include "src/iceberg/overrides.h"
 
 /* Of any file below the metadata file that holds paths. */

@@ -1,5 +1,5 @@
 /* Tells from its first and last bytes that a file was caught while it was being written. */
-#include "src/format/avro_container.h"
+#include "src/format/avro/container.h"
 #include "src/format/varint.h"
 #include "src/iceberg/file.h"
 

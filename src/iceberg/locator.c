@@ -1,7 +1,7 @@
 #include "src/iceberg/locator.h"
 
+#include "src/base/uri.h"
 #include "src/iceberg/pathmap.h"
-#include "src/store/uri.h"
 
 #include <string.h>
 

@@ -5,7 +5,7 @@
  * but a local file outside the source, or another store, account or host, needs a remap. */
 #pragma once
 
-#include "base/error.h"
+#include "src/base/error.h"
 
 /* Both as floe_uri_folder spells them. */
 struct floe_remap {

@@ -1,6 +1,6 @@
 #include "src/iceberg/manifest_list.h"
 
-#include "src/format/avro_container.h"
+#include "src/format/avro/container.h"
 #include "src/iceberg/path_field.h"
 
 #include <inttypes.h>

@@ -1,10 +1,10 @@
 #include "src/iceberg/metadata.h"
 
+#include "src/base/uri.h"
 #include "src/format/codec.h"
 #include "src/iceberg/path_field.h"
 #include "src/iceberg/pin.h"
 #include "src/iceberg/properties.h"
-#include "src/store/uri.h"
 
 #include <inttypes.h>
 
@@ -93,6 +93,15 @@ char *floe_metadata_word(const floe_metadata *metadata, const char *key)
 {
     const char *value = floe_metadata_property(metadata, key);
     return g_strstrip(g_ascii_strdown(value ? value : "", -1));
+}
+
+int64_t floe_table_priority(const floe_metadata *metadata)
+{
+    g_autofree char *word = floe_metadata_word(metadata, "replication.priority");
+    int64_t priority;
+    if (g_ascii_string_to_signed(word, 10, G_MININT64, G_MAXINT64, &priority, NULL))
+        return priority;
+    return g_str_equal(word, "high") - g_str_equal(word, "low");
 }
 
 GArray *floe_metadata_snapshot_ids(const floe_metadata *metadata)

@@ -2,7 +2,7 @@
  * about seven times the room of its text, so keep none for long. */
 #pragma once
 
-#include "base/json.h"
+#include "src/base/json.h"
 #include "src/iceberg/file.h"
 
 /* Stored or uncompressed. */
@@ -36,6 +36,9 @@ const char *floe_metadata_property(const floe_metadata *metadata, const char *ke
 
 /* The same in lower case and without spaces around it; "" if it is not set. */
 char *floe_metadata_word(const floe_metadata *metadata, const char *key);
+
+/* Its replication.priority; 0 if that is unset or makes no sense. */
+int64_t floe_table_priority(const floe_metadata *metadata);
 
 /* The path of the current snapshot's manifest list, or NULL. */
 const char *floe_metadata_current_list(const floe_metadata *metadata);

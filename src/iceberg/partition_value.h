@@ -2,7 +2,7 @@
  * timestamp is a period, as long as its text is short: "2026-03" is all of that month. */
 #pragma once
 
-#include "src/format/avro.h"
+#include "src/format/avro/avro.h"
 
 /* Those by which a partition can be chosen. */
 enum floe_transform {

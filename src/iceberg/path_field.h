@@ -1,7 +1,7 @@
 /* Paths in the records of manifests and manifest lists. */
 #pragma once
 
-#include "src/format/avro.h"
+#include "src/format/avro/avro.h"
 #include "src/iceberg/file.h"
 
 /* Checks that bytes are a path: not empty, not absurdly long, and free of NUL.

@@ -4,8 +4,8 @@
  * the mark: partition folders are full of it, and must keep their names. */
 #include "src/iceberg/pathmap.h"
 
-#include "base/span.h"
-#include "src/store/uri.h"
+#include "src/base/span.h"
+#include "src/base/uri.h"
 
 #define EXTERNAL_FOLDER "external"
 #define MARK '~'

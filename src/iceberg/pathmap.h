@@ -3,7 +3,7 @@
  * A pure function of the prefixes that mean "this table's folder". They are frozen
  * when a table is first published, so that an old delete file and a new manifest
  * always spell a data file alike. Two paths get the same name only if they are the
- * same file, and no name leaves the table. docs/semantics.md gives the rules. */
+ * same file, and no name leaves the table. docs/reference/mount.md gives the rules. */
 #pragma once
 
 #include <glib.h>

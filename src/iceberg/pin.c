@@ -1,7 +1,7 @@
 #include "src/iceberg/pin.h"
 
-#include "base/log.h"
-#include "base/thread.h"
+#include "src/base/log.h"
+#include "src/base/thread.h"
 #include "src/iceberg/point.h"
 
 #include <inttypes.h>

@@ -1,7 +1,7 @@
 /* A point in a table's or a catalog's history, as --at names it. */
 #pragma once
 
-#include "base/error.h"
+#include "src/base/error.h"
 
 #include <stdint.h>
 

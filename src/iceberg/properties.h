@@ -2,7 +2,7 @@
  * would send an engine to the primary, or give its keys away. */
 #pragma once
 
-#include "base/json.h"
+#include "src/base/json.h"
 
 #include <stdbool.h>
 

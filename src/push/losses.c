@@ -1,7 +1,7 @@
 #include "src/push/losses.h"
 
-#include "base/text.h"
-#include "base/thread.h"
+#include "src/base/text.h"
+#include "src/base/thread.h"
 
 /* A table that came and went within this was a writer's temporary one. */
 #define MIN_LIFE_MS ((int64_t)60 * 60 * 1000)

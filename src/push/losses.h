@@ -1,5 +1,5 @@
 /* The tables that a followed source has lost, and whether they are enough for a hold, during which
- * nothing is pruned. docs/push.md gives the rule. The caller keeps threads apart. */
+ * nothing is pruned. docs/reference/push.md gives the rule. The caller keeps threads apart. */
 #pragma once
 
 #include "src/catalog/catalog.h"

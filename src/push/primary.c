@@ -1,8 +1,8 @@
 #include "src/push/primary.h"
 
+#include "src/catalog/place.h"
 #include "src/catalog/source.h"
 #include "src/iceberg/pin.h"
-#include "src/plan/place.h"
 #include "src/store/overlap.h"
 
 struct primary {

@@ -1,7 +1,7 @@
 /* A primary as the origin of a push: its catalog and its stores, with nothing kept on disk. */
 #pragma once
 
-#include "src/push/origin.h"
+#include "src/push/source.h"
 
 /* What `config` and `remaps` point to must outlive it. Makes no request. */
 struct floe_origin *floe_primary_new(const struct floe_catalog_config *config,

@@ -1,14 +1,14 @@
 #include "src/push/push.h"
 
-#include "base/log.h"
-#include "base/text.h"
+#include "src/base/log.h"
+#include "src/base/text.h"
 #include "src/catalog/rollback.h"
-#include "src/push/clock.h"
-#include "src/push/delivery.h"
-#include "src/push/figures.h"
 #include "src/push/losses.h"
-#include "src/push/prune.h"
-#include "src/push/roster.h"
+#include "src/push/metrics.h"
+#include "src/push/priority_queue.h"
+#include "src/push/table_push.h"
+#include "src/push/target/clock.h"
+#include "src/push/target/prune.h"
 
 #define TABLE_THREADS 16
 #define TICK_MS 200

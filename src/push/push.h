@@ -5,7 +5,7 @@
  * of a higher replication.priority does. */
 #pragma once
 
-#include "src/push/courier.h"
+#include "src/push/target/target.h"
 
 /* Called one at a time, on any thread. */
 struct floe_push_observer {
@@ -18,7 +18,7 @@ struct floe_push_observer {
     void *data;
 };
 
-/* `couriers` is not empty. Returns the summary that docs/push.md gives for --json, once all is
- * done or the origin and the couriers' stores have been interrupted. A follower also returns
+/* `couriers` is not empty. Returns the summary that docs/reference/push.md gives for --json, once
+ * all is done or the origin and the couriers' stores have been interrupted. A follower also returns
  * if the origin refuses its first listing. */
 json_t *floe_push_run(const GPtrArray *couriers, const struct floe_push_observer *observer);

@@ -1,7 +1,7 @@
 #include "src/replica/health.h"
 
-#include "base/log.h"
-#include "src/plan/keys.h"
+#include "src/base/log.h"
+#include "src/replica/index/keys.h"
 
 #define HEALTH_TYPE "(ayaytyttttbb)"
 #define HEALTH_FORMAT "(^ay^aytyttttbb)"

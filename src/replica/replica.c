@@ -1,16 +1,16 @@
 #include "src/replica/replica.h"
 
-#include "cache/room.h"
-#include "src/plan/place.h"
-#include "src/replica/bypass.h"
-#include "src/replica/collector.h"
-#include "src/replica/copier.h"
-#include "src/replica/figures.h"
-#include "src/replica/follower.h"
+#include "cache/space.h"
+#include "src/catalog/place.h"
 #include "src/replica/health.h"
-#include "src/replica/publisher.h"
-#include "src/replica/retention.h"
+#include "src/replica/metrics.h"
+#include "src/replica/read/bypass.h"
 #include "src/replica/settings.h"
+#include "src/replica/sync/copier.h"
+#include "src/replica/sync/follower.h"
+#include "src/replica/sync/publisher.h"
+#include "src/replica/upkeep/collector.h"
+#include "src/replica/upkeep/retention.h"
 
 #include <fnmatch.h>
 

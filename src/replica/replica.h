@@ -1,13 +1,13 @@
 /* A local replica of one source: its cache, the plan that fills it, and the
- * parts that keep it current. It needs no mount; tree.h gives it one. */
+ * parts that keep it current. It needs no mount; read/tree.h gives it one. */
 #pragma once
 
-#include "base/json.h"
-#include "base/latch.h"
+#include "src/base/json.h"
+#include "src/base/semaphore.h"
 #include "src/catalog/catalog.h"
 #include "src/catalog/source.h"
-#include "src/plan/plan.h"
-#include "src/plan/survey.h"
+#include "src/replica/fetch/loader.h"
+#include "src/replica/index/reachability.h"
 
 #include <stdatomic.h>
 

@@ -1,8 +1,8 @@
 #include "src/replica/settings.h"
 
-#include "src/catalog/glue.h"
-#include "src/plan/keys.h"
-#include "src/store/setting.h"
+#include "src/base/setting.h"
+#include "src/catalog/glue/glue.h"
+#include "src/replica/index/keys.h"
 
 #include <inttypes.h>
 

@@ -1,6 +1,6 @@
 #include "src/store/checksum.h"
 
-#include "src/store/crc32c.h"
+#include "src/format/crc32c.h"
 
 #include <libdeflate.h>
 #include <openssl/evp.h>

@@ -1,7 +1,7 @@
 /* The checksums that stores keep of their objects, and how to take them. */
 #pragma once
 
-#include "base/span.h"
+#include "src/base/span.h"
 
 enum floe_checksum_kind {
     FLOE_CHECKSUM_NONE,

@@ -2,8 +2,8 @@
  * is slow, so it is taken where there is no TLS to guard the bytes, and for small objects. */
 #pragma once
 
+#include "src/http/http.h"
 #include "src/store/checksum.h"
-#include "src/store/http.h"
 
 /* Azure takes the checksum of a range up to this size, if it is asked to. */
 #define FLOE_AZURE_RANGE_MD5_HEADER "x-ms-range-get-content-md5: true"

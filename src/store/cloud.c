@@ -1,9 +1,9 @@
 #include "src/store/cloud.h"
 
+#include "src/base/setting.h"
+#include "src/base/uri.h"
 #include "src/store/checksum_headers.h"
 #include "src/store/cloud_sink.h"
-#include "src/store/setting.h"
-#include "src/store/uri.h"
 
 void floe_cloud_pass_clear(floe_cloud_pass *pass)
 {

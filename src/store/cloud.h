@@ -2,11 +2,11 @@
  * listing. A dialect supplies the wording. cloud_sink.h has the writing side. */
 #pragma once
 
+#include "src/auth/provider.h"
 #include "src/store/backend.h"
-#include "src/store/grants.h"
-#include "src/store/lease.h"
 #include "src/store/remote.h"
 #include "src/store/sink.h"
+#include "src/store/vended.h"
 
 enum floe_login {
     FLOE_LOGIN_NONE,

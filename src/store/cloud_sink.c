@@ -1,6 +1,6 @@
 #include "src/store/cloud_sink.h"
 
-#include "src/store/paging.h"
+#include "src/http/paging.h"
 
 floe_cloud_object *floe_cloud_object_new(struct floe_sink *sink, const char *uri)
 {

@@ -1,8 +1,8 @@
 /* What the sinks of Azure and GCS have in common: requests that block, walking and removing. */
 #pragma once
 
+#include "src/http/request.h"
 #include "src/store/cloud.h"
-#include "src/store/request.h"
 
 /* Completes a dialect's sink with `remove` and `walk`. */
 struct floe_sink floe_cloud_sink(const struct floe_sink *uploads);

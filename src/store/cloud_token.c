@@ -1,9 +1,9 @@
 #include "src/store/cloud_token.h"
 
-#include "base/json.h"
-#include "src/store/aws_reply.h"
-#include "src/store/exchange.h"
-#include "src/store/setting.h"
+#include "src/auth/aws/reply.h"
+#include "src/base/json.h"
+#include "src/base/setting.h"
+#include "src/http/buffered_request.h"
 
 #include <sys/stat.h>
 

@@ -1,7 +1,7 @@
 /* Bearer tokens from an OAuth 2 endpoint, as a source for a lease. */
 #pragma once
 
-#include "src/store/lease.h"
+#include "src/auth/provider.h"
 
 /* Gives the endpoint's URL and the form to post there, reading any file afresh. A relative
  * path starts from `cwd`, which a daemon has left by then. */

@@ -1,6 +1,6 @@
 #include "src/store/drafts.h"
 
-#include "src/store/uri.h"
+#include "src/base/uri.h"
 
 char *floe_drafts_folder(const char *path)
 {

@@ -1,6 +1,6 @@
 #include "src/store/get.h"
 
-#include "base/latch.h"
+#include "src/base/semaphore.h"
 
 #include <inttypes.h>
 

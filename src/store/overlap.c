@@ -1,8 +1,8 @@
 #include "src/store/overlap.h"
 
-#include "base/latch.h"
-#include "src/store/uri.h"
-#include "src/store/webhdfs.h"
+#include "src/base/semaphore.h"
+#include "src/base/uri.h"
+#include "src/store/hdfs/webhdfs.h"
 
 #include <limits.h>
 #include <stdlib.h>

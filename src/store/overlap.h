@@ -1,7 +1,7 @@
 /* Whether two folders, each reached under settings of its own, have files in common. */
 #pragma once
 
-#include "base/json.h"
+#include "src/base/json.h"
 #include "src/store/store.h"
 
 /* The servers that `uri` leads to under `settings`, as a static string that another process

@@ -1,6 +1,6 @@
 #include "src/store/parts.h"
 
-#include "base/text.h"
+#include "src/base/text.h"
 
 /* The most that every store takes. It bounds a part, which is held in memory. */
 #define MAX_OBJECT_BYTES ((uint64_t)5 << 40)

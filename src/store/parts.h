@@ -2,8 +2,8 @@
  * different parts at once. */
 #pragma once
 
-#include "base/error.h"
-#include "base/span.h"
+#include "src/base/error.h"
+#include "src/base/span.h"
 
 struct floe_upload_parts {
     uint64_t size;

@@ -2,8 +2,8 @@
  * listing (remote_list.c). A store says how to word a request and how to read an answer. */
 #pragma once
 
-#include "src/store/http.h"
-#include "src/store/range_header.h"
+#include "src/http/http.h"
+#include "src/http/range_header.h"
 #include "src/store/store.h"
 
 #include <stdatomic.h>

@@ -5,7 +5,7 @@
  *
  * Where the first answer has a checksum of just the range, the bytes are held to it, through any
  * retries, and asked for again if they fail. */
-#include "base/log.h"
+#include "src/base/log.h"
 #include "src/store/checksum_headers.h"
 #include "src/store/remote.h"
 

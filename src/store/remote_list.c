@@ -1,5 +1,5 @@
 /* A folder's listing, one page after another. */
-#include "src/store/paging.h"
+#include "src/http/paging.h"
 #include "src/store/remote.h"
 
 struct listing {

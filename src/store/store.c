@@ -1,12 +1,12 @@
-#include "src/store/aws_chain.h"
-#include "src/store/azure.h"
-#include "src/store/azure_config.h"
-#include "src/store/file.h"
-#include "src/store/gcs.h"
-#include "src/store/gcs_config.h"
-#include "src/store/s3.h"
-#include "src/store/uri.h"
-#include "src/store/webhdfs.h"
+#include "src/auth/aws/chain.h"
+#include "src/base/uri.h"
+#include "src/store/azure/azure.h"
+#include "src/store/azure/config.h"
+#include "src/store/file/file.h"
+#include "src/store/gcs/config.h"
+#include "src/store/gcs/gcs.h"
+#include "src/store/hdfs/webhdfs.h"
+#include "src/store/s3/s3.h"
 
 enum kind {
     LOCAL,

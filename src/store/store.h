@@ -5,9 +5,9 @@
  * until `done`, which runs exactly once. sink.h has the writing side. */
 #pragma once
 
-#include "base/error.h"
-#include "base/pool.h"
-#include "base/span.h"
+#include "src/base/error.h"
+#include "src/base/pool.h"
+#include "src/base/span.h"
 #include "src/store/checksum.h"
 
 struct floe_read {

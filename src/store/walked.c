@@ -1,6 +1,6 @@
 #include "src/store/walked.h"
 
-#include "base/thread.h"
+#include "src/base/thread.h"
 
 struct floe_walked {
     pthread_mutex_t lock; /* guards `folders` */

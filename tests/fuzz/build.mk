@@ -3,12 +3,11 @@
 
 OUT = build/fuzz
 PACKAGES = libcurl glib-2.0 jansson avro-c libdeflate libzstd snappy liblz4
-SOURCES = base/error.c base/json.c base/log.c base/output.c \
-	$(wildcard src/format/*.c src/iceberg/*.c) \
-	$(addprefix src/store/,aws_config.c aws_files.c aws_reply.c azure_page.c keys.c) \
-	$(addprefix src/store/,range_header.c s3_reply.c uri.c xml.c) \
-	$(addprefix src/store/,crc32c.c webhdfs_digest.c webhdfs_reply.c) \
-	src/catalog/version_names.c tests/fuzz/rewriting.c
+SOURCES = $(addprefix src/base/,error.c json.c log.c output.c uri.c) \
+	$(wildcard src/format/*.c src/format/*/*.c src/iceberg/*.c) \
+	$(addprefix src/auth/,credentials.c aws/config.c aws/files.c aws/reply.c) \
+	$(addprefix src/store/,azure/page.c hdfs/digest.c hdfs/reply.c s3/reply.c) \
+	src/http/range_header.c src/catalog/version_names.c tests/fuzz/rewriting.c
 
 CC = clang
 SANITIZE = -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all
@@ -30,4 +29,4 @@ $(OUT)/objects/%.o: %.c tests/fuzz/build.mk
 	$(CC) $(CFLAGS) $(SANITIZE) -MMD -MP -c -o $@ $<
 
 .SECONDARY:
--include $(wildcard $(OUT)/objects/*/*.d $(OUT)/objects/*/*/*.d)
+-include $(wildcard $(OUT)/objects/*/*/*.d $(OUT)/objects/*/*/*/*.d)

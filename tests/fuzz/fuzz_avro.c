@@ -2,8 +2,8 @@
  *
  * An input is a file. One without the magic is a schema, a NUL, a count and that many records,
  * and is framed here, so that a mutation may change their lengths. */
-#include "src/format/avro.h"
-#include "src/format/avro_container.h"
+#include "src/format/avro/avro.h"
+#include "src/format/avro/container.h"
 #include "src/iceberg/deletes.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/rewriting.h"

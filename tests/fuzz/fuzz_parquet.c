@@ -1,6 +1,6 @@
 /* Thrift, and Parquet's footer, pages and encodings, up to the rewriter of position deletes.
  * An input is a file. */
-#include "src/format/parquet_footer.h"
+#include "src/format/parquet/footer.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/rewriting.h"
 

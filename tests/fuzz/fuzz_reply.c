@@ -1,13 +1,13 @@
 /* What a store or a source of keys says. An input is tried as each kind of reply, and as one
  * of AWS's profile files. */
+#include "src/auth/aws/files.h"
+#include "src/auth/aws/reply.h"
 #include "src/catalog/version_names.h"
-#include "src/store/aws_files.h"
-#include "src/store/aws_reply.h"
-#include "src/store/azure_page.h"
-#include "src/store/range_header.h"
-#include "src/store/s3_reply.h"
-#include "src/store/webhdfs_digest.h"
-#include "src/store/webhdfs_reply.h"
+#include "src/http/range_header.h"
+#include "src/store/azure/page.h"
+#include "src/store/hdfs/digest.h"
+#include "src/store/hdfs/reply.h"
+#include "src/store/s3/reply.h"
 #include "tests/fuzz/fuzz.h"
 
 static const struct floe_metadata_identity *identify(void *data, const struct floe_candidate *file,

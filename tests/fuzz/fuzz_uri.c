@@ -1,9 +1,9 @@
 /* URIs, the path map and the locator, and the escaping of names for a terminal.
  * An input is a recorded path, a table's location and its write.metadata.path, parted by NULs. */
-#include "base/log.h"
+#include "src/base/log.h"
+#include "src/base/uri.h"
 #include "src/iceberg/locator.h"
 #include "src/iceberg/pathmap.h"
-#include "src/store/uri.h"
 #include "tests/fuzz/fuzz.h"
 
 static void check_spelling(const char *recorded)

@@ -1,6 +1,6 @@
 #include "tests/fuzz/rewriting.h"
 
-#include "src/format/avro_deletes.h"
+#include "src/format/avro/deletes.h"
 #include "src/iceberg/metadata.h"
 #include "tests/fuzz/fuzz.h"
 

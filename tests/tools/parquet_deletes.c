@@ -4,7 +4,7 @@
  *     parquet_deletes write FILE    takes sorted rows on stdin; prints the columns' sizes
  *
  * A row is a line: the position, a tab and the path. */
-#include "src/format/parquet_deletes.h"
+#include "src/format/parquet/deletes.h"
 
 #include <inttypes.h>
 #include <stdio.h>

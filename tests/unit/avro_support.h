@@ -1,8 +1,8 @@
 /* Builds Avro files, and splices them with a pass that changes every field that it chooses. */
 #pragma once
 
-#include "src/format/avro.h"
-#include "src/format/avro_container.h"
+#include "src/format/avro/avro.h"
+#include "src/format/avro/container.h"
 #include "tests/unit/compress.h"
 #include "tests/unit/support.h"
 

@@ -1,9 +1,9 @@
 /* What the unit tests share: assertions, seeded bytes, scratch files and events. */
 #pragma once
 
-#include "base/error.h"
-#include "base/latch.h"
-#include "base/span.h"
+#include "src/base/error.h"
+#include "src/base/semaphore.h"
+#include "src/base/span.h"
 
 #include <ftw.h>
 #include <stdio.h>

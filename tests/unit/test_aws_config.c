@@ -1,6 +1,6 @@
 /* AWS's real addresses appear here as strings alone: no case makes a request. */
-#include "src/store/aws_metadata.h"
-#include "src/store/s3_config.h"
+#include "src/auth/aws/metadata.h"
+#include "src/store/s3/config.h"
 #include "tests/unit/aws_support.h"
 
 #include <unistd.h>

@@ -1,4 +1,4 @@
-#include "src/store/aws_reply.h"
+#include "src/auth/aws/reply.h"
 #include "tests/unit/aws_support.h"
 
 #define EXPIRY "2030-01-01T00:00:00Z"

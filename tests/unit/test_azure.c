@@ -1,7 +1,7 @@
 /* Which server and credentials an Azure URI leads to, and what its listings say. No requests. */
 #include "src/catalog/source.h"
-#include "src/store/azure_config.h"
-#include "src/store/azure_page.h"
+#include "src/store/azure/config.h"
+#include "src/store/azure/page.h"
 #include "tests/unit/support.h"
 
 #define URI "abfss://lake@acct.dfs.core.windows.net/t"

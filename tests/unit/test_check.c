@@ -1,4 +1,4 @@
-#include "base/fd.h"
+#include "src/base/fd.h"
 #include "tests/unit/object_support.h"
 
 #include <fcntl.h>

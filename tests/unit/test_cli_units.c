@@ -1,4 +1,4 @@
-#include "src/cli/units.h"
+#include "src/cli/term/units.h"
 #include "tests/unit/support.h"
 
 #define ASSERT_WORDS(call, expected)                                                               \

@@ -1,4 +1,4 @@
-#include "src/plan/committer.h"
+#include "src/replica/index/committer.h"
 #include "tests/unit/support.h"
 
 #define CHANGES 10

@@ -1,4 +1,4 @@
-#include "src/store/crc32c.h"
+#include "src/format/crc32c.h"
 
 static void test_check_value(void)
 {

@@ -1,5 +1,5 @@
-#include "base/fd.h"
-#include "src/plan/fetcher.h"
+#include "src/base/fd.h"
+#include "src/replica/fetch/fetcher.h"
 #include "tests/unit/support.h"
 
 #include <fcntl.h>

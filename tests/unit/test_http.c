@@ -1,5 +1,5 @@
-#include "base/fd.h"
-#include "src/store/request.h"
+#include "src/base/fd.h"
+#include "src/http/request.h"
 #include "tests/unit/support.h"
 
 #include <netinet/in.h>

@@ -20,16 +20,19 @@ def test_this_tree_keeps_its_layers():
 @pytest.mark.parametrize(
     ("file", "header", "complaint"),
     [
-        ("src/store/a.c", "src/plan/b.h", "src/store/ may not include from src/plan/"),
+        ("src/store/a.c", "src/push/b.h", "src/store/ may not include from src/push/"),
+        ("src/store/a.c", "src/store/s3/b.h", "src/store/ may not include from src/store/s3/"),
+        ("src/store/store.c", "src/push/b.h", "src/store/ may not include from src/push/"),
+        ("src/push/a.c", "src/replica/b.h", "src/push/ may not include from src/replica/"),
         ("fuse/a.c", "cache/b.h", "fuse/ may not include from cache/"),
         ("cache/a.h", "src/format/b.h", "cache/ may not include from src/format/"),
-        ("src/plan/a.c", "../cli/b.h", "../cli/b.h is not a path from the top of the tree"),
-        ("src/new/a.c", "base/b.h", "src/new/ has no place among the layers"),
+        ("src/push/a.c", "../cli/b.h", "../cli/b.h is not a path from the top of the tree"),
+        ("src/new/a.c", "src/base/b.h", "src/new/ has no place among the layers"),
     ],
 )
 def test_an_include_against_the_layers_is_named(tmp_path, file, header, complaint):
-    for folder in ("base", "cache", "fuse", "src", file.rpartition("/")[0]):
-        (tmp_path / folder).mkdir(exist_ok=True)
+    for folder in ("cache", "fuse", "src", file.rpartition("/")[0]):
+        (tmp_path / folder).mkdir(parents=True, exist_ok=True)
     (tmp_path / file).write_text(f'#include "{header}"\n')
     result = check(tmp_path)
     assert result.returncode != 0

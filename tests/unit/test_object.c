@@ -1,4 +1,4 @@
-#include "cache/room.h"
+#include "cache/space.h"
 #include "tests/unit/object_support.h"
 
 static void test_id_is_half_of_the_sha256(void)

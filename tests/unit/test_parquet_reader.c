@@ -1,8 +1,8 @@
 /* The reader on files assembled byte by byte: the forms and faults that pyarrow
  * cannot be made to write. Every file is meant to hold the same three rows. */
-#include "src/format/parquet_deletes.h"
-#include "src/format/parquet_format.h"
-#include "src/format/thrift.h"
+#include "src/format/parquet/deletes.h"
+#include "src/format/parquet/format.h"
+#include "src/format/parquet/thrift.h"
 
 #include <lz4frame.h>
 

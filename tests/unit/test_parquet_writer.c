@@ -1,6 +1,6 @@
 /* The writer, and the reader on the writer's files. */
-#include "src/format/parquet_deletes.h"
-#include "src/format/parquet_footer.h"
+#include "src/format/parquet/deletes.h"
+#include "src/format/parquet/footer.h"
 
 #define SEED 20240229
 

@@ -1,5 +1,5 @@
 #include "src/store/remote.h"
-#include "src/store/s3_reply.h"
+#include "src/store/s3/reply.h"
 #include "tests/unit/support.h"
 
 typedef struct floe_s3_page s3_page;

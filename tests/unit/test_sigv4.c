@@ -1,7 +1,7 @@
 /* The keys, requests and signatures are the examples of "Signature Calculations for
  * the Authorization Header: Transferring Payload in a Single Chunk (AWS Signature
  * Version 4)", in the Amazon S3 API Reference. */
-#include "src/store/exchange.h"
+#include "src/http/buffered_request.h"
 #include "tests/unit/support.h"
 
 #define HOST "host: examplebucket.s3.amazonaws.com"

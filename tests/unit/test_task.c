@@ -1,4 +1,4 @@
-#include "src/plan/task.h"
+#include "src/base/task.h"
 #include "tests/unit/support.h"
 
 #include <stdatomic.h>

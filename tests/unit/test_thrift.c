@@ -1,4 +1,4 @@
-#include "src/format/thrift.h"
+#include "src/format/parquet/thrift.h"
 
 #define BYTES(text) ((struct floe_span){(const uint8_t *)(text), sizeof(text) - 1})
 

@@ -1,4 +1,4 @@
-#include "src/store/uri.h"
+#include "src/base/uri.h"
 #include "tests/unit/support.h"
 
 static void test_each_place_has_one_spelling(void)

@@ -1,0 +1,134 @@
+#include "src/auth/aws/config.h"
+
+#include "src/auth/aws/files.h"
+#include "src/base/setting.h"
+
+#include <string.h>
+#include <unistd.h>
+
+#define DEFAULT_PROFILE "default"
+
+char *floe_aws_path(const floe_aws_config *config, const char *path)
+{
+    if (g_str_has_prefix(path, "~/"))
+        return g_build_filename(g_get_home_dir(), path + 1, NULL);
+    return g_canonicalize_filename(path, config->folder);
+}
+
+static bool read_file(floe_aws_config *config, bool is_credentials_file, GError **error)
+{
+    const char *usual = is_credentials_file ? "~/.aws/credentials" : "~/.aws/config";
+    const char *given =
+        floe_variable(is_credentials_file ? "AWS_SHARED_CREDENTIALS_FILE" : "AWS_CONFIG_FILE");
+    g_autofree char *path = floe_aws_path(config, given ? given : usual);
+    if (!g_file_test(path, G_FILE_TEST_EXISTS) || g_file_test(path, G_FILE_TEST_IS_DIR))
+        return true;
+    /* As for AWS's SDKs. The home folder may be another user's, as in a container. */
+    if (!given && eaccess(path, R_OK) != 0)
+        return true;
+    g_autofree char *text = NULL;
+    g_autoptr(GError) cause = NULL;
+    if (!g_file_get_contents(path, &text, NULL, &cause))
+        return floe_fail(error, EINVAL, "%s", cause->message);
+    return floe_aws_sections_parse(config->sections, text, is_credentials_file, &cause) ||
+           floe_fail(error, EINVAL, "%s: %s", path, cause->message);
+}
+
+static GHashTable *section_of(const floe_aws_config *config, const char *kind, const char *name)
+{
+    g_autofree char *title = g_strjoin(" ", kind, name, NULL);
+    return g_hash_table_lookup(config->sections, title);
+}
+
+GHashTable *floe_aws_profile(const floe_aws_config *config, const char *name)
+{
+    return section_of(config, "profile", name);
+}
+
+/* Going on without them could send requests to AWS that were meant for another server. */
+static bool check_sections(const floe_aws_config *config, GError **error)
+{
+    if (!g_str_equal(config->profile, DEFAULT_PROFILE) &&
+        !floe_aws_profile(config, config->profile))
+        return floe_fail(error, EINVAL,
+                         "AWS's config and credentials files have no profile %s; check AWS_PROFILE",
+                         config->profile);
+    const char *services = floe_aws_option(config, NULL, "services");
+    return !services || section_of(config, "services", services) ||
+           floe_fail(error, EINVAL, "profile %s needs [services %s], which AWS's config file lacks",
+                     config->profile, services);
+}
+
+static const char *either_variable(const char *name, const char *other_name)
+{
+    return floe_variable(floe_variable(name) ? name : other_name);
+}
+
+floe_aws_config *floe_aws_config_load(const char *folder)
+{
+    floe_aws_config *config = g_new0(floe_aws_config, 1);
+    const char *profile = either_variable("AWS_PROFILE", "AWS_DEFAULT_PROFILE");
+    config->profile = profile ? profile : DEFAULT_PROFILE;
+    config->folder = folder ? g_strdup(folder) : g_get_current_dir();
+    config->sections = floe_aws_sections_new();
+    if (read_file(config, false, &config->error) && read_file(config, true, &config->error))
+        check_sections(config, &config->error);
+
+    const char *region = either_variable("AWS_REGION", "AWS_DEFAULT_REGION");
+    config->region = region ? region : floe_aws_option(config, NULL, "region");
+    const char *ca_file = floe_aws_option(config, "AWS_CA_BUNDLE", "ca_bundle");
+    config->ca_file = ca_file ? floe_aws_path(config, ca_file) : NULL;
+    return config;
+}
+
+void floe_aws_config_free(floe_aws_config *config)
+{
+    g_clear_error(&config->error);
+    g_free(config->ca_file);
+    g_free(config->folder);
+    g_hash_table_unref(config->sections);
+    g_free(config);
+}
+
+const char *floe_aws_option(const floe_aws_config *config, const char *variable, const char *key)
+{
+    const char *value = variable ? floe_variable(variable) : NULL;
+    GHashTable *profile = floe_aws_profile(config, config->profile);
+    return value || !profile ? value : floe_setting(profile, key, NULL);
+}
+
+static bool flag_of(const floe_aws_config *config, const char *variable, const char *key)
+{
+    const char *value = floe_aws_option(config, variable, key);
+    return value && g_ascii_strcasecmp(value, "true") == 0;
+}
+
+static const char *profile_endpoint(const floe_aws_config *config, const char *service)
+{
+    const char *name = floe_aws_option(config, NULL, "services");
+    GHashTable *services = name ? section_of(config, "services", name) : NULL;
+    g_autofree char *key = g_strconcat(service, ".endpoint_url", NULL);
+    const char *endpoint = services ? floe_setting(services, key, NULL) : NULL;
+    return endpoint ? endpoint : floe_aws_option(config, NULL, "endpoint_url");
+}
+
+const char *floe_aws_endpoint(const floe_aws_config *config, const char *service)
+{
+    if (flag_of(config, "AWS_IGNORE_CONFIGURED_ENDPOINT_URLS", "ignore_configured_endpoint_urls"))
+        return NULL;
+    g_autofree char *upper = g_ascii_strup(service, -1);
+    g_autofree char *variable = g_strconcat("AWS_ENDPOINT_URL_", upper, NULL);
+    const char *endpoint = either_variable(variable, "AWS_ENDPOINT_URL");
+    return endpoint ? endpoint : profile_endpoint(config, service);
+}
+
+char *floe_aws_own_endpoint(const char *service, const char *region)
+{
+    return g_strdup_printf("https://%s.%s.amazonaws.com%s", service, region,
+                           g_str_has_prefix(region, "cn-") ? ".cn" : "");
+}
+
+bool floe_aws_is_name(const char *text)
+{
+    return *text && text[strspn(text, G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "_-")] == '\0';
+}

@@ -1,0 +1,39 @@
+/* What the AWS_* variables and the profile files say, read as AWS's own tools read
+ * them: a variable wins over the chosen profile. Immutable. */
+#pragma once
+
+#include "src/base/error.h"
+
+#define FLOE_AWS_USUAL_REGION "us-east-1"
+#define FLOE_AWS_CA_CURE "set AWS_CA_BUNDLE to a file with its authority's certificate"
+
+typedef struct floe_aws_config {
+    GError *error;       /* why the files or the chosen profile cannot be used */
+    const char *profile; /* the chosen one's name */
+    const char *region;  /* or NULL */
+    char *ca_file;       /* absolute, or NULL */
+    char *folder;
+    GHashTable *sections;
+} floe_aws_config;
+
+/* Reads the two files. Relative paths start at `folder`, or if that is NULL at the
+ * present working folder, which a daemon later leaves. */
+floe_aws_config *floe_aws_config_load(const char *folder);
+void floe_aws_config_free(floe_aws_config *config);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(floe_aws_config, floe_aws_config_free)
+
+/* A profile's settings; NULL if there is no such profile. */
+GHashTable *floe_aws_profile(const floe_aws_config *config, const char *name);
+
+/* A variable, whose name may be NULL, else a setting of the chosen profile, else NULL. */
+const char *floe_aws_option(const floe_aws_config *config, const char *variable, const char *key);
+
+/* The endpoint that is configured for a service such as "s3"; NULL means AWS's own. */
+const char *floe_aws_endpoint(const floe_aws_config *config, const char *service);
+char *floe_aws_own_endpoint(const char *service, const char *region);
+
+/* An absolute path for one that a variable or a profile gives. */
+char *floe_aws_path(const floe_aws_config *config, const char *path);
+
+/* Whether a region's or a service's name is fit for a host name and a signature. */
+bool floe_aws_is_name(const char *text);

@@ -1,0 +1,202 @@
+#include "src/auth/aws/metadata.h"
+
+#include "src/auth/aws/reply.h"
+#include "src/base/setting.h"
+#include "src/base/uri.h"
+
+#include <arpa/inet.h>
+
+#define RELATIVE_URI "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI"
+#define FULL_URI "AWS_CONTAINER_CREDENTIALS_FULL_URI"
+#define ECS_AGENT "169.254.170.2"
+
+#define ROLES_PATH "/latest/meta-data/iam/security-credentials/"
+/* Outside EC2 nothing answers, and a public bucket waits this long to be read. */
+#define USUAL_PROBE_MS 1000
+
+/* Any other answer is an error with `code`, or with `transient_code` if it may pass. */
+static bool ask_for_200(const struct floe_aws_search *search, floe_exchange *exchange, int code,
+                        int transient_code, GError **error)
+{
+    exchange->is_direct = true;
+    g_autoptr(GError) cause = NULL;
+    if (!floe_aws_ask(search, exchange, &cause))
+        return floe_fail(error, cause->code == EHOSTDOWN ? transient_code : code, "%s",
+                         cause->message);
+    if (floe_http_is_transient(exchange->status))
+        code = transient_code;
+    return exchange->status == 200 || floe_fail(error, code, "%s answers HTTP %ld; %s",
+                                                exchange->server, exchange->status, exchange->cure);
+}
+
+/* "SCHEME://HOST[:PORT]" and the bare host. Strict, so that curl cannot read another host. */
+static bool split_url(const char *url, char **server, char **host)
+{
+    g_autoptr(GRegex) regex =
+        g_regex_new("^(https?://(?|\\[([[:xdigit:]:]+)]|([\\w.-]+))(?::\\d+)?)([/?][[:graph:]]*)?$",
+                    G_REGEX_RAW | G_REGEX_DOLLAR_ENDONLY, 0, NULL);
+    g_autoptr(GMatchInfo) match = NULL;
+    if (!g_regex_match(regex, url, 0, &match))
+        return false;
+    *server = g_match_info_fetch(match, 1);
+    *host = g_match_info_fetch(match, 2);
+    return true;
+}
+
+static bool is_local_agent(const char *host)
+{
+    const char *const names[] = {"localhost",      "::1",          ECS_AGENT,
+                                 "169.254.170.23", "fd00:ec2::23", NULL};
+    struct in_addr address;
+    return g_strv_contains(names, host) ||
+           (inet_pton(AF_INET, host, &address) == 1 && ntohl(address.s_addr) >> 24 == 127);
+}
+
+bool floe_container_is_named(void)
+{
+    return floe_variable(RELATIVE_URI) || floe_variable(FULL_URI);
+}
+
+/* The path stays out of messages: on ECS, knowing it is all that it takes. */
+char *floe_container_url(GError **error)
+{
+    const char *relative = floe_variable(RELATIVE_URI);
+    g_autofree char *url = relative ? g_strconcat("http://" ECS_AGENT, relative, NULL)
+                                    : g_strdup(floe_variable(FULL_URI));
+    g_autofree char *server = NULL;
+    g_autofree char *host = NULL;
+    if (!url)
+        floe_fail(error, EINVAL, "neither " RELATIVE_URI " nor " FULL_URI " is set");
+    else if ((relative && *relative != '/') || !split_url(url, &server, &host))
+        floe_fail(error, EINVAL,
+                  relative ? RELATIVE_URI " must look like /PATH"
+                           : FULL_URI " must look like http[s]://HOST[:PORT]/PATH");
+    else if (!g_str_has_prefix(url, "https:") && !is_local_agent(host))
+        floe_fail(error, EINVAL,
+                  FULL_URI " names %s; without https, only loopback and the agents of ECS and EKS "
+                           "are allowed",
+                  host);
+    else
+        return g_steal_pointer(&url);
+    return NULL;
+}
+
+static bool add_token(floe_exchange *exchange, const char *header, const char *token, int code,
+                      GError **error)
+{
+    if (!*token || !floe_is_header_value(token))
+        return floe_fail(error, code, "the token is empty, or holds a control character");
+    g_ptr_array_add(exchange->headers, g_strconcat(header, ": ", token, NULL));
+    return true;
+}
+
+static bool authorize(const struct floe_aws_search *search, floe_exchange *exchange, GError **error)
+{
+    const char *file = floe_variable("AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE");
+    g_autofree char *token = file ? floe_aws_read_token(search, file, error)
+                                  : g_strdup(floe_variable("AWS_CONTAINER_AUTHORIZATION_TOKEN"));
+    return token ? add_token(exchange, "authorization", token, EINVAL, error) : !file;
+}
+
+floe_keys *floe_container_keys(const struct floe_aws_search *search, GError **error)
+{
+    g_autofree char *url = floe_container_url(error);
+    g_autofree char *server = NULL;
+    g_autofree char *host = NULL;
+    if (!url || !split_url(url, &server, &host))
+        return NULL;
+    g_autoptr(floe_exchange) exchange = floe_aws_exchange_new(
+        search, server, "check the AWS_CONTAINER_* variables and the container's role");
+    exchange->url = g_steal_pointer(&url);
+    if (!authorize(search, exchange, error) ||
+        !ask_for_200(search, exchange, EACCES, EHOSTDOWN, error))
+        return NULL;
+    return floe_aws_keys_from_json(floe_span_of_bytes(exchange->answer), error);
+}
+
+char *floe_instance_url(const floe_aws_config *config, GError **error)
+{
+    const char *disabled = floe_variable("AWS_EC2_METADATA_DISABLED");
+    const char *given = floe_aws_option(config, "AWS_EC2_METADATA_SERVICE_ENDPOINT",
+                                        "ec2_metadata_service_endpoint");
+    const char *mode = floe_aws_option(config, "AWS_EC2_METADATA_SERVICE_ENDPOINT_MODE",
+                                       "ec2_metadata_service_endpoint_mode");
+    if (disabled && g_ascii_strcasecmp(disabled, "true") == 0)
+        floe_fail(error, ENOENT, "AWS_EC2_METADATA_DISABLED is set");
+    else if (given && !floe_is_plain_url(given))
+        floe_fail(error, EINVAL, "AWS_EC2_METADATA_SERVICE_ENDPOINT must look like http://HOST");
+    else if (given)
+        return floe_uri_folder(given);
+    else
+        return g_strdup(mode && g_ascii_strcasecmp(mode, "IPv6") == 0 ? "http://[fd00:ec2::254]"
+                                                                      : "http://169.254.169.254");
+    return NULL;
+}
+
+static floe_exchange *instance_exchange(const struct floe_aws_search *search, const char *url,
+                                        const char *path, const char *cure)
+{
+    floe_exchange *exchange = floe_aws_exchange_new(search, url, cure);
+    exchange->url = g_strconcat(url, path, NULL);
+    return exchange;
+}
+
+static char *first_line(const floe_exchange *exchange)
+{
+    g_autofree char *text = floe_span_to_string(floe_span_of_bytes(exchange->answer));
+    return text ? g_strndup(text, strcspn(text, "\r\n")) : g_strdup("");
+}
+
+static int64_t probe_ms(const floe_aws_config *config)
+{
+    const char *given =
+        floe_aws_option(config, "AWS_METADATA_SERVICE_TIMEOUT", "metadata_service_timeout");
+    double seconds = given ? g_ascii_strtod(given, NULL) : 0;
+    return seconds > 0 ? (int64_t)(MIN(seconds, G_MAXINT) * 1000) : USUAL_PROBE_MS;
+}
+
+/* Other clouds have something else at this address, so no answer counts but a token, or that
+ * the service is busy. */
+static char *open_session(const struct floe_aws_search *search, const char *url, GError **error)
+{
+    struct floe_aws_search probe = *search;
+    probe.deadline_ms = MIN(search->deadline_ms, floe_now_ms() + probe_ms(search->config));
+    g_autoptr(floe_exchange) exchange =
+        instance_exchange(search, url, "/latest/api/token",
+                          "on EC2, check the hop limit and AWS_METADATA_SERVICE_TIMEOUT");
+    exchange->method = "PUT";
+    exchange->body = "";
+    g_ptr_array_add(exchange->headers, g_strdup("x-aws-ec2-metadata-token-ttl-seconds: 300"));
+    g_autoptr(GError) cause = NULL;
+    if (ask_for_200(&probe, exchange, ENOENT, ENOENT, &cause))
+        return first_line(exchange);
+    if (exchange->status == 429 || exchange->status == 503)
+        cause->code = EHOSTDOWN;
+    floe_fail_with(error, cause);
+    return NULL;
+}
+
+/* A role's keys; for "", the list of roles. */
+static floe_exchange *get_role(const struct floe_aws_search *search, const char *url,
+                               const char *session, const char *role, GError **error)
+{
+    g_autofree char *encoded = floe_uri_encode(role, "+=,@");
+    g_autofree char *path = g_strconcat(ROLES_PATH, encoded, NULL);
+    g_autoptr(floe_exchange) exchange =
+        instance_exchange(search, url, path, "check the instance's role");
+    int code = *role ? EACCES : ENOENT;
+    if (!add_token(exchange, "x-aws-ec2-metadata-token", session, code, error) ||
+        !ask_for_200(search, exchange, code, EHOSTDOWN, error))
+        return NULL;
+    return g_steal_pointer(&exchange);
+}
+
+floe_keys *floe_instance_keys(const struct floe_aws_search *search, GError **error)
+{
+    g_autofree char *url = floe_instance_url(search->config, error);
+    g_autofree char *session = url ? open_session(search, url, error) : NULL;
+    g_autoptr(floe_exchange) roles = session ? get_role(search, url, session, "", error) : NULL;
+    g_autofree char *role = roles ? first_line(roles) : NULL;
+    g_autoptr(floe_exchange) keys = role ? get_role(search, url, session, role, error) : NULL;
+    return keys ? floe_aws_keys_from_json(floe_span_of_bytes(keys->answer), error) : NULL;
+}

@@ -1,0 +1,95 @@
+#include "src/auth/aws/reply.h"
+
+#include "src/auth/aws/config.h"
+#include "src/base/iso_time.h"
+#include "src/base/json.h"
+#include "src/format/xml.h"
+
+#define BAD_EXPIRY "the keys' Expiration is not an ISO 8601 time"
+#define MAX_WORD_BYTES 48
+/* A token that is shorter is no secret, and would hide words by chance. */
+#define MIN_TOKEN_BYTES 8
+
+static bool is_one_word(const char *text)
+{
+    while (text && g_ascii_isgraph(*text))
+        text++;
+    return !text || !*text;
+}
+
+static bool check_credentials(struct floe_credentials credentials, GError **error)
+{
+    if (!credentials.key_id || !*credentials.key_id || !credentials.secret || !*credentials.secret)
+        return floe_fail(error, EBADMSG, "the access key id or the secret key is missing");
+    return (is_one_word(credentials.key_id) && is_one_word(credentials.session_token)) ||
+           floe_fail(error, EBADMSG, "the key id or the session token holds a stray character");
+}
+
+static bool parse_expiry(const char *text, int64_t *expiry_ms, GError **error)
+{
+    int64_t expiry_us = floe_iso_time_us(text, INT64_MIN);
+    if (expiry_us == INT64_MIN)
+        return floe_fail(error, EBADMSG, BAD_EXPIRY);
+    *expiry_ms = expiry_us / 1000;
+    return true;
+}
+
+floe_keys *floe_aws_keys_new(struct floe_credentials credentials, const char *expiry,
+                             GError **error)
+{
+    int64_t expiry_ms = FLOE_NEVER;
+    if (!check_credentials(credentials, error) ||
+        (expiry && *expiry && !parse_expiry(expiry, &expiry_ms, error)))
+        return NULL;
+    if (credentials.session_token && !*credentials.session_token)
+        credentials.session_token = NULL;
+    return floe_keys_new(credentials, expiry_ms);
+}
+
+floe_keys *floe_aws_keys_from_json(struct floe_span text, GError **error)
+{
+    g_autoptr(json_t) json = floe_json_parse(text, NULL);
+    if (!json_is_object(json) || floe_json_integer(json, "Version", 1) != 1) {
+        floe_fail(error, EBADMSG, "the keys are not a JSON object%s",
+                  json_is_object(json) ? " of Version 1" : "");
+        return NULL;
+    }
+    const char *token = floe_json_string(json, "SessionToken");
+    struct floe_credentials credentials = {floe_json_string(json, "AccessKeyId"),
+                                           floe_json_string(json, "SecretAccessKey"),
+                                           token ? token : floe_json_string(json, "Token")};
+    const json_t *expiry = json_object_get(json, "Expiration");
+    if (expiry && !json_is_null(expiry) && !json_is_string(expiry)) {
+        floe_fail(error, EBADMSG, BAD_EXPIRY);
+        return NULL;
+    }
+    return floe_aws_keys_new(credentials, json_string_value(expiry), error);
+}
+
+floe_keys *floe_aws_keys_from_xml(struct floe_span text, GError **error)
+{
+    g_autofree char *key_id = floe_xml_find(text, "/Credentials/AccessKeyId");
+    g_autofree char *secret = floe_xml_find(text, "/Credentials/SecretAccessKey");
+    g_autofree char *token = floe_xml_find(text, "/Credentials/SessionToken");
+    g_autofree char *expiry = floe_xml_find(text, "/Credentials/Expiration");
+    if (!floe_xml_is_whole(text) || !expiry || !*expiry) {
+        floe_fail(error, EBADMSG, "STS's answer is not a whole document with keys that expire");
+        return NULL;
+    }
+    return floe_aws_keys_new((struct floe_credentials){key_id, secret, token}, expiry, error);
+}
+
+bool floe_aws_is_fit_to_show(const char *word, const char *token)
+{
+    if (!word || strlen(word) > MAX_WORD_BYTES || !floe_aws_is_name(word))
+        return false;
+    return !token || strlen(token) < MIN_TOKEN_BYTES ||
+           (!strstr(token, word) && !strstr(word, token));
+}
+
+char *floe_aws_error_code(struct floe_span text, const char *token)
+{
+    g_autofree char *code = floe_xml_find(text, "/Error/Code");
+    size_t skipped = code && g_str_has_prefix(code, FLOE_KMS_PREFIX) ? strlen(FLOE_KMS_PREFIX) : 0;
+    return g_strdup(code && floe_aws_is_fit_to_show(code + skipped, token) ? code : "");
+}

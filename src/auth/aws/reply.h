@@ -1,0 +1,28 @@
+/* What AWS's sources of keys say, and its error documents. Bytes in, no I/O, and no
+ * error quotes them. */
+#pragma once
+
+#include "src/auth/credentials.h"
+#include "src/base/error.h"
+#include "src/base/span.h"
+
+/* Checks that keys are whole, and fit for a header. `expiry` is an ISO 8601 time, or NULL. */
+floe_keys *floe_aws_keys_new(struct floe_credentials credentials, const char *expiry,
+                             GError **error);
+
+/* As credential_process, the container endpoint and the instance metadata service give them. */
+floe_keys *floe_aws_keys_from_json(struct floe_span text, GError **error);
+
+/* As STS gives them. */
+floe_keys *floe_aws_keys_from_xml(struct floe_span text, GError **error);
+
+/* Whether a server's `word` is a short name, and no echo of the `token` that it was
+ * sent. Either may be NULL. */
+bool floe_aws_is_fit_to_show(const char *word, const char *token);
+
+/* How the codes begin that S3 passes on from KMS. */
+#define FLOE_KMS_PREFIX "KMS."
+
+/* An error document's code if that is fit to show, else "". Its message never is: it may
+ * quote the request, token and all. */
+char *floe_aws_error_code(struct floe_span text, const char *token);

@@ -1,0 +1,139 @@
+#include "src/base/metrics.h"
+
+#include "src/base/fd.h"
+#include "src/base/thread.h"
+
+#include <microhttpd.h>
+#include <netdb.h>
+
+#define LOOPBACK "127.0.0.1"
+#define MAX_CONNECTIONS 64u
+/* A client that neither speaks nor listens is dropped after this long. */
+#define CLIENT_PATIENCE_S 10u
+
+struct floe_metrics {
+    struct MHD_Daemon *daemon;
+    floe_scrape_fn *scrape;
+    void *data;
+};
+
+typedef struct addrinfo addrinfo;
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(addrinfo, freeaddrinfo)
+
+/* Returns the host, or NULL if this is no address. */
+static char *split(const char *address, const char **port, GError **error)
+{
+    const char *colon = strrchr(address, ':');
+    size_t length = colon ? (size_t)(colon - address) : 0;
+    bool has_brackets = length > 2 && address[0] == '[' && address[length - 1] == ']';
+    *port = colon ? colon + 1 : address;
+    if (!g_ascii_string_to_unsigned(*port, 10, 1, UINT16_MAX, NULL, NULL) ||
+        (!has_brackets && strcspn(address, ":/[]") < length)) {
+        floe_fail(error, EINVAL, "\"%s\" is not a PORT, HOST:PORT or [IPV6]:PORT", address);
+        return NULL;
+    }
+    if (has_brackets)
+        return g_strndup(address + 1, length - 2);
+    return length > 0 ? g_strndup(address, length) : g_strdup(LOOPBACK);
+}
+
+bool floe_metrics_check_address(const char *address, GError **error)
+{
+    const char *port;
+    g_autofree char *host = split(address, &port, error);
+    return host;
+}
+
+static int listen_at(const addrinfo *place, GError **error)
+{
+    g_auto(floe_fd) listener =
+        socket(place->ai_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    if (listener >= 0 &&
+        setsockopt(listener, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)) == 0 &&
+        bind(listener, place->ai_addr, place->ai_addrlen) == 0 && listen(listener, SOMAXCONN) == 0)
+        return g_steal_fd(&listener);
+    floe_fail(error, errno, "%s", strerror(errno));
+    return -1;
+}
+
+/* A name with addresses of both kinds means its IPv4 one, which every host can bind. */
+static int open_listener(const char *host, const char *port, GError **error)
+{
+    addrinfo hints = {.ai_flags = AI_NUMERICSERV, .ai_socktype = SOCK_STREAM};
+    g_autoptr(addrinfo) places = NULL;
+    int code = getaddrinfo(host, port, &hints, &places);
+    if (code != 0 || !places) {
+        floe_fail(error, EINVAL, "%s", gai_strerror(code));
+        return -1;
+    }
+    const addrinfo *place = places;
+    while (place && place->ai_family != AF_INET)
+        place = place->ai_next;
+    return listen_at(place ? place : places, error);
+}
+
+static unsigned write_body(const floe_metrics *metrics, const char *method, const char *path,
+                           GString *body)
+{
+    bool is_read =
+        g_str_equal(method, MHD_HTTP_METHOD_GET) || g_str_equal(method, MHD_HTTP_METHOD_HEAD);
+    if (is_read && g_str_equal(path, "/metrics")) {
+        metrics->scrape(metrics->data, body);
+        return MHD_HTTP_OK;
+    }
+    g_string_append(body, "floefs serves only GET /metrics\n");
+    return is_read ? MHD_HTTP_NOT_FOUND : MHD_HTTP_METHOD_NOT_ALLOWED;
+}
+
+static enum MHD_Result answer(void *metrics, struct MHD_Connection *connection, const char *path,
+                              const char *method, const char *version, const char *upload,
+                              size_t *upload_size,
+                              void **state) // NOLINT(readability-non-const-parameter)
+{
+    g_autoptr(GString) body = g_string_new(NULL);
+    unsigned status = write_body(metrics, method, path, body);
+    struct MHD_Response *response =
+        MHD_create_response_from_buffer(body->len, body->str, MHD_RESPMEM_MUST_COPY);
+    if (!response)
+        return MHD_NO;
+    MHD_add_response_header(response, MHD_HTTP_HEADER_CONTENT_TYPE,
+                            "text/plain; version=0.0.4; charset=utf-8");
+    MHD_add_response_header(response, MHD_HTTP_HEADER_ALLOW, "GET, HEAD");
+    enum MHD_Result result = MHD_queue_response(connection, status, response);
+    MHD_destroy_response(response);
+    return result;
+}
+
+/* The library takes the listener. Its thread must leave stop signals to the main one. */
+static bool start(floe_metrics *metrics, int listener, GError **error)
+{
+    sigset_t before = floe_block_stop_signals();
+    metrics->daemon = MHD_start_daemon(
+        MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC, 0, NULL, NULL, answer, metrics,
+        MHD_OPTION_LISTEN_SOCKET, listener, MHD_OPTION_CONNECTION_LIMIT, MAX_CONNECTIONS,
+        MHD_OPTION_CONNECTION_TIMEOUT, CLIENT_PATIENCE_S, MHD_OPTION_END);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    return metrics->daemon || floe_fail(error, EIO, "libmicrohttpd does not start");
+}
+
+floe_metrics *floe_metrics_listen(const char *address, floe_scrape_fn *scrape, void *data,
+                                  GError **error)
+{
+    const char *port;
+    g_autofree char *host = split(address, &port, error);
+    if (!host)
+        return NULL;
+    g_autofree floe_metrics *metrics = g_new(floe_metrics, 1);
+    *metrics = (floe_metrics){.scrape = scrape, .data = data};
+    int listener = open_listener(host, port, error);
+    if (listener >= 0 && start(metrics, listener, error))
+        return g_steal_pointer(&metrics);
+    g_prefix_error(error, "cannot listen on %s port %s (see --metrics): ", host, port);
+    return NULL;
+}
+
+void floe_metrics_free(floe_metrics *metrics)
+{
+    MHD_stop_daemon(metrics->daemon);
+    g_free(metrics);
+}

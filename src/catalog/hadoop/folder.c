@@ -1,0 +1,369 @@
+/* The tree is searched a level at a time, with the requests of a level in
+ * parallel. A table costs one listing, and any other folder two. */
+#include "src/catalog/hadoop/folder.h"
+
+#include "src/base/semaphore.h"
+#include "src/base/uri.h"
+#include "src/catalog/version_names.h"
+#include "src/iceberg/metadata.h"
+#include "src/iceberg/pathmap.h"
+#include "src/store/get.h"
+
+#define MAX_DEPTH 32
+#define MAX_FOLDERS 200000
+#define MAX_REQUESTS 32
+#define MAX_HINT_BYTES 4096
+
+struct folder_catalog {
+    struct floe_catalog catalog;
+    floe_stores *stores;
+    const char *uri;
+    struct floe_filter filter;
+    struct floe_filter exclusions; /* --include may match deeper down, and prunes nothing */
+    bool may_guess;
+    bool is_followed; /* some table has been given, by this run or an earlier one */
+    /* "URI TAG" -> struct floe_metadata_identity, of the files that each listing had to read */
+    GHashTable *identities;
+    GHashTable *last_identities;
+};
+
+/* One folder, and what has been learned of it. */
+struct visit {
+    struct floe_list list;
+    struct floe_read read;
+    struct folder_catalog *catalog;
+    struct floe_latch *requests;
+    char *uri;
+    char *path;
+    char *request_uri;
+    floe_candidates *candidates;
+    GByteArray *hint;
+    GPtrArray *children; /* names of folders */
+    GError *error;
+};
+
+static struct visit *visit_new(struct folder_catalog *catalog, char *uri, char *path)
+{
+    struct visit *visit = g_new0(struct visit, 1);
+    visit->catalog = catalog;
+    visit->uri = uri;
+    visit->path = path;
+    visit->candidates = floe_candidates_new();
+    visit->hint = g_byte_array_new();
+    visit->children = g_ptr_array_new_with_free_func(g_free);
+    return visit;
+}
+
+static void visit_free(void *data)
+{
+    struct visit *visit = data;
+    g_free(visit->uri);
+    g_free(visit->path);
+    g_free(visit->request_uri);
+    floe_candidates_free(visit->candidates);
+    g_byte_array_unref(visit->hint);
+    g_ptr_array_unref(visit->children);
+    g_clear_error(&visit->error);
+    g_free(visit);
+}
+
+static const char *begin_request(struct visit *visit, const char *below)
+{
+    floe_latch_enter(visit->requests, 1, MAX_REQUESTS);
+    g_free(visit->request_uri);
+    return visit->request_uri = floe_uri_join(visit->uri, below);
+}
+
+static void end_request(struct visit *visit, const GError *error, bool may_be_absent)
+{
+    if (error && !(may_be_absent && (error->code == ENOENT || error->code == ENOTDIR)))
+        visit->error = g_error_new(FLOE_ERROR, error->code, "%s: %s", visit->uri, error->message);
+    floe_latch_leave(visit->requests, 1);
+}
+
+static void on_metadata_entry(struct floe_list *list, const char *name, const char *tag,
+                              int64_t modified_ms)
+{
+    if (tag)
+        floe_candidates_add(((struct visit *)list)->candidates, name, tag, modified_ms);
+}
+
+static void on_metadata_listed(struct floe_list *list, const GError *error)
+{
+    struct visit *visit = (struct visit *)list;
+    floe_candidates_end(visit->candidates);
+    end_request(visit, error, true);
+}
+
+/* Hidden folders hold rubbish bins and stores' own records. */
+static void on_child(struct floe_list *list, const char *name, const char *tag, int64_t modified_ms)
+{
+    if (!tag && name[0] != '.')
+        g_ptr_array_add(((struct visit *)list)->children, g_strdup(name));
+}
+
+static void on_children_listed(struct floe_list *list, const GError *error)
+{
+    struct visit *visit = (struct visit *)list;
+    end_request(visit, error, *visit->path != '\0');
+}
+
+static struct visit *visit_of_read(struct floe_read *read)
+{
+    return (struct visit *)((char *)read - offsetof(struct visit, read));
+}
+
+static bool on_hint_begin(struct floe_read *read, uint64_t size, const char *tag, GError **error)
+{
+    return true;
+}
+
+static bool on_hint_bytes(struct floe_read *read, struct floe_span bytes, GError **error)
+{
+    floe_array_append(visit_of_read(read)->hint, bytes);
+    return true;
+}
+
+static void on_hint_read(struct floe_read *read, const GError *error)
+{
+    end_request(visit_of_read(read), error, true);
+}
+
+static void look_for_metadata(floe_stores *stores, struct visit *visit)
+{
+    visit->list = (struct floe_list){begin_request(visit, FLOE_METADATA_FOLDER), on_metadata_entry,
+                                     on_metadata_listed};
+    floe_stores_list(stores, &visit->list, FLOE_PRIORITY_READAHEAD);
+}
+
+static void look_further(floe_stores *stores, struct visit *visit)
+{
+    if (visit->error)
+        return;
+    if (!floe_candidates_exist(visit->candidates)) {
+        visit->list = (struct floe_list){begin_request(visit, ""), on_child, on_children_listed};
+        floe_stores_list(stores, &visit->list, FLOE_PRIORITY_READAHEAD);
+    } else if (floe_filter_wants(&visit->catalog->filter, visit->path) &&
+               floe_candidates_need_hint(visit->candidates, visit->catalog->may_guess)) {
+        visit->read = (struct floe_read){
+            .uri = begin_request(visit, FLOE_METADATA_FOLDER "/" FLOE_HINT_FILE),
+            .range = {0, MAX_HINT_BYTES},
+            .begin = on_hint_begin,
+            .write = on_hint_bytes,
+            .done = on_hint_read,
+        };
+        floe_stores_read(stores, &visit->read, FLOE_PRIORITY_READAHEAD);
+    }
+}
+
+static void ask_all(floe_stores *stores, const GPtrArray *level,
+                    void (*ask)(floe_stores *, struct visit *))
+{
+    struct floe_latch requests = FLOE_LATCH_INIT;
+    for (guint i = 0; i < level->len; i++) {
+        struct visit *visit = level->pdata[i];
+        visit->requests = &requests;
+        ask(stores, visit);
+    }
+    floe_latch_drain(&requests);
+}
+
+static void identity_free(void *data)
+{
+    struct floe_metadata_identity *identity = data;
+    g_free(identity->uuid);
+    g_free(identity);
+}
+
+static GHashTable *identities_new(void)
+{
+    return g_hash_table_new_full(g_str_hash, g_str_equal, g_free, identity_free);
+}
+
+static struct floe_metadata_identity *read_identity(floe_stores *stores, const char *uri,
+                                                    GError **error)
+{
+    g_auto(floe_sighting) object = {.stores = stores, .uri = uri};
+    g_autoptr(GBytes) bytes = floe_get_whole(&object, FLOE_METADATA_MAX_BYTES, error);
+    g_autoptr(json_t) json = bytes ? floe_metadata_json(floe_span_of_bytes(bytes), error) : NULL;
+    if (!json) {
+        g_prefix_error(error, "%s: ", floe_uri_name(uri));
+        return NULL;
+    }
+    const char *uuid = floe_json_string(json, "table-uuid");
+    struct floe_metadata_identity *identity = g_new(struct floe_metadata_identity, 1);
+    *identity = (struct floe_metadata_identity){
+        .uuid = g_strdup(uuid ? uuid : ""),
+        .updated_ms = floe_json_integer(json, "last-updated-ms", 0),
+    };
+    return identity;
+}
+
+static char *uri_of(const struct visit *visit, const struct floe_candidate *file)
+{
+    return g_strjoin("/", visit->uri, FLOE_METADATA_FOLDER, file->name, NULL);
+}
+
+static const struct floe_metadata_identity *identify(void *data, const struct floe_candidate *file,
+                                                     GError **error)
+{
+    const struct visit *visit = data;
+    const struct folder_catalog *self = visit->catalog;
+    g_autofree char *uri = uri_of(visit, file);
+    g_autofree char *key = g_strjoin(" ", uri, file->tag, NULL);
+    void *identity = g_hash_table_lookup(self->identities, key);
+    if (identity)
+        return identity;
+    g_autofree void *last_key = NULL;
+    if (!g_hash_table_steal_extended(self->last_identities, key, &last_key, &identity))
+        identity = read_identity(self->stores, uri, error);
+    if (identity)
+        g_hash_table_insert(self->identities, g_steal_pointer(&key), identity);
+    return identity;
+}
+
+static void add_table(floe_listing *listing, struct visit *visit)
+{
+    if (!floe_filter_wants(&visit->catalog->filter, visit->path)) {
+        floe_listing_pass_over(listing, visit->path);
+        return;
+    }
+    struct floe_chooser chooser = {.hint = floe_span_of_array(visit->hint),
+                                   .may_guess = visit->catalog->may_guess,
+                                   .identify = identify,
+                                   .data = visit};
+    struct floe_catalog_entry *entry = floe_listing_add(listing, visit->path);
+    const struct floe_candidate *current =
+        floe_candidates_choose(visit->candidates, &chooser, &entry->error);
+    g_prefix_error(&entry->error, "%s/" FLOE_METADATA_FOLDER ": ", visit->uri);
+    if (!current)
+        return;
+    entry->metadata_uri = uri_of(visit, current);
+    entry->stamp = g_strdup(current->tag);
+}
+
+static void add_children(floe_listing *listing, GPtrArray *level, const struct visit *visit)
+{
+    for (guint i = 0; i < visit->children->len; i++) {
+        const char *name = visit->children->pdata[i];
+        g_autofree char *path = floe_catalog_path(visit->path, name);
+        if (floe_filter_wants(&visit->catalog->exclusions, path))
+            g_ptr_array_add(level, visit_new(visit->catalog, floe_uri_join(visit->uri, name),
+                                             g_steal_pointer(&path)));
+        else
+            floe_listing_pass_over(listing, path);
+    }
+}
+
+/* Returns the next level, and counts the tables, wanted or not. */
+static GPtrArray *search_level(const struct folder_catalog *self, const GPtrArray *level,
+                               floe_listing *listing, unsigned *tables)
+{
+    ask_all(self->stores, level, look_for_metadata);
+    ask_all(self->stores, level, look_further);
+    GPtrArray *next = g_ptr_array_new_with_free_func(visit_free);
+    for (guint i = 0; i < level->len; i++) {
+        struct visit *visit = level->pdata[i];
+        if (visit->error && !listing->gap) {
+            listing->gap = g_steal_pointer(&visit->error);
+        } else if (!visit->error && floe_candidates_exist(visit->candidates)) {
+            add_table(listing, visit);
+            ++*tables;
+        } else {
+            add_children(listing, next, visit);
+        }
+    }
+    return next;
+}
+
+static floe_listing *search(struct folder_catalog *self, GError **error)
+{
+    if (!floe_stores_check(self->stores, self->uri, error)) {
+        g_prefix_error(error, "%s: ", self->uri);
+        return NULL;
+    }
+    g_autoptr(floe_listing) listing = floe_listing_new();
+    g_autoptr(GPtrArray) level = g_ptr_array_new_with_free_func(visit_free);
+    g_ptr_array_add(level, visit_new(self, g_strdup(self->uri), g_strdup("")));
+    unsigned tables = 0;
+    for (unsigned depth = 0, folders = 0; depth <= MAX_DEPTH && level->len > 0; depth++) {
+        if ((folders += level->len) > MAX_FOLDERS) {
+            floe_fail(error, E2BIG, "%s holds over %d folders; name one nearer to the tables",
+                      self->uri, MAX_FOLDERS);
+            return NULL;
+        }
+        g_autoptr(GPtrArray) searched = level;
+        level = search_level(self, searched, listing, &tables);
+    }
+    if (level->len > 0 && !listing->gap)
+        floe_fail(&listing->gap, ELOOP,
+                  "%s is over %d folders deep, and was not searched; use --exclude",
+                  ((struct visit *)level->pdata[0])->uri, MAX_DEPTH);
+    if (tables > 0)
+        return g_steal_pointer(&listing);
+
+    /* A lost primary looks just like this, so it is an error and never a drop. */
+    if (listing->gap && listing->gap->code != ENOENT)
+        floe_fail_with(error, listing->gap);
+    else
+        floe_fail(error, ENOENT,
+                  "%s %s no Iceberg table; give a folder that has metadata/*.metadata.json, one "
+                  "above such folders, or a metadata file",
+                  self->uri, listing->gap ? "does not exist, so it holds" : "holds");
+    return NULL;
+}
+
+/* A folder in which no table's version can be told is the wrong source, so a new replica fails
+ * outright. One that holds tables keeps them, and each shows its own error. */
+static bool check_followable(struct folder_catalog *self, const floe_listing *listing,
+                             GError **error)
+{
+    const GPtrArray *entries = listing->entries;
+    for (guint i = 0; i < entries->len && !self->is_followed; i++) {
+        const struct floe_catalog_entry *entry = entries->pdata[i];
+        self->is_followed = !entry->error || entry->error->code != ENOTUNIQ;
+    }
+    if (self->is_followed || entries->len == 0)
+        return true;
+    return floe_fail_with(error, ((const struct floe_catalog_entry *)entries->pdata[0])->error);
+}
+
+static floe_listing *list(struct floe_catalog *catalog, GError **error)
+{
+    struct folder_catalog *self = (struct folder_catalog *)catalog;
+    g_hash_table_unref(self->last_identities);
+    self->last_identities = self->identities;
+    self->identities = identities_new();
+    g_autoptr(floe_listing) listing = search(self, error);
+    return listing && check_followable(self, listing, error) ? g_steal_pointer(&listing) : NULL;
+}
+
+static void remember(struct floe_catalog *catalog, const char *path)
+{
+    ((struct folder_catalog *)catalog)->is_followed = true;
+}
+
+static void catalog_free(struct floe_catalog *catalog)
+{
+    struct folder_catalog *self = (struct folder_catalog *)catalog;
+    g_hash_table_unref(self->identities);
+    g_hash_table_unref(self->last_identities);
+    g_free(self);
+}
+
+struct floe_catalog *floe_folder_catalog_new(const struct floe_catalog_config *config)
+{
+    struct folder_catalog *self = g_new(struct folder_catalog, 1);
+    static char *const everything[] = {NULL};
+    *self = (struct folder_catalog){
+        .catalog = {.list = list, .free = catalog_free, .remember = remember},
+        .stores = config->stores,
+        .uri = config->source,
+        .filter = config->filter,
+        .exclusions = {.include = everything, .exclude = config->filter.exclude},
+        .may_guess = config->guesses_version,
+        .identities = identities_new(),
+        .last_identities = identities_new(),
+    };
+    return &self->catalog;
+}

@@ -1,0 +1,162 @@
+#include "src/catalog/rest/vending.h"
+
+#include "src/base/uri.h"
+#include "src/store/s3/config.h"
+
+#define MAX_CREDENTIALS 256
+
+static bool is_part_of_keys(const char *key)
+{
+    return g_str_has_suffix(key, "access-key-id") || g_str_has_suffix(key, "secret-access-key") ||
+           strstr(key, "session-token");
+}
+
+static gboolean drop_keys(void *key, void *value, void *unused)
+{
+    return is_part_of_keys(key);
+}
+
+static bool is_expiry(const char *key)
+{
+    return g_str_equal(key, "s3.session-token-expires-at-ms") ||
+           g_str_equal(key, "gcs.oauth2.token-expires-at") ||
+           g_str_has_prefix(key, "adls.sas-token-expires-at-ms");
+}
+
+/* A catalog may not have floefs read a local file of secrets, or log in on its behalf. */
+static bool may_be_vended(const char *key)
+{
+    static const char *const starts[] = {
+        "gcs.oauth2.token", "gcs.service.host", "gcs.no-auth",           "adls.sas-token",
+        "adls.token",       "adls.account-",    "adls.auth.shared-key.", "adls.connection-string"};
+    for (size_t i = 0; i < G_N_ELEMENTS(starts); i++) {
+        if (g_str_has_prefix(key, starts[i]))
+            return true;
+    }
+    return floe_s3_knows_setting(key) || is_expiry(key);
+}
+
+/* A layer that has keys replaces those below whole, token and expiry included. */
+static void overlay(GHashTable *settings, const json_t *layer)
+{
+    if (floe_json_string(layer, "s3.access-key-id"))
+        g_hash_table_foreach_remove(settings, drop_keys, NULL);
+    const char *key;
+    const json_t *value;
+    json_object_foreach ((json_t *)layer, key, value) {
+        if (json_is_string(value) && may_be_vended(key))
+            g_hash_table_insert(settings, g_strdup(key), g_strdup(json_string_value(value)));
+    }
+}
+
+struct vending {
+    const json_t *properties;
+    const json_t *config;
+    const json_t *credentials;
+    size_t count;
+    GHashTable *offers;
+    int64_t expiry_ms;
+};
+
+static void note_expiry(void *key, void *value, void *data)
+{
+    struct vending *vending = data;
+    int64_t expiry_ms = is_expiry(key) ? g_ascii_strtoll(value, NULL, 10) : 0;
+    if (expiry_ms > 0 && (vending->expiry_ms == 0 || expiry_ms < vending->expiry_ms))
+        vending->expiry_ms = expiry_ms;
+}
+
+/* `credential` may be NULL. */
+static void offer(struct vending *vending, const char *prefix, const json_t *credential)
+{
+    GHashTable *settings = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
+    overlay(settings, vending->properties);
+    overlay(settings, vending->config);
+    overlay(settings, json_object_get(credential, "config"));
+    g_hash_table_foreach(settings, note_expiry, vending);
+    g_hash_table_insert(vending->offers, g_strdup(prefix), settings);
+}
+
+/* As the stores look it up; NULL unless its store takes vended keys. */
+static char *spell(const char *recorded)
+{
+    g_autofree char *uri = floe_uri_canonical(recorded);
+    g_auto(GStrv) spellings = floe_uri_spellings(uri);
+    bool is_taken =
+        g_str_has_prefix(uri, "s3://") || floe_uri_is_gcs(uri) || floe_uri_is_azure(uri);
+    return is_taken ? g_strdup(spellings[0]) : NULL;
+}
+
+/* A scheme alone stands for its whole store. */
+static char *prefix_of(const json_t *credential)
+{
+    static const char *const schemes[] = {"s3", "gs", "abfs", "abfss", NULL};
+    const char *given = floe_json_string(credential, "prefix");
+    if (!given)
+        return NULL;
+    return g_strv_contains(schemes, given) ? g_strdup(given) : spell(given);
+}
+
+static const json_t *longest_match(const struct vending *vending, const char *uri)
+{
+    const json_t *best = NULL;
+    for (size_t i = 0, longest = 0; i < vending->count; i++) {
+        const json_t *credential = json_array_get(vending->credentials, i);
+        g_autofree char *prefix = prefix_of(credential);
+        if (prefix && strlen(prefix) > longest && g_str_has_prefix(uri, prefix)) {
+            best = credential;
+            longest = strlen(prefix);
+        }
+    }
+    return best;
+}
+
+static void offer_folder(struct vending *vending, const char *recorded)
+{
+    g_autofree char *uri = recorded ? spell(recorded) : NULL;
+    if (!uri)
+        return;
+    g_autofree char *folder = floe_uri_folder(uri);
+    g_autofree char *prefix = g_strconcat(folder, "/", NULL);
+    offer(vending, prefix, longest_match(vending, prefix));
+    /* The same prefix with no slash would add only the folder's neighbours. */
+    g_hash_table_remove(vending->offers, folder);
+}
+
+static void offer_folders(struct vending *vending, const json_t *result)
+{
+    static const char *const keys[] = {"write.data.path", "write.metadata.path",
+                                       "write.object-storage.path", "write.folder-storage.path"};
+    const json_t *metadata = json_object_get(result, "metadata");
+    const char *location = floe_json_string(metadata, "location");
+    offer_folder(vending, location);
+    for (size_t i = 0; i < G_N_ELEMENTS(keys); i++)
+        offer_folder(vending, floe_json_string(json_object_get(metadata, "properties"), keys[i]));
+
+    const char *file = floe_json_string(result, "metadata-location");
+    if (file && !(location && floe_uri_below(file, location))) {
+        g_autofree char *folder = floe_uri_parent(file);
+        offer_folder(vending, folder);
+    }
+}
+
+GHashTable *floe_rest_offers(const json_t *properties, const json_t *result, int64_t *expiry_ms)
+{
+    const json_t *credentials = json_object_get(result, "storage-credentials");
+    struct vending vending = {
+        .properties = properties,
+        .config = json_object_get(result, "config"),
+        .credentials = credentials,
+        .count = MIN(json_array_size(credentials), MAX_CREDENTIALS),
+        .offers = g_hash_table_new_full(g_str_hash, g_str_equal, g_free,
+                                        (GDestroyNotify)g_hash_table_unref),
+    };
+    for (size_t i = 0; i < vending.count; i++) {
+        g_autofree char *prefix = prefix_of(json_array_get(credentials, i));
+        if (prefix)
+            offer(&vending, prefix, json_array_get(credentials, i));
+    }
+    offer_folders(&vending, result);
+    *expiry_ms = vending.expiry_ms;
+    return vending.offers;
+}

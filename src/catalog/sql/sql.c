@@ -1,0 +1,187 @@
+/* A poll is one query of iceberg_tables, and so one state of the catalog. The rows of
+ * several catalogs may share that table; their names are asked for only while ours
+ * is unknown or has no tables. */
+#include "src/catalog/sql/sql.h"
+
+#include "src/base/uri.h"
+#include "src/catalog/sql/database.h"
+
+#define NAME_SETTING "catalog-name"
+#define MAX_TABLES 1000000
+#define MAX_NAMES_SHOWN 20
+
+/* Not by column, because older schemas lack iceberg_type. */
+#define TABLES_QUERY "SELECT * FROM iceberg_tables"
+#define NAMES_QUERY                                                                                \
+    "SELECT catalog_name FROM iceberg_tables UNION "                                               \
+    "SELECT catalog_name FROM iceberg_namespace_properties ORDER BY 1"
+
+struct sql_catalog {
+    struct floe_catalog catalog;
+    struct floe_catalog_config config;
+    struct floe_sql_database *database;
+    char *name; /* as set, or the only one that the database held at first */
+    bool had_tables;
+};
+
+static const char *value_of(const struct floe_sql_row *row, const char *column)
+{
+    for (int i = 0; i < row->count; i++) {
+        if (g_ascii_strcasecmp(row->columns[i], column) == 0)
+            return row->values[i];
+    }
+    return NULL;
+}
+
+struct names {
+    const char *wanted;
+    bool has_wanted;
+    size_t count;
+    GString *shown;
+};
+
+static void on_name(void *data, const struct floe_sql_row *row)
+{
+    struct names *names = data;
+    const char *name = row->values[0];
+    if (!name)
+        return;
+    names->has_wanted |= g_strcmp0(name, names->wanted) == 0;
+    if (names->count <= MAX_NAMES_SHOWN)
+        g_string_append_printf(names->shown, "%s%s", names->count > 0 ? ", " : "",
+                               names->count < MAX_NAMES_SHOWN ? name : "...");
+    names->count++;
+}
+
+/* Checks the catalog's name, or learns it. A database with no catalog yet leaves it unknown. */
+static bool settle_name(struct sql_catalog *self, GError **error)
+{
+    g_autoptr(GString) shown = g_string_new("");
+    struct names names = {.wanted = self->name, .shown = shown};
+    if (!self->database->select(self->database, NAMES_QUERY, on_name, &names, error))
+        return false;
+    if (self->name && names.count == 0)
+        return floe_fail(error, ENOENT, "%s has no catalog named %s, nor any other",
+                         self->config.source, self->name);
+    if (self->had_tables && names.count == 0)
+        return floe_fail(error, ENOENT, "%s no longer holds any catalog", self->config.source);
+    if (self->name && !names.has_wanted)
+        return floe_fail(error, ENOENT,
+                         "%s has no catalog named %s; give --set " NAME_SETTING "= one of: %s",
+                         self->config.source, self->name, shown->str);
+    if (!self->name && names.count > 1)
+        return floe_fail(error, EINVAL,
+                         "%s holds several catalogs; give --set " NAME_SETTING "= one of: %s",
+                         self->config.source, shown->str);
+    if (!self->name && names.count == 1)
+        self->name = g_strdup(shown->str);
+    return true;
+}
+
+static char *table_path(const char *namespace, const char *name)
+{
+    g_auto(GStrv) levels = g_strsplit(namespace, ".", -1);
+    g_autofree char *folder = g_strdup("");
+    for (char **level = levels; *level; level++) {
+        g_autofree char *parent = folder;
+        folder = floe_catalog_path(parent, *level);
+    }
+    return floe_catalog_path(folder, name);
+}
+
+struct tables {
+    const struct sql_catalog *self;
+    floe_listing *listing;
+    size_t rows; /* of this catalog, wanted or not */
+};
+
+static void note_gap(struct tables *tables, int code, const char *problem)
+{
+    if (!tables->listing->gap)
+        floe_fail(&tables->listing->gap, code, "%s: iceberg_tables %s", tables->self->config.source,
+                  problem);
+}
+
+static void add_table(struct tables *tables, const char *path, const char *location)
+{
+    struct floe_catalog_entry *entry = floe_listing_add(tables->listing, path);
+    if (location && *location)
+        entry->metadata_uri = floe_uri_canonical(location);
+    else
+        floe_fail(&entry->error, ENODATA, "the catalog gives it no metadata_location");
+}
+
+static void on_table(void *data, const struct floe_sql_row *row)
+{
+    struct tables *tables = data;
+    if (g_strcmp0(value_of(row, "catalog_name"), tables->self->name) != 0)
+        return;
+    tables->rows++;
+    const char *type = value_of(row, "iceberg_type");
+    if (type && g_ascii_strcasecmp(type, "TABLE") != 0)
+        return;
+    const char *namespace = value_of(row, "table_namespace");
+    const char *name = value_of(row, "table_name");
+    g_autofree char *path = namespace && name ? table_path(namespace, name) : NULL;
+    if (!path)
+        note_gap(tables, EBADMSG, "has a row with no table_namespace or table_name");
+    else if (tables->listing->entries->len >= MAX_TABLES)
+        note_gap(tables, E2BIG,
+                 "has over " G_STRINGIFY(MAX_TABLES) " tables; choose some with --include");
+    else if (floe_filter_wants(&tables->self->config.filter, path))
+        add_table(tables, path, value_of(row, "metadata_location"));
+    else
+        floe_listing_pass_over(tables->listing, path);
+}
+
+static bool open_database(struct sql_catalog *self, GError **error)
+{
+    if (!self->database)
+        self->database = g_str_has_prefix(self->config.source, "sqlite://")
+                             ? floe_sqlite_new(&self->config, error)
+                             : floe_postgres_new(&self->config, error);
+    return self->database;
+}
+
+static floe_listing *list(struct floe_catalog *catalog, GError **error)
+{
+    struct sql_catalog *self = (struct sql_catalog *)catalog;
+    if (!open_database(self, error) || (!self->name && !settle_name(self, error)))
+        return NULL;
+    g_autoptr(floe_listing) listing = floe_listing_new();
+    if (!self->name)
+        return g_steal_pointer(&listing);
+
+    struct tables tables = {self, listing, 0};
+    if (!self->database->select(self->database, TABLES_QUERY, on_table, &tables, error) ||
+        (tables.rows == 0 && !settle_name(self, error)))
+        return NULL;
+    return g_steal_pointer(&listing);
+}
+
+static void remember(struct floe_catalog *catalog, const char *path)
+{
+    ((struct sql_catalog *)catalog)->had_tables = true;
+}
+
+static void catalog_free(struct floe_catalog *catalog)
+{
+    struct sql_catalog *self = (struct sql_catalog *)catalog;
+    if (self->database)
+        self->database->free(self->database);
+    g_free(self->name);
+    g_free(self);
+}
+
+struct floe_catalog *floe_sql_catalog_new(const struct floe_catalog_config *config)
+{
+    struct sql_catalog *self = g_new(struct sql_catalog, 1);
+    *self = (struct sql_catalog){
+        .catalog = {.list = list, .free = catalog_free, .remember = remember},
+        .config = *config,
+        .name = g_strdup(g_hash_table_lookup(config->settings, NAME_SETTING)),
+    };
+    return &self->catalog;
+}
+
+const char *const floe_sql_settings[] = {NAME_SETTING, NULL};

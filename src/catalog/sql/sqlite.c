@@ -1,0 +1,122 @@
+/* The file is opened for each query, so that no lock outlasts one and a file
+ * that has been replaced is noticed. */
+#include "src/catalog/sql/database.h"
+
+#ifdef HAVE_SQLITE
+
+#include "src/base/thread.h"
+
+#include <sqlite3.h>
+#include <sys/stat.h>
+
+#define RETRY_US 5000
+#define STEPS_BETWEEN_CHECKS 10000
+
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(sqlite3, sqlite3_close)
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(sqlite3_stmt, sqlite3_finalize)
+
+struct sqlite_database {
+    struct floe_sql_database database;
+    const struct floe_catalog_config *config;
+    int64_t deadline_ms; /* of the query under way */
+};
+
+static int must_stop(void *data)
+{
+    const struct sqlite_database *self = data;
+    return floe_stores_are_cancelled(self->config->stores) || floe_now_ms() >= self->deadline_ms;
+}
+
+static int wait_for_lock(void *data, int attempts)
+{
+    g_usleep(RETRY_US);
+    return !must_stop(data);
+}
+
+static bool fail(const struct sqlite_database *self, sqlite3 *connection, GError **error)
+{
+    const char *source = self->config->source, *cause = sqlite3_errmsg(connection);
+    if (floe_stores_are_cancelled(self->config->stores))
+        return floe_fail(error, ECANCELED, "%s: cancelled", source);
+    switch (sqlite3_errcode(connection)) {
+    case SQLITE_BUSY:
+    case SQLITE_INTERRUPT:
+        return floe_fail(error, EHOSTDOWN, "%s: no answer within --timeout: %s", source, cause);
+    case SQLITE_ERROR:
+    case SQLITE_NOTADB:
+        return floe_fail(error, EBADMSG, "%s is not an Iceberg catalog: %s", source, cause);
+    default:
+        return floe_fail(error, EIO, "%s: %s", source, cause);
+    }
+}
+
+static bool read_rows(sqlite3_stmt *statement, floe_sql_row_fn *on_row, void *data)
+{
+    int result;
+    while ((result = sqlite3_step(statement)) == SQLITE_ROW) {
+        /* Counted here, because a step compiles the query again if the schema has changed. */
+        int count = sqlite3_column_count(statement);
+        g_autofree const char **columns = g_new(const char *, count);
+        g_autofree const char **values = g_new(const char *, count);
+        for (int i = 0; i < count; i++) {
+            columns[i] = sqlite3_column_name(statement, i);
+            values[i] = (const char *)sqlite3_column_text(statement, i);
+        }
+        on_row(data, &(struct floe_sql_row){count, columns, values});
+    }
+    return result == SQLITE_DONE;
+}
+
+/* SQLite gives one vague error for all of these, and would wait for ever on a pipe. */
+static bool check_file(const char *source, const char *path, GError **error)
+{
+    struct stat status;
+    if (stat(path, &status) != 0 || access(path, R_OK) != 0)
+        return floe_fail_errno(error, "%s", source);
+    return S_ISREG(status.st_mode) || floe_fail(error, EINVAL, "%s is not a file", source);
+}
+
+static bool select_rows(struct floe_sql_database *database, const char *query,
+                        floe_sql_row_fn *on_row, void *data, GError **error)
+{
+    struct sqlite_database *self = (struct sqlite_database *)database;
+    const char *path = self->config->source + strlen("sqlite://");
+    if (!check_file(self->config->source, path, error))
+        return false;
+    self->deadline_ms = floe_now_ms() + self->config->timeout_ms;
+
+    g_autoptr(sqlite3) connection = NULL;
+    if (sqlite3_open_v2(path, &connection, SQLITE_OPEN_READONLY, NULL) != SQLITE_OK)
+        return fail(self, connection, error);
+    sqlite3_busy_handler(connection, wait_for_lock, self);
+    sqlite3_progress_handler(connection, STEPS_BETWEEN_CHECKS, must_stop, self);
+
+    g_autoptr(sqlite3_stmt) statement = NULL;
+    if (sqlite3_prepare_v2(connection, query, -1, &statement, NULL) != SQLITE_OK ||
+        !read_rows(statement, on_row, data))
+        return fail(self, connection, error);
+    return true;
+}
+
+static void database_free(struct floe_sql_database *database)
+{
+    g_free(database);
+}
+
+struct floe_sql_database *floe_sqlite_new(const struct floe_catalog_config *config, GError **error)
+{
+    struct sqlite_database *self = g_new(struct sqlite_database, 1);
+    *self = (struct sqlite_database){{select_rows, database_free}, config, 0};
+    return &self->database;
+}
+
+#else
+
+struct floe_sql_database *floe_sqlite_new(const struct floe_catalog_config *config, GError **error)
+{
+    floe_fail(error, ENOTSUP,
+              "this floefs was built without SQLite; install libsqlite3-dev and build it again");
+    return NULL;
+}
+
+#endif

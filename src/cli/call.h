@@ -1,0 +1,28 @@
+/* Runs a command on a PATH: a mount, a folder in one, or a SOURCE. Whichever
+ * process owns the cache does the work; if none does, this one takes it. */
+#pragma once
+
+#include "src/cli/config/options.h"
+#include "src/control/service.h"
+
+/* If `path` is in a mount, sets its cache and the path in its replica; both start as NULL. The
+ * path need not exist: it may name a table that the replica has yet to hear of. Fails as
+ * floe_mountpoint_ask does. */
+bool floe_mount_find(const char *path, int64_t timeout_ms, char **cache_folder, char **inside,
+                     GError **error);
+
+struct floe_call {
+    const floe_options *options;
+    json_t *request; /* gains the path and the common options */
+    struct floe_client client;
+    bool makes_replica; /* else a SOURCE must have one already, and is not asked */
+    bool needs_owner;   /* does nothing, rather than take the cache */
+};
+
+/* Returns the answer. One that stands for a failure to get any has that as its error.
+ * "unowned" is true in it if no other process had the cache, and "foreign" if the path is in the
+ * mount of another user. */
+json_t *floe_target_call(const char *path, const struct floe_call *given);
+
+/* Prints an answer's warnings and errors. False if it has errors. */
+bool floe_answer_report(const json_t *answer);

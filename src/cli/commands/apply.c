@@ -1,0 +1,189 @@
+/* `floefs apply`. Steps are run as they arrive. Those of one table take one lane, and so keep
+ * their order and share their survey. */
+#include "src/base/log.h"
+#include "src/cli/commands/commands.h"
+#include "src/cli/commands/push_nessie.h"
+#include "src/cli/commands/push_output.h"
+#include "src/push/steps/runner.h"
+
+#include <poll.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#define LANES 16
+#define MAX_WAITING_STEPS 4096
+#define MAX_LINE_BYTES ((size_t)64 << 20)
+#define READ_BYTES 65536
+#define TICK_MS 200
+
+struct lane {
+    floe_pool *thread;
+    floe_porter *porter;
+};
+
+struct applier {
+    const floe_sender *sender;
+    struct lane lanes[LANES];
+    struct floe_latch steps; /* read, and not yet reported */
+    GByteArray *line;        /* as far as it has come, and at most a little over the limit */
+    uint64_t line_number;
+    pthread_mutex_t lock; /* guards stdout and `has_failed` */
+    bool has_failed;
+};
+
+struct job {
+    floe_push_step *step;
+    floe_porter *porter;
+    uint64_t line_number;
+    int64_t received_us;
+};
+
+/* Takes the result. */
+static void report(struct applier *applier, uint64_t line_number, json_t *result)
+{
+    FLOE_LOCK(&applier->lock);
+    json_object_set_new(result, "line", json_integer((json_int_t)line_number));
+    floe_print_json_line(result);
+    fflush(stdout);
+    applier->has_failed |= !json_is_true(json_object_get(result, "ok"));
+    json_decref(result);
+}
+
+static void log_failure(const struct job *job, const json_t *result)
+{
+    const char *table = job->step->table ? job->step->table : "the commits";
+    floe_log("line %" G_GUINT64_FORMAT ": cannot %s %s to %s: %s", job->line_number,
+             floe_json_string(result, "step"), *table ? table : "the table",
+             floe_json_string(result, "target"), floe_json_string(result, "error"));
+}
+
+static void run_job(void *owner, void *data)
+{
+    struct applier *applier = owner;
+    g_autofree struct job *job = data;
+    if (!applier->sender->is_interrupted) {
+        json_t *result = floe_porter_run(job->porter, job->step, job->received_us);
+        if (floe_json_string(result, "error") && !applier->sender->is_interrupted)
+            log_failure(job, result);
+        report(applier, job->line_number, result);
+    }
+    floe_push_step_free(job->step);
+    floe_latch_leave(&applier->steps, 1);
+}
+
+static void dispatch(struct applier *applier, floe_push_step *step)
+{
+    /* A mirror's publish follows the copies of every lane. */
+    if (step->heads)
+        floe_latch_drain(&applier->steps);
+    floe_latch_enter(&applier->steps, 1, MAX_WAITING_STEPS);
+    g_autofree char *route = g_strjoin("\n", step->target, step->table, NULL);
+    const struct lane *lane = &applier->lanes[g_str_hash(route) % LANES];
+    struct job job = {step, lane->porter, applier->line_number, g_get_monotonic_time()};
+    floe_pool_push(lane->thread, FLOE_PRIORITY_PREFETCH, run_job, g_memdup2(&job, sizeof job));
+}
+
+static bool is_blank(const GByteArray *line)
+{
+    for (guint i = 0; i < line->len; i++) {
+        if (!g_ascii_isspace(line->data[i]))
+            return false;
+    }
+    return true;
+}
+
+static floe_push_step *parse_line(const GByteArray *line, GError **error)
+{
+    if (line->len <= MAX_LINE_BYTES)
+        return floe_push_step_parse(floe_span_of_array(line), error);
+    floe_fail(error, EFBIG, "it is over %zu MiB long; plan with a larger --part-size",
+              MAX_LINE_BYTES >> 20);
+    return NULL;
+}
+
+static void end_line(struct applier *applier)
+{
+    applier->line_number++;
+    g_autoptr(GError) error = NULL;
+    floe_push_step *step = is_blank(applier->line) ? NULL : parse_line(applier->line, &error);
+    g_byte_array_set_size(applier->line, 0);
+    if (step)
+        dispatch(applier, step);
+    if (!error)
+        return;
+    floe_log("line %" G_GUINT64_FORMAT ": %s", applier->line_number, error->message);
+    report(applier, applier->line_number,
+           json_pack("{snsnsbss}", "step", "id", "ok", false, "error", error->message));
+}
+
+static void take_bytes(struct applier *applier, const uint8_t *next, const uint8_t *end)
+{
+    while (next < end) {
+        const uint8_t *newline = memchr(next, '\n', (size_t)(end - next));
+        if (applier->line->len <= MAX_LINE_BYTES)
+            g_byte_array_append(applier->line, next, (guint)((newline ? newline : end) - next));
+        if (!newline)
+            return;
+        end_line(applier);
+        next = newline + 1;
+    }
+}
+
+static bool read_steps(struct applier *applier, GError **error)
+{
+    uint8_t bytes[READ_BYTES];
+    while (!applier->sender->is_interrupted) {
+        if (poll(&(struct pollfd){STDIN_FILENO, POLLIN, 0}, 1, TICK_MS) == 0)
+            continue;
+        ssize_t count = TEMP_FAILURE_RETRY(read(STDIN_FILENO, bytes, sizeof bytes));
+        if (count < 0)
+            return floe_fail_errno(error, "cannot read the steps");
+        if (count == 0) {
+            end_line(applier);
+            break;
+        }
+        take_bytes(applier, bytes, bytes + count);
+    }
+    return true;
+}
+
+static enum floe_exit apply(const floe_sender *sender, const struct floe_porter_config *config)
+{
+    g_autoptr(GByteArray) line = g_byte_array_new();
+    struct applier applier = {sender, .steps = FLOE_LATCH_INIT, .line = line,
+                              .lock = PTHREAD_MUTEX_INITIALIZER};
+    for (size_t i = 0; i < LANES; i++)
+        applier.lanes[i] =
+            (struct lane){floe_pool_new("steps", 1, &applier), floe_porter_new(config)};
+    g_autoptr(GError) error = NULL;
+    bool is_read = read_steps(&applier, &error);
+    for (size_t i = 0; i < LANES; i++) {
+        floe_pool_free(applier.lanes[i].thread);
+        floe_porter_free(applier.lanes[i].porter);
+    }
+    if (!is_read)
+        return floe_command_fail(error);
+    if (sender->is_interrupted)
+        floe_log("interrupted; any step can be applied again");
+    return applier.has_failed || sender->is_interrupted ? FLOE_EXIT_FAILED : FLOE_EXIT_DONE;
+}
+
+enum floe_exit floe_command_apply(const floe_options *options)
+{
+    if (isatty(STDIN_FILENO)) {
+        floe_log("apply reads steps from stdin; pipe the output of floefs plan into it");
+        return FLOE_EXIT_USAGE;
+    }
+    g_auto(floe_sender) sender = {0};
+    enum floe_exit code = floe_sender_open(&sender, options);
+    if (code != FLOE_EXIT_DONE)
+        return code;
+    sender.config.outlasts_outages = true;
+    g_autoptr(GError) error = NULL;
+    g_autoptr(floe_audit) audit = floe_audit_open(options, &error);
+    if (!audit)
+        return floe_command_fail(error);
+    g_autoptr(floe_step_tables) tables = floe_step_tables_new(sender.config.origin);
+    return apply(&sender,
+                 &(struct floe_porter_config){sender.couriers, tables, floe_audit_append, audit});
+}

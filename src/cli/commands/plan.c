@@ -1,0 +1,42 @@
+/* `floefs plan`. */
+#include "src/push/steps/plan.h"
+#include "src/base/log.h"
+#include "src/cli/commands/commands.h"
+#include "src/cli/commands/push_output.h"
+#include "src/cli/commands/push_session.h"
+#include "src/push/steps/parts.h"
+
+struct outcome {
+    const floe_sender *sender;
+    bool has_failed;
+};
+
+static void print_step(void *data, const json_t *step)
+{
+    floe_print_json_line(step);
+}
+
+static void log_trouble(void *data, const char *message)
+{
+    struct outcome *outcome = data;
+    outcome->has_failed = true;
+    if (!outcome->sender->is_interrupted)
+        floe_log("%s", message);
+}
+
+enum floe_exit floe_command_plan(const floe_options *options)
+{
+    floe_options dry = *options;
+    dry.dry_run = true;
+    g_auto(floe_sender) sender = {0};
+    enum floe_exit code = floe_sender_open(&sender, &dry);
+    if (code != FLOE_EXIT_DONE)
+        return code;
+    struct outcome outcome = {&sender, false};
+    floe_steps_plan(sender.couriers,
+                    options->part_size ? options->part_size : FLOE_DEFAULT_PART_BYTES,
+                    &(struct floe_plan_observer){print_step, log_trouble, &outcome});
+    if (sender.is_interrupted)
+        floe_log("interrupted; the plan is not whole");
+    return outcome.has_failed || sender.is_interrupted ? FLOE_EXIT_FAILED : FLOE_EXIT_DONE;
+}

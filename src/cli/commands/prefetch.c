@@ -1,0 +1,124 @@
+/* `floefs prefetch`. */
+#include "src/base/log.h"
+#include "src/cli/call.h"
+#include "src/cli/commands/commands.h"
+#include "src/cli/term/progress.h"
+#include "src/cli/term/units.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+/* NULL unless only a part is asked for. */
+static json_t *choice_of(const floe_options *options)
+{
+    json_t *terms = json_array();
+    for (char **term = (char **)options->partitions->pdata; *term; term++)
+        json_array_append_new(terms, floe_json_text(*term));
+    g_autoptr(json_t) choice = json_pack("{so}", "partitions", terms);
+    if (options->has_snapshot)
+        json_object_set_new(choice, "snapshot_id", json_integer(options->snapshot_id));
+    return options->has_snapshot || json_array_size(terms) > 0 ? g_steal_pointer(&choice) : NULL;
+}
+
+/* What the answer is about. */
+static char *name_of(const char *path, const json_t *part)
+{
+    g_autofree char *source = floe_source_normalise(path);
+    const char *snapshot = floe_json_string(part, "snapshot_id");
+    g_autoptr(GString) name = g_string_new(source);
+    if (part)
+        g_string_append_printf(
+            name, ": %s%s%s", json_object_get(part, "left_out") ? "the chosen part of " : "",
+            snapshot ? "snapshot " : "each table's snapshot", snapshot ? snapshot : "");
+    return floe_printable(name->str);
+}
+
+static void end_line(const json_t *part)
+{
+    uint64_t left_out = floe_report_count(part, "left_out");
+    if (json_object_get(part, "left_out"))
+        printf(
+            "; left out: %" PRIu64 " of %s", left_out,
+            floe_count_words(left_out + floe_report_count(part, "data_files"), "data file").text);
+    putchar('\n');
+    if (floe_json_integer(part, "data_files", -1) == 0)
+        floe_log_at(FLOE_LOG_WARNING, "no data file is in the chosen partitions");
+}
+
+static void print_summary(const char *path, const json_t *copied, const json_t *part)
+{
+    g_autofree char *name = name_of(path, part);
+    if (part)
+        printf("%s reads offline: ", name);
+    else
+        printf("%s is ready offline: %s, ", name,
+               floe_count_words(floe_report_count(copied, "tables"), "table").text);
+    printf("%s, %s", floe_count_words(floe_report_count(copied, "files_local"), "file").text,
+           floe_size_words(floe_report_count(copied, "bytes_local")).text);
+    end_line(part);
+}
+
+static void print_estimate(const char *path, const json_t *estimate, const json_t *part)
+{
+    g_autofree char *name = name_of(path, part);
+    printf("%s: would copy %s%s, %s", name,
+           floe_report_count(estimate, "unread") > 0 ? "at least " : "",
+           floe_count_words(floe_report_count(estimate, "files"), "file").text,
+           floe_size_words(floe_report_count(estimate, "bytes")).text);
+    end_line(part);
+}
+
+/* Returns whether there is none. */
+static bool report_shortfall(const char *path, const json_t *shortfall)
+{
+    if (!shortfall)
+        return true;
+    g_autofree char *source = floe_source_normalise(path);
+    uint64_t needed = floe_report_count(shortfall, "needed");
+    uint64_t vacant = floe_report_count(shortfall, "vacant");
+    bool is_limited = json_is_true(json_object_get(shortfall, "is_limited"));
+    bool current_fits = json_is_true(json_object_get(shortfall, "current_fits"));
+    floe_log("%s needs %s more, but %s has space for %s: %s short; %s%s", source,
+             floe_size_words(needed).text, is_limited ? "the cache" : "the cache's disk",
+             floe_size_words(vacant).text, floe_size_words(needed - vacant).text,
+             is_limited ? "raise --cache-size" : "free some space",
+             current_fits ? ", or give --history current" : "");
+    return false;
+}
+
+static bool report(const char *path, const json_t *answer)
+{
+    const json_t *estimate = json_object_get(answer, "estimate");
+    const json_t *part = json_object_get(answer, "part");
+    if (estimate)
+        print_estimate(path, estimate, part);
+    bool is_done = floe_answer_report(answer);
+    is_done &= report_shortfall(path, json_object_get(answer, "shortfall"));
+    if (is_done && !estimate)
+        print_summary(path, json_object_get(answer, "copied"), part);
+    return is_done;
+}
+
+enum floe_exit floe_command_prefetch(const floe_options *options)
+{
+    g_autoptr(json_t) request =
+        json_pack("{sssosIso*}", "command", options->dry_run ? "estimate" : "prefetch", "terms",
+                  floe_options_terms(options), "bwlimit", (json_int_t)options->bwlimit, "part",
+                  choice_of(options));
+    if (options->has_retain)
+        json_object_set_new(request, "retain_ms", json_integer(options->retain_ms));
+    enum floe_exit code = FLOE_EXIT_DONE;
+    for (guint i = 0; i < options->operands->len; i++) {
+        const char *path = options->operands->pdata[i];
+        struct floe_progress progress = {0};
+        g_autoptr(json_t) answer = floe_target_call(
+            path, &(struct floe_call){
+                      options, request, {floe_progress_draw, &progress}, .makes_replica = true});
+        floe_progress_end(&progress, json_object_get(answer, "copied"));
+        if (!report(path, answer))
+            code = FLOE_EXIT_FAILED;
+        if (json_is_true(json_object_get(answer, "interrupted")))
+            break;
+    }
+    return code;
+}

@@ -1,0 +1,13 @@
+/* A push's SOURCE: a path in a mount, a cache's folder, a primary's address with a --cache that
+ * holds its replica, or else the primary itself. */
+#pragma once
+
+#include "src/cli/commands/push_session.h"
+
+/* Sets the origin, the filter and all else that the config takes from it. Makes no request of a
+ * primary, and no cache. */
+bool floe_sender_open_source(floe_sender *sender, const floe_options *options, GError **error);
+
+/* Fails if the target lies in or around anything that the push reads. */
+bool floe_sender_check_apart(const floe_sender *sender, const struct floe_destination *destination,
+                             GError **error);

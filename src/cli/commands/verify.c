@@ -1,0 +1,34 @@
+/* `floefs verify`. */
+#include "src/base/log.h"
+#include "src/cli/call.h"
+#include "src/cli/commands/commands.h"
+#include "src/cli/term/progress.h"
+#include "src/cli/term/units.h"
+
+#include <stdio.h>
+
+static void print_repaired(const json_t *files)
+{
+    for (size_t i = 0; i < json_array_size(files); i++) {
+        g_autofree char *file = floe_printable(json_string_value(json_array_get(files, i)));
+        printf("%s: repaired\n", file);
+    }
+}
+
+enum floe_exit floe_command_verify(const floe_options *options)
+{
+    g_autoptr(json_t) request = json_pack("{sssb}", "command", "verify", "repair", options->repair);
+    struct floe_progress progress = {0};
+    g_autoptr(json_t) answer = floe_target_call(
+        options->operands->pdata[0],
+        &(struct floe_call){options, request, .client = {floe_progress_draw, &progress}});
+    const json_t *checked = json_object_get(answer, "checked");
+    floe_progress_end(&progress, checked);
+    print_repaired(json_object_get(answer, "repaired"));
+    if (!floe_answer_report(answer))
+        return FLOE_EXIT_FAILED;
+    printf("all is well: checked %s, %s\n",
+           floe_count_words(floe_report_count(checked, "files_local"), "file").text,
+           floe_size_words(floe_report_count(checked, "bytes_local")).text);
+    return FLOE_EXIT_DONE;
+}

@@ -1,0 +1,248 @@
+#include "src/cli/config/config.h"
+
+#include "src/cli/config/option_table.h"
+#include "src/cli/config/settings.h"
+#include "src/cli/config/suggest.h"
+
+#define NAME_CHARACTERS G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "_-."
+
+struct reader {
+    floe_config *config;
+    struct floe_section *section; /* NULL at the top */
+    GHashTable *seen;             /* the keys of this section, to their lines */
+};
+
+/* A key that is neither an option nor a setting. A list ends with one that has no name. */
+struct own_key {
+    const char *name;
+    const char **field;
+};
+
+struct own_keys {
+    struct own_key list[4];
+};
+
+static struct own_keys own_keys_of(const struct reader *reader)
+{
+    floe_config *config = reader->config;
+    struct floe_section *section = reader->section;
+    if (!section)
+        return (struct own_keys){
+            {{"source", &config->source.url}, {"mountpoint", &config->mountpoint}}};
+    if (!section->name)
+        return (struct own_keys){{{"url", &section->url}}};
+    return (struct own_keys){
+        {{"url", &section->url}, {"root", &section->root}, {"register", &section->catalog}}};
+}
+
+/* The key may be a piece of a secret that an editor has wrapped, so it is shown only if it looks
+ * like a name. */
+static bool fail_unknown(const struct reader *reader, const struct floe_config_line *line,
+                         GError **error)
+{
+    g_autoptr(GPtrArray) names = g_ptr_array_new();
+    struct own_keys own = own_keys_of(reader);
+    for (const struct own_key *key = own.list; key->name; key++)
+        g_ptr_array_add(names, (char *)key->name);
+    for (const struct floe_option *option = floe_option_table; !reader->section && option->name;
+         option++)
+        g_ptr_array_add(names, (char *)floe_option_key(option));
+    floe_settings_list(names);
+    g_autofree char *suggestion = floe_suggest(line->key, names);
+    bool has_value = line->value && *line->value && *line->value != '=';
+    if (has_value &&
+        g_regex_match_simple("^(?i:s3)?([a-z._-]{1,40}|[A-Z_]{1,40})$", line->key, G_REGEX_RAW, 0))
+        return floe_fail(error, EINVAL, "there is no key \"%s\"%s%s", line->key,
+                         reader->section ? " in this section" : "", suggestion);
+    return floe_fail(error, EINVAL, "%s%s",
+                     line->value ? "there is no such key" : "this is not KEY = VALUE", suggestion);
+}
+
+static bool check_once(struct reader *reader, struct floe_config_line *line, GError **error)
+{
+    const struct floe_config_line *earlier = g_hash_table_lookup(reader->seen, line->key);
+    g_hash_table_insert(reader->seen, line->key, line);
+    return !earlier ||
+           floe_fail(error, EINVAL, "%s is already given on line %u", line->key, earlier->number);
+}
+
+/* No shell has done it. */
+static void expand_home(struct floe_config_line *line)
+{
+    if (!line->value || !g_str_has_prefix(line->value, "~/"))
+        return;
+    g_autofree char *typed = line->value;
+    line->value = g_build_filename(g_get_home_dir(), typed + 1, NULL);
+}
+
+static bool take_own(const struct own_key *key, struct floe_config_line *line, GError **error)
+{
+    if (!line->value || !*line->value)
+        return floe_fail(error, EINVAL, "%s needs a value", key->name);
+    if (*key->field)
+        return floe_fail(error, EINVAL, "%s is already given above", key->name);
+    expand_home(line);
+    *key->field = line->value;
+    return !g_str_equal(key->name, "root") || floe_root_check(line->value, error);
+}
+
+static bool take_setting(struct reader *reader, struct floe_config_line *line, GError **error)
+{
+    GHashTable *settings = reader->section ? reader->section->settings : reader->config->settings;
+    if (!line->value)
+        return floe_fail(error, EINVAL, "this is not KEY = VALUE");
+    if (g_str_equal(line->key, "set"))
+        return floe_settings_add(settings, line->value, error);
+    g_hash_table_insert(settings, g_strdup(line->key), line->value);
+    return check_once(reader, line, error);
+}
+
+static bool take_option(struct reader *reader, const struct floe_option *option,
+                        struct floe_config_line *line, GError **error)
+{
+    if (reader->section)
+        return floe_fail(error, EINVAL, "%s belongs at the top, above the first section",
+                         line->key);
+    if (g_str_equal(option->name, "--config"))
+        return floe_fail(error, EINVAL, "one config file cannot name another");
+    if (g_str_equal(option->name, "--accept-drops"))
+        return floe_fail(error, EINVAL, "%s is for one run, so give it on the command line",
+                         line->key);
+    expand_home(line);
+    g_ptr_array_add(reader->config->options, line);
+    return floe_option_repeats(option) || check_once(reader, line, error);
+}
+
+static bool take_entry(struct reader *reader, struct floe_config_line *line, GError **error)
+{
+    struct own_keys own = own_keys_of(reader);
+    for (const struct own_key *key = own.list; key->name; key++) {
+        if (g_str_equal(line->key, key->name))
+            return take_own(key, line, error);
+    }
+    if (g_str_equal(line->key, "set") || floe_setting_exists(line->key))
+        return take_setting(reader, line, error);
+    const struct floe_option *option = floe_option_for_key(line->key);
+    return option ? take_option(reader, option, line, error) : fail_unknown(reader, line, error);
+}
+
+static bool open_target(struct reader *reader, const struct floe_config_line *title, GError **error)
+{
+    const char *name = title->value;
+    if (!name || !g_ascii_isalnum(*name) || name[strspn(name, NAME_CHARACTERS)])
+        return floe_fail(error, EINVAL,
+                         "write [target NAME], with a NAME of letters, digits, '_', '-' and '.'");
+    const struct floe_section *earlier = floe_config_target(reader->config, name);
+    if (earlier)
+        return floe_fail(error, EINVAL, "[target %s] is already on line %u", name, earlier->line);
+    GArray *targets = reader->config->targets;
+    struct floe_section target = {
+        .name = name, .settings = floe_settings_new(), .line = title->number};
+    g_array_append_val(targets, target);
+    reader->section = &g_array_index(targets, struct floe_section, targets->len - 1);
+    return true;
+}
+
+static bool fail_unknown_section(const char *kind, GError **error)
+{
+    g_autoptr(GPtrArray) titles = g_ptr_array_new();
+    g_ptr_array_add(titles, "source");
+    g_ptr_array_add(titles, "target");
+    g_ptr_array_add(titles, "register");
+    g_autofree char *suggestion = floe_suggest(kind, titles);
+    return floe_fail(error, EINVAL, "there is no section [%s]%s", kind,
+                     *suggestion ? suggestion : ", only [source], [target NAME] and [register]");
+}
+
+static bool take_title(struct reader *reader, const struct floe_config_line *title, GError **error)
+{
+    g_hash_table_remove_all(reader->seen);
+    if (g_str_equal(title->key, "target"))
+        return open_target(reader, title, error);
+    bool is_source = g_str_equal(title->key, "source");
+    if (!is_source && !g_str_equal(title->key, "register"))
+        return fail_unknown_section(title->key, error);
+    if (title->value)
+        return floe_fail(error, EINVAL, "[%s] takes no name", title->key);
+    reader->section = is_source ? &reader->config->source : &reader->config->registry;
+    if (reader->section->line > 0)
+        return floe_fail(error, EINVAL, "[%s] is already on line %u", title->key,
+                         reader->section->line);
+    reader->section->line = title->number;
+    return true;
+}
+
+static bool take_lines(floe_config *config, GError **error)
+{
+    g_autoptr(GHashTable) seen = g_hash_table_new(g_str_hash, g_str_equal);
+    struct reader reader = {.config = config, .seen = seen};
+    for (guint i = 0; i < config->lines->len; i++) {
+        struct floe_config_line *line = &g_array_index(config->lines, struct floe_config_line, i);
+        if (line->is_title ? take_title(&reader, line, error) : take_entry(&reader, line, error))
+            continue;
+        g_prefix_error(error, "%s:%u: ", config->path, line->number);
+        return false;
+    }
+    return true;
+}
+
+static bool check_targets(const floe_config *config, GError **error)
+{
+    for (guint i = 0; i < config->targets->len; i++) {
+        const struct floe_section *target = &g_array_index(config->targets, struct floe_section, i);
+        if (!target->url)
+            return floe_fail(error, EINVAL, "%s:%u: [target %s] needs a url", config->path,
+                             target->line, target->name);
+    }
+    return true;
+}
+
+static void section_clear(void *data)
+{
+    struct floe_section *section = data;
+    g_hash_table_unref(section->settings);
+}
+
+floe_config *floe_config_load(const char *path, GError **error)
+{
+    g_autoptr(floe_config) config = g_new(floe_config, 1);
+    *config = (floe_config){
+        .path = path,
+        .options = g_ptr_array_new(),
+        .settings = floe_settings_new(),
+        .source.settings = floe_settings_new(),
+        .registry.settings = floe_settings_new(),
+        .targets = g_array_new(FALSE, FALSE, sizeof(struct floe_section)),
+        .lines = path ? floe_config_text_read(path, error) : NULL,
+    };
+    g_array_set_clear_func(config->targets, section_clear);
+    if (path && !(config->lines && take_lines(config, error) && check_targets(config, error)))
+        return NULL;
+    return g_steal_pointer(&config);
+}
+
+void floe_config_free(floe_config *config)
+{
+    g_ptr_array_unref(config->options);
+    g_hash_table_unref(config->settings);
+    section_clear(&config->source);
+    section_clear(&config->registry);
+    g_array_unref(config->targets);
+    g_clear_pointer(&config->lines, g_array_unref);
+    g_free(config);
+}
+
+const struct floe_section *floe_config_target(const floe_config *config, const char *name)
+{
+    for (guint i = 0; i < config->targets->len; i++) {
+        const struct floe_section *target = &g_array_index(config->targets, struct floe_section, i);
+        if (g_str_equal(target->name, name))
+            return target;
+    }
+    return NULL;
+}
+
+bool floe_config_is_name(const floe_config *config, const char *operand)
+{
+    return config->targets->len > 0 && !strchr(operand, '/');
+}

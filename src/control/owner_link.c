@@ -1,0 +1,234 @@
+#include "src/control/owner_link.h"
+
+#include "src/base/fd.h"
+#include "src/control/control.h"
+#include "src/replica/settings.h"
+#include "src/replica/sync/follower.h"
+
+#include <poll.h>
+#include <sys/socket.h>
+
+/* An owner may end under a call, and another come and go before this process takes over. */
+#define MAX_TRIES 5
+#define PAUSE_US 50000
+
+struct floe_cache_line {
+    struct floe_replica_config config;
+    enum floe_takeover takeover;
+
+    pthread_mutex_t takeover_lock; /* lets one thread take over, and guards these two */
+    char *source;                  /* as the cache has it */
+    floe_control *control;
+
+    pthread_mutex_t lock; /* guards the rest */
+    floe_replica *replica;
+    GHashTable *connections; /* the descriptors of the calls under way */
+    int unanswered;          /* the connection of a call that timed out, or -1 */
+    bool is_interrupted;
+};
+
+floe_cache_line *floe_cache_line_new(const struct floe_replica_config *config,
+                                     enum floe_takeover takeover)
+{
+    floe_cache_line *line = g_new(floe_cache_line, 1);
+    *line = (floe_cache_line){*config,
+                              takeover,
+                              PTHREAD_MUTEX_INITIALIZER,
+                              .lock = PTHREAD_MUTEX_INITIALIZER,
+                              .connections = g_hash_table_new(NULL, NULL),
+                              .unanswered = -1};
+    return line;
+}
+
+void floe_cache_line_free(floe_cache_line *line)
+{
+    floe_cache_line_interrupt(line);
+    g_clear_pointer(&line->control, floe_control_free);
+    g_clear_pointer(&line->replica, floe_replica_close);
+    g_hash_table_unref(line->connections);
+    floe_fd_close(&line->unanswered);
+    g_free(line->source);
+    g_free(line);
+}
+
+static char *read_source(const char *folder, GError **error)
+{
+    g_autoptr(floe_cache) cache = floe_cache_open(folder, error);
+    if (!cache)
+        return NULL;
+    g_autoptr(floe_txn) txn = floe_index_read(floe_cache_index(cache));
+    char *source = floe_setting_get(txn, "source");
+    if (!source && floe_txn_check(txn, error))
+        floe_fail(error, ENODATA, "the cache %s holds no replica", folder);
+    return source;
+}
+
+static floe_replica *open_replica(floe_cache_line *line, GError **error)
+{
+    struct floe_replica_config config = line->config;
+    if (!floe_cache_exists(config.cache_folder)) {
+        floe_fail(error, ENOENT, "the cache %s has gone", config.cache_folder);
+        return NULL;
+    }
+    if (line->takeover == FLOE_TAKEOVER_ONLINE)
+        return floe_replica_open(&config, error);
+    if (!line->source && !(line->source = read_source(config.cache_folder, error)))
+        return NULL;
+    config.catalog.source = config.catalog.address = line->source;
+    static char *const none[] = {NULL};
+    config.catalog.filter = (struct floe_filter){none, none, false};
+    config.only_looks = true;
+    floe_replica *replica = floe_replica_open(&config, error);
+    if (replica)
+        floe_stores_cancel(replica->stores);
+    return replica;
+}
+
+/* Other commands reach the cache through this process meanwhile, as its own calls do. */
+static bool take_over(floe_cache_line *line, GError **error)
+{
+    FLOE_LOCK(&line->takeover_lock);
+    if (line->control)
+        return true;
+    g_autoptr(floe_replica) replica = open_replica(line, error);
+    if (!replica || !(line->control = floe_control_listen(replica, error)))
+        return false;
+    FLOE_LOCK(&line->lock);
+    line->replica = g_steal_pointer(&replica);
+    return true;
+}
+
+static bool ignore_progress(void *data, const json_t *report)
+{
+    return true;
+}
+
+static bool check_running(floe_cache_line *line, GError **error)
+{
+    FLOE_LOCK(&line->lock);
+    return !line->is_interrupted || floe_fail(error, ECANCELED, "interrupted");
+}
+
+static void track(floe_cache_line *line, int connection, bool is_open)
+{
+    FLOE_LOCK(&line->lock);
+    if (is_open)
+        g_hash_table_add(line->connections, GINT_TO_POINTER(connection));
+    else
+        g_hash_table_remove(line->connections, GINT_TO_POINTER(connection));
+}
+
+/* An owner that runs again, or ends, sends something on the connection that timed out. Until
+ * then calls fail at once, or each file of a push would wait out the timeout. */
+static bool check_not_silent(floe_cache_line *line, GError **error)
+{
+    FLOE_LOCK(&line->lock);
+    if (line->unanswered < 0)
+        return true;
+    struct pollfd state = {line->unanswered, POLLIN, 0};
+    if (poll(&state, 1, 0) == 0)
+        return floe_control_fail_silent("the replica", line->config.catalog.timeout_ms, error);
+    floe_fd_close(&line->unanswered);
+    return true;
+}
+
+static void keep_unanswered(floe_cache_line *line, int connection)
+{
+    FLOE_LOCK(&line->lock);
+    floe_fd_close(&line->unanswered);
+    line->unanswered = connection;
+}
+
+static json_t *call_once(floe_cache_line *line, const json_t *request,
+                         const struct floe_client *client, GError **error)
+{
+    if (!check_not_silent(line, error))
+        return NULL;
+    g_auto(floe_fd) connection = floe_control_connect(line->config.cache_folder, error);
+    if (connection < 0)
+        return NULL;
+    track(line, connection, true);
+    json_t *answer = NULL;
+    if (check_running(line, error))
+        answer =
+            floe_control_call(connection, request, client, line->config.catalog.timeout_ms, error);
+    track(line, connection, false);
+    if (!answer && (*error)->code == ETIMEDOUT)
+        keep_unanswered(line, g_steal_fd(&connection));
+    if (!json_is_true(json_object_get(answer, "is_stopping")))
+        return answer;
+    json_decref(answer);
+    floe_fail(error, ECONNRESET, "the floefs that owns the cache is stopping");
+    return NULL;
+}
+
+/* Whether to call again after `*failure`, which a failed takeover replaces. A call whose
+ * client watches its progress may have been hung up by that. */
+static bool find_owner(floe_cache_line *line, const struct floe_client *client, GError **failure)
+{
+    int code = (*failure)->code;
+    if (code == ECONNRESET)
+        return client->progress == ignore_progress;
+    if (code != ENOENT && code != ECONNREFUSED)
+        return false;
+    g_clear_error(failure);
+    return take_over(line, failure) || (*failure)->code == EBUSY;
+}
+
+static json_t *call_owner(floe_cache_line *line, const json_t *request,
+                          const struct floe_client *client, GError **error)
+{
+    for (int tries = 1;; tries++) {
+        g_autoptr(GError) failure = NULL;
+        json_t *answer = call_once(line, request, client, &failure);
+        if (answer || !check_running(line, error))
+            return answer;
+        if (tries == MAX_TRIES || line->takeover == FLOE_TAKEOVER_NEVER ||
+            !find_owner(line, client, &failure)) {
+            floe_fail_with(error, failure);
+            return NULL;
+        }
+        g_usleep((gulong)(tries - 1) * PAUSE_US);
+    }
+}
+
+json_t *floe_cache_line_call(floe_cache_line *line, const json_t *request,
+                             const struct floe_client *client, GError **error)
+{
+    struct floe_client listener = client ? *client : (struct floe_client){0};
+    if (!listener.progress)
+        listener.progress = ignore_progress;
+    g_autoptr(json_t) answer = call_owner(line, request, &listener, error);
+    const json_t *refusal = json_array_get(json_object_get(answer, "errors"), 0);
+    if (!refusal)
+        return g_steal_pointer(&answer);
+    floe_fail(error, EIO, "%s", json_string_value(refusal));
+    return NULL;
+}
+
+static floe_replica *own_replica(floe_cache_line *line)
+{
+    FLOE_LOCK(&line->lock);
+    return line->replica;
+}
+
+void floe_cache_line_refresh(floe_cache_line *line)
+{
+    floe_replica *replica = own_replica(line);
+    if (replica && line->takeover == FLOE_TAKEOVER_ONLINE)
+        floe_follower_refresh(replica->follower);
+}
+
+static void hang_up(void *connection, void *value, void *data)
+{
+    shutdown(GPOINTER_TO_INT(connection), SHUT_RDWR);
+}
+
+void floe_cache_line_interrupt(floe_cache_line *line)
+{
+    FLOE_LOCK(&line->lock);
+    line->is_interrupted = true;
+    g_hash_table_foreach(line->connections, hang_up, NULL);
+    if (line->replica)
+        floe_replica_interrupt(line->replica);
+}

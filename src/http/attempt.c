@@ -1,0 +1,324 @@
+#include "src/http/attempt.h"
+
+#include "src/http/proxy.h"
+
+#include <linux/sockios.h>
+#include <sys/ioctl.h>
+
+#define RECEIVE_BUFFER_BYTES (128L << 10)
+#define SEND_BUFFER_BYTES ((size_t)256 << 10)
+#define PAYLOAD_BYTES_PER_MS 1024
+#define MAX_RETRY_AFTER_S 86400
+#define MAX_BODY_BYTES ((size_t)64 << 20)
+
+const char *floe_http_header(const struct floe_http_response *response, const char *name)
+{
+    struct curl_header *header;
+    if (curl_easy_header(response->transfer, name, 0, CURLH_HEADER, -1, &header) != CURLHE_OK)
+        return NULL;
+    return header->value;
+}
+
+GHashTable *floe_http_headers(const struct floe_http_response *response)
+{
+    GHashTable *headers = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
+    for (struct curl_header *header = NULL;
+         (header = curl_easy_nextheader(response->transfer, CURLH_HEADER, -1, header));)
+        g_hash_table_insert(headers, g_ascii_strdown(header->name, -1), g_strdup(header->value));
+    return headers;
+}
+
+struct floe_http_response floe_attempt_response(const struct floe_attempt *attempt)
+{
+    struct floe_http_response response = {.body = floe_span_of_array(attempt->body),
+                                          .transfer = attempt->curl};
+    curl_easy_getinfo(attempt->curl, CURLINFO_RESPONSE_CODE, &response.status);
+    curl_off_t retry_after_s = 0;
+    if (floe_http_is_transient(response.status))
+        curl_easy_getinfo(attempt->curl, CURLINFO_RETRY_AFTER, &retry_after_s);
+    response.retry_after_ms = CLAMP(retry_after_s, 0, MAX_RETRY_AFTER_S) * 1000;
+    return response;
+}
+
+static bool start_streaming(struct floe_attempt *attempt, GError **error)
+{
+    struct floe_attempt_context *context = attempt->context;
+    const struct floe_http_call *call = context->call;
+    if (context->streaming == attempt || !call->ops->begin)
+        return true;
+    if (context->streaming)
+        return floe_fail(error, EAGAIN, "another attempt has been answered");
+    struct floe_http_response response = floe_attempt_response(attempt);
+    if (response.status / 100 != 2)
+        return true;
+    context->streaming = attempt;
+    return call->ops->begin(call->data, &response, error);
+}
+
+static bool accept_bytes(struct floe_attempt *attempt, struct floe_span bytes, GError **error)
+{
+    if (!start_streaming(attempt, error))
+        return false;
+    if (attempt->context->streaming) {
+        if (!attempt->context->call->ops->write(attempt->context->call->data, bytes, error))
+            return false;
+        attempt->streamed_bytes += bytes.size;
+        return true;
+    }
+    if (bytes.size > MAX_BODY_BYTES - attempt->body->len)
+        return floe_fail(error, EFBIG, "%s sent a reply of over 64 MiB",
+                         attempt->context->call->server);
+    floe_array_append(attempt->body, bytes);
+    return true;
+}
+
+static size_t on_bytes(char *bytes, size_t size, size_t count, void *data)
+{
+    struct floe_attempt *attempt = data;
+    struct floe_span span = {(const uint8_t *)bytes, size * count};
+    attempt->context->traffic->received_bytes += span.size;
+    return accept_bytes(attempt, span, &attempt->error) ? span.size : 0;
+}
+
+static size_t on_room(char *buffer, size_t size, size_t count, void *data)
+{
+    struct floe_attempt *attempt = data;
+    struct floe_span payload = attempt->request.payload;
+    size_t given = MIN(size * count, payload.size - attempt->sent_bytes);
+    if (given > 0)
+        memcpy(buffer, payload.data + attempt->sent_bytes, given);
+    attempt->sent_bytes += given;
+    attempt->context->traffic->sent_bytes += given;
+    return given;
+}
+
+/* curl starts again by itself when a connection that it reuses turns out to be closed. */
+static int on_rewind(void *data, curl_off_t offset, int origin)
+{
+    struct floe_attempt *attempt = data;
+    attempt->sent_bytes = 0;
+    return offset == 0 && origin == SEEK_SET ? CURL_SEEKFUNC_OK : CURL_SEEKFUNC_FAIL;
+}
+
+static int on_lookup(void *resolver, void *reserved, void *data)
+{
+    struct floe_attempt *attempt = data;
+    if (attempt->has_opened_socket)
+        return 0;
+    if (!*attempt->looking_up)
+        *attempt->looking_up = attempt;
+    attempt->is_deferred = *attempt->looking_up != attempt;
+    return attempt->is_deferred;
+}
+
+static curl_socket_t on_address(void *data, curlsocktype purpose, struct curl_sockaddr *address)
+{
+    struct floe_attempt *attempt = data;
+    if (!attempt->context)
+        return CURL_SOCKET_BAD;
+    if (*attempt->looking_up == attempt)
+        *attempt->looking_up = NULL;
+    attempt->has_opened_socket = true;
+    curl_socket_t fd = socket(address->family, address->socktype | SOCK_CLOEXEC, address->protocol);
+    attempt->lacks_descriptor = fd < 0 && (errno == EMFILE || errno == ENFILE);
+    return fd;
+}
+
+static void attach_payload(struct floe_attempt *attempt)
+{
+    CURL *curl = attempt->curl;
+    size_t size = attempt->request.payload.size;
+    /* Spares the round trip of "100 Continue". */
+    attempt->headers = curl_slist_append(attempt->headers, "Expect:");
+    curl_easy_setopt(curl, CURLOPT_UPLOAD, 1L);
+    curl_easy_setopt(curl, CURLOPT_INFILESIZE_LARGE, (curl_off_t)size);
+    curl_easy_setopt(curl, CURLOPT_UPLOAD_BUFFERSIZE, (long)MIN(size, SEND_BUFFER_BYTES));
+    curl_easy_setopt(curl, CURLOPT_READFUNCTION, on_room);
+    curl_easy_setopt(curl, CURLOPT_READDATA, attempt);
+    curl_easy_setopt(curl, CURLOPT_SEEKFUNCTION, on_rewind);
+    curl_easy_setopt(curl, CURLOPT_SEEKDATA, attempt);
+}
+
+static void set_method(struct floe_attempt *attempt)
+{
+    static const char *const uploads[] = {"PUT", "POST", "PATCH", NULL};
+    const struct floe_http_request *request = &attempt->request;
+    attempt->context->traffic->sent_bytes += request->body ? strlen(request->body) : 0;
+    if (request->body)
+        curl_easy_setopt(attempt->curl, CURLOPT_POSTFIELDS, request->body);
+    else if (request->method && g_strv_contains(uploads, request->method))
+        attach_payload(attempt);
+    else if (g_strcmp0(request->method, "HEAD") == 0)
+        curl_easy_setopt(attempt->curl, CURLOPT_NOBODY, 1L);
+    curl_easy_setopt(attempt->curl, CURLOPT_CUSTOMREQUEST, request->method);
+}
+
+static void trust(CURL *curl, const char *ca_file)
+{
+    if (ca_file)
+        curl_easy_setopt(curl, CURLOPT_CAINFO, ca_file);
+    /* With a folder of certificates as well, curl parses the file for every connection. */
+    if (ca_file || curl_version_info(CURLVERSION_NOW)->cainfo)
+        curl_easy_setopt(curl, CURLOPT_CAPATH, NULL);
+}
+
+/* The variable that may send the request through a proxy, or NULL. */
+static const char *proxy_variable(const struct floe_http_request *request)
+{
+    return request->is_direct || !request->url ? NULL : floe_proxy_variable(request->url);
+}
+
+struct floe_attempt *floe_attempt_new(struct floe_attempt_context *context)
+{
+    const struct floe_http_call *call = context->call;
+    struct floe_attempt *attempt = g_new0(struct floe_attempt, 1);
+    attempt->context = context;
+    attempt->looking_up = context->looking_up;
+    attempt->socket = CURL_SOCKET_BAD;
+    attempt->body = g_byte_array_new();
+    attempt->request.headers = g_ptr_array_new_with_free_func(g_free);
+    call->ops->prepare(call->data, &attempt->request);
+    /* With no URL, curl ends the transfer at once, and this becomes its verdict. */
+    attempt->error = g_steal_pointer(&attempt->request.error);
+    for (guint i = 0; i < attempt->request.headers->len; i++)
+        attempt->headers = curl_slist_append(attempt->headers, attempt->request.headers->pdata[i]);
+
+    CURL *curl = attempt->curl = curl_easy_init();
+    curl_easy_setopt(curl, CURLOPT_PRIVATE, attempt);
+    curl_easy_setopt(curl, CURLOPT_URL, attempt->request.url);
+    curl_easy_setopt(curl, CURLOPT_PATH_AS_IS, 1L);
+    curl_easy_setopt(curl, CURLOPT_PROTOCOLS_STR, "http,https");
+    set_method(attempt);
+    curl_easy_setopt(curl, CURLOPT_HTTPHEADER, attempt->headers);
+    curl_easy_setopt(curl, CURLOPT_USERAGENT, PACKAGE_NAME "/" PACKAGE_VERSION);
+    /* Stores cap each connection's rate, so transfers must not share one. */
+    curl_easy_setopt(curl, CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1);
+    curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
+    curl_easy_setopt(curl, CURLOPT_BUFFERSIZE, RECEIVE_BUFFER_BYTES);
+    curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, on_bytes);
+    curl_easy_setopt(curl, CURLOPT_WRITEDATA, attempt);
+    curl_easy_setopt(curl, CURLOPT_RESOLVER_START_FUNCTION, on_lookup);
+    curl_easy_setopt(curl, CURLOPT_RESOLVER_START_DATA, attempt);
+    curl_easy_setopt(curl, CURLOPT_OPENSOCKETFUNCTION, on_address);
+    curl_easy_setopt(curl, CURLOPT_OPENSOCKETDATA, attempt);
+#if FLOE_CAN_LEAVE_LOOKUPS
+    /* The look-up's thread then frees what it holds by itself, and is not waited for. */
+    curl_easy_setopt(curl, CURLOPT_QUICK_EXIT, 1L);
+#endif
+    /* curl still heeds no_proxy. */
+    const char *proxy = proxy_variable(&attempt->request);
+    curl_easy_setopt(curl, CURLOPT_PROXY, proxy ? g_getenv(proxy) : "");
+    trust(curl, attempt->request.ca_file);
+    return attempt;
+}
+
+void floe_attempt_free(struct floe_attempt *attempt)
+{
+    if (*attempt->looking_up == attempt)
+        *attempt->looking_up = NULL;
+    if (attempt->context && attempt->context->streaming == attempt)
+        attempt->context->streaming = NULL;
+    curl_easy_cleanup(attempt->curl);
+    curl_slist_free_all(attempt->headers);
+    g_ptr_array_unref(attempt->request.headers);
+    g_free(attempt->request.url);
+    g_byte_array_unref(attempt->body);
+    g_clear_error(&attempt->error);
+    g_free(attempt);
+}
+
+struct floe_attempt *floe_attempt_of(CURL *curl)
+{
+    void *attempt = NULL;
+    curl_easy_getinfo(curl, CURLINFO_PRIVATE, &attempt);
+    return attempt;
+}
+
+void floe_attempt_abandon(struct floe_attempt *attempt)
+{
+    attempt->context = NULL;
+}
+
+bool floe_attempt_has_drained(struct floe_attempt *attempt)
+{
+    bool has_content = attempt->request.body || attempt->sent_bytes > 0;
+    int unacknowledged;
+    if (!has_content || ioctl(attempt->socket, SIOCOUTQ, &unacknowledged) != 0)
+        return false;
+    bool has_moved = unacknowledged != attempt->seen_unacknowledged_bytes;
+    attempt->seen_unacknowledged_bytes = unacknowledged;
+    return has_moved;
+}
+
+int64_t floe_attempt_patience_ms(const struct floe_attempt *attempt)
+{
+    const struct floe_http_request *request = &attempt->request;
+    long header_bytes = 0;
+    curl_easy_getinfo(attempt->curl, CURLINFO_REQUEST_SIZE, &header_bytes);
+    if (header_bytes == 0 || attempt->sent_bytes < request->payload.size)
+        return 0;
+    return request->patience_ms + (int64_t)(request->payload.size / PAYLOAD_BYTES_PER_MS);
+}
+
+/* A proxy's address stays out of messages: it may hold a password. */
+static char *cure_for(const struct floe_http_request *request)
+{
+    const char *proxy = proxy_variable(request);
+    return proxy ? g_strdup_printf("%s, and the proxy in %s", request->url_cure, proxy)
+                 : g_strdup(request->url_cure);
+}
+
+static bool check_proxy(const struct floe_attempt *attempt, GError **error)
+{
+    const char *proxy = proxy_variable(&attempt->request);
+    long tunnel_status = 0;
+    curl_easy_getinfo(attempt->curl, CURLINFO_HTTP_CONNECTCODE, &tunnel_status);
+    if (proxy && (tunnel_status == 407 || floe_attempt_response(attempt).status == 407))
+        return floe_fail(error, EPERM, "the proxy in %s refuses the login (HTTP 407)", proxy);
+    if (proxy && tunnel_status >= 300)
+        return floe_fail(error, EHOSTUNREACH,
+                         "the proxy in %s does not connect to %s (HTTP %ld); check it and no_proxy",
+                         proxy, attempt->context->call->server, tunnel_status);
+    return true;
+}
+
+static bool explain(const struct floe_attempt *attempt, CURLcode result, GError **error)
+{
+    const char *server = attempt->context->call->server, *cause = curl_easy_strerror(result);
+    g_autofree char *cure = cure_for(&attempt->request);
+    if (attempt->lacks_descriptor)
+        return floe_fail(error, EAGAIN,
+                         "cannot connect to %s (too many open files); raise ulimit -n", server);
+    switch (result) {
+    case CURLE_PEER_FAILED_VERIFICATION:
+    case CURLE_SSL_CACERT_BADFILE:
+        return floe_fail(error, EPERM, "cannot verify the TLS certificate of %s (%s); %s", server,
+                         cause, attempt->request.ca_cure);
+    case CURLE_COULDNT_RESOLVE_HOST:
+    case CURLE_COULDNT_RESOLVE_PROXY:
+    case CURLE_COULDNT_CONNECT:
+    case CURLE_SSL_CONNECT_ERROR:
+    case CURLE_UNSUPPORTED_PROTOCOL:
+    case CURLE_URL_MALFORMAT:
+        return floe_fail(error, EHOSTUNREACH, "cannot reach %s (%s); %s", server, cause, cure);
+    default:
+        return floe_fail(error, EAGAIN, "the connection to %s broke (%s); %s", server, cause, cure);
+    }
+}
+
+bool floe_attempt_judge(struct floe_attempt *attempt, CURLcode result, GError **error)
+{
+    if (attempt->error)
+        return floe_fail_with(error, attempt->error);
+    if (!check_proxy(attempt, error))
+        return false;
+    struct floe_http_response response = floe_attempt_response(attempt);
+    /* A server may refuse an upload and hang up without reading the rest. */
+    bool refused_early = attempt->request.payload.size > 0 && response.status >= 300 &&
+                         response.body.size > 0 &&
+                         (result == CURLE_SEND_ERROR || result == CURLE_RECV_ERROR);
+    if (result != CURLE_OK && !refused_early)
+        return explain(attempt, result, error);
+    return start_streaming(attempt, error) &&
+           attempt->context->call->ops->finish(attempt->context->call->data, &response, error);
+}

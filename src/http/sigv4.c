@@ -1,0 +1,96 @@
+#include "src/http/sigv4.h"
+
+#include <openssl/hmac.h>
+#include <openssl/sha.h>
+#include <stdint.h>
+#include <string.h>
+
+struct digest {
+    uint8_t bytes[SHA256_DIGEST_LENGTH];
+};
+
+struct hex {
+    char text[2 * SHA256_DIGEST_LENGTH + 1];
+};
+
+static struct hex hex_of(struct digest digest)
+{
+    struct hex hex;
+    for (size_t i = 0; i < sizeof digest.bytes; i++)
+        g_snprintf(hex.text + 2 * i, 3, "%02x", digest.bytes[i]);
+    return hex;
+}
+
+static struct hex hash(const char *text)
+{
+    struct digest digest;
+    SHA256((const uint8_t *)text, strlen(text), digest.bytes);
+    return hex_of(digest);
+}
+
+static struct digest mac(const void *key, size_t key_size, const char *text)
+{
+    struct digest digest;
+    HMAC(EVP_sha256(), key, (int)key_size, (const uint8_t *)text, strlen(text), digest.bytes, NULL);
+    return digest;
+}
+
+/* Each part of the scope, and then the text, is signed with the result before. */
+static struct hex signature_of(const char *seed, const char *scope, const char *text)
+{
+    g_auto(GStrv) parts = g_strsplit(scope, "/", -1);
+    struct digest key = mac(seed, strlen(seed), parts[0]);
+    for (char **part = parts + 1; *part; part++)
+        key = mac(key.bytes, sizeof key.bytes, *part);
+    return hex_of(mac(key.bytes, sizeof key.bytes, text));
+}
+
+static int compare_names(const void *a, const void *b)
+{
+    const char *left = *(char *const *)a, *right = *(char *const *)b;
+    size_t left_size = strcspn(left, ":"), right_size = strcspn(right, ":");
+    int order = strncmp(left, right, MIN(left_size, right_size));
+    return order != 0 ? order : (int)left_size - (int)right_size;
+}
+
+static void list_headers(GPtrArray *headers, GString *lines, GString *names)
+{
+    g_ptr_array_sort(headers, compare_names);
+    for (guint i = 0; i < headers->len; i++) {
+        const char *header = headers->pdata[i];
+        int size = (int)strcspn(header, ":");
+        g_string_append_printf(lines, "%.*s:%s\n", size, header, header + size + strlen(": "));
+        g_string_append_printf(names, "%s%.*s", i > 0 ? ";" : "", size, header);
+    }
+}
+
+void floe_sigv4_sign(const struct floe_signed_request *request,
+                     const struct floe_credentials *credentials, GPtrArray *headers)
+{
+    const char *family = request->is_google ? "GOOG4" : "AWS4";
+    const char *prefix = request->is_google ? "x-goog-" : "x-amz-";
+    char stamp[sizeof "20000101T000000Z"];
+    struct tm utc;
+    strftime(stamp, sizeof stamp, "%Y%m%dT%H%M%SZ", gmtime_r(&request->time, &utc));
+    struct hex body_hash = request->body ? hash(request->body) : (struct hex){"UNSIGNED-PAYLOAD"};
+    g_ptr_array_add(headers, g_strconcat(prefix, "date: ", stamp, NULL));
+    g_ptr_array_add(headers, g_strconcat(prefix, "content-sha256: ", body_hash.text, NULL));
+    if (credentials->session_token)
+        g_ptr_array_add(headers,
+                        g_strconcat(prefix, "security-token: ", credentials->session_token, NULL));
+
+    g_autoptr(GString) lines = g_string_new(NULL);
+    g_autoptr(GString) names = g_string_new(NULL);
+    list_headers(headers, lines, names);
+    g_autofree char *canonical = g_strjoin("\n", request->method, request->path, request->query,
+                                           lines->str, names->str, body_hash.text, NULL);
+    g_autofree char *scope = g_strdup_printf("%.8s/%s/%s/%s4_request", stamp, request->region,
+                                             request->service, request->is_google ? "goog" : "aws");
+    g_autofree char *text =
+        g_strdup_printf("%s-HMAC-SHA256\n%s\n%s\n%s", family, stamp, scope, hash(canonical).text);
+    g_autofree char *seed = g_strconcat(family, credentials->secret, NULL);
+    g_ptr_array_add(headers, g_strdup_printf("authorization: %s-HMAC-SHA256 Credential=%s/%s, "
+                                             "SignedHeaders=%s, Signature=%s",
+                                             family, credentials->key_id, scope, names->str,
+                                             signature_of(seed, scope, text).text));
+}

@@ -1,0 +1,19 @@
+/* The references that a mirror is to have, in the form of floe_mirror_heads. */
+#pragma once
+
+#include "src/catalog/catalog.h"
+#include "src/catalog/nessie/store.h"
+
+/* Branches come before tags. Under --at TIME, a reference that had no such commit is left out. */
+json_t *floe_heads_read(floe_api *source, const struct floe_catalog_config *config, GError **error);
+
+/* The `current` heads, each put back to where `given` has it, which may be old or come from
+ * anywhere. One is left out unless both have it and that commit is in its history. */
+json_t *floe_heads_rewind(floe_api *source, const json_t *current, const json_t *given,
+                          GError **error);
+
+/* The head of that name, or NULL. */
+const json_t *floe_heads_find(const json_t *heads, const char *name);
+
+/* One of them, borrowed. Its hash is NULL if it has an "error". */
+struct floe_nessie_ref floe_heads_at(const json_t *heads, size_t index);

@@ -1,0 +1,497 @@
+/* A pass reads the mirror's references, then the source's, and replays one after another. In that
+ * order, and since a reference moves only from where it was read, no run undoes a faster one. */
+#include "src/push/nessie/mirror.h"
+
+#include "src/base/log.h"
+#include "src/base/text.h"
+#include "src/catalog/nessie/heads.h"
+#include "src/catalog/nessie/reply.h"
+#include "src/catalog/source.h"
+#include "src/push/metrics.h"
+#include "src/push/nessie/backfill.h"
+#include "src/push/nessie/backoff.h"
+#include "src/push/nessie/compare.h"
+#include "src/push/nessie/heads.h"
+#include "src/push/nessie/prune.h"
+#include "src/push/nessie/staging_branch.h"
+
+#define SCHEME "nessie+"
+/* In a row, with the mirror no further on. */
+#define MAX_ATTEMPTS 8
+#define MAX_PAUSE_US 200000
+/* After this long a follower compares every head again, to find what the target has lost. */
+#define MAX_TRUST_MS ((int64_t)60 * 60 * 1000)
+
+struct floe_mirror {
+    floe_courier *courier;
+    const struct floe_catalog_config *config; /* the source's */
+    char *catalog;                            /* fit to show */
+    floe_api *source;
+    floe_api *target;
+    floe_freight *freight;
+    floe_rests *rests;
+    struct floe_filter filter;
+    GHashTable *compared; /* by reference, the mirror's hash that is known to equal the source's */
+    int64_t compared_ms;  /* since when */
+    char *unmatched;      /* the warning about --include that was given last */
+    int64_t epoch_ms;     /* the wall clock less the monotonic one, at the start */
+    /* Once the target has answered: */
+    json_t *facts;
+    floe_ledger *ledger;
+    GPtrArray *held; /* its references as last read, of struct floe_nessie_head */
+};
+
+bool floe_mirror_is_wanted(const floe_courier *courier)
+{
+    const char *catalog = courier->destination->catalog;
+    return catalog && floe_source_kind(catalog) == FLOE_SOURCE_NESSIE;
+}
+
+static bool check_source(const struct floe_catalog_config *config, const char *catalog,
+                         GError **error)
+{
+    if (!config || floe_source_kind(config->source) != FLOE_SOURCE_NESSIE)
+        return floe_fail(error, EINVAL, "only a Nessie catalog can be mirrored into %s", catalog);
+    if (g_str_equal(config->source, catalog))
+        return floe_fail(error, EINVAL, "%s is the source, which is only read; --register another",
+                         catalog);
+    const struct floe_point *at = &config->at;
+    return at->kind == FLOE_POINT_NONE || at->kind == FLOE_POINT_TIME ||
+           !config->filter.has_ref_folders ||
+           floe_fail(error, EINVAL,
+                     "--at %s is one commit, but --ref chooses several references; give --at a "
+                     "time, or one --ref",
+                     at->text);
+}
+
+floe_mirror *floe_mirror_new(floe_courier *courier, GError **error)
+{
+    const struct floe_destination *destination = courier->destination;
+    const struct floe_catalog_config *config = courier->config->origin->config;
+    g_autofree char *catalog = floe_source_normalise(destination->catalog);
+    if (!check_source(config, catalog, error))
+        return NULL;
+    floe_mirror *mirror = g_new(floe_mirror, 1);
+    *mirror = (floe_mirror){
+        .courier = courier,
+        .config = config,
+        .source = floe_api_new(FLOE_DIALECT_NESSIE, config->source + strlen(SCHEME),
+                               config->settings, config->stores),
+        .target = floe_api_new(FLOE_DIALECT_NESSIE, catalog + strlen(SCHEME),
+                               destination->catalog_settings, courier->stores),
+        .freight = floe_freight_new(courier, &mirror->filter),
+        .filter = courier->config->filter,
+        .compared = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free),
+        .compared_ms = floe_now_ms(),
+        .epoch_ms = floe_wall_ms() - floe_now_ms(),
+        .rests = floe_rests_new(),
+        .held = g_ptr_array_new(),
+    };
+    /* References share commits, so a glob cannot choose by reference. */
+    mirror->filter.has_ref_folders = false;
+    mirror->catalog = g_steal_pointer(&catalog);
+    return mirror;
+}
+
+void floe_mirror_free(floe_mirror *mirror)
+{
+    g_ptr_array_unref(mirror->held);
+    g_clear_pointer(&mirror->ledger, floe_ledger_free);
+    json_decref(mirror->facts);
+    g_hash_table_unref(mirror->rests);
+    g_hash_table_unref(mirror->compared);
+    g_free(mirror->unmatched);
+    floe_freight_free(mirror->freight);
+    floe_api_free(mirror->target);
+    floe_api_free(mirror->source);
+    g_free(mirror->catalog);
+    g_free(mirror);
+}
+
+json_t *floe_mirror_heads(floe_mirror *mirror, GError **error)
+{
+    return floe_heads_read(mirror->source, mirror->config, error);
+}
+
+static const char *empty_of(const floe_mirror *mirror)
+{
+    return floe_json_string(mirror->facts, "noAncestorHash");
+}
+
+static bool meet_target(floe_mirror *mirror, GError **error)
+{
+    json_decref(mirror->facts);
+    mirror->facts =
+        floe_api_call(mirror->target, &(struct floe_api_request){.path = "/config"}, error);
+    if (!mirror->facts)
+        return false;
+    if (!floe_nessie_is_hash(empty_of(mirror)))
+        return floe_fail(error, EBADMSG,
+                         "%s is not Nessie's API v2, as in nessie+https://HOST/api/v2",
+                         mirror->catalog);
+    mirror->ledger = floe_ledger_new(mirror->target, empty_of(mirror), &mirror->config->filter,
+                                     mirror->courier->destination->root);
+    return true;
+}
+
+static bool read_target(floe_mirror *mirror, GError **error)
+{
+    if (!mirror->ledger && !meet_target(mirror, error))
+        return false;
+    struct floe_catalog_config all = {.refs = (char *[]){"*", NULL}};
+    GPtrArray *held = floe_nessie_heads(mirror->target, &all, error);
+    if (!held)
+        return false;
+    g_ptr_array_unref(mirror->held);
+    mirror->held = held;
+    g_autoptr(GPtrArray) hashes = g_ptr_array_new();
+    for (guint i = 0; i < mirror->held->len; i++) {
+        const struct floe_nessie_head *head = mirror->held->pdata[i];
+        if (!floe_stage_purpose(head->name))
+            g_ptr_array_add(hashes, head->hash);
+    }
+    return floe_ledger_start(mirror->ledger, hashes, error);
+}
+
+static struct floe_nessie_ref held_at(const floe_mirror *mirror, guint index)
+{
+    const struct floe_nessie_head *head = mirror->held->pdata[index];
+    return (struct floe_nessie_ref){head->name, head->is_tag, head->hash};
+}
+
+static struct floe_nessie_ref find_held(const floe_mirror *mirror,
+                                        const struct floe_nessie_ref *wanted)
+{
+    for (guint i = 0; i < mirror->held->len; i++) {
+        if (g_str_equal(held_at(mirror, i).name, wanted->name))
+            return held_at(mirror, i);
+    }
+    return (struct floe_nessie_ref){wanted->name, wanted->is_tag, NULL};
+}
+
+struct run {
+    floe_mirror *mirror;
+    struct floe_pass pass;
+    const json_t *current; /* the source's heads, as they were at the start */
+    json_t *refs;          /* the results */
+    GPtrArray *paths;      /* of the tables at the heads that have been compared */
+    size_t compared_count; /* of those heads */
+    bool has_failed;
+    bool has_hold;
+    bool is_blind; /* the mirror could not be read again, so the ledger is of no use */
+};
+
+/* Whether it is a stage's branch, for a reference that this run sees to. */
+static bool is_ours_to_clear(const struct run *run, const struct floe_nessie_ref *held)
+{
+    const char *purpose = floe_stage_purpose(held->name);
+    return purpose && !run->pass.rehearsed &&
+           (floe_heads_find(run->current, purpose) ||
+            floe_nessie_matches(run->mirror->config->refs, purpose));
+}
+
+/* After each reading of the mirror, and so before any of those branches is deleted. */
+static bool backfill_all(const struct run *run, GError **error)
+{
+    for (guint i = 0; i < run->mirror->held->len; i++) {
+        struct floe_nessie_ref held = held_at(run->mirror, i);
+        if (is_ours_to_clear(run, &held) && !floe_backfill(&run->pass, &held, error))
+            return false;
+    }
+    return true;
+}
+
+/* A head that only adds commits to one that has been compared needs no comparison of its own. */
+static bool compare_if_due(struct run *run, const struct floe_nessie_ref *wanted,
+                           const char *hash_before, struct floe_outcome *outcome, GError **error)
+{
+    GHashTable *compared = run->mirror->compared;
+    const char *known = g_hash_table_lookup(compared, wanted->name);
+    if (!known || g_strcmp0(known, hash_before) != 0 || outcome->is_in_doubt) {
+        g_hash_table_remove(compared, wanted->name);
+        if (!floe_compare_heads(&run->pass, wanted, outcome, run->paths, error))
+            return false;
+        run->compared_count++;
+    }
+    g_hash_table_insert(compared, g_strdup(wanted->name), g_strdup(outcome->hash));
+    return true;
+}
+
+static bool attempt_ref(struct run *run, const struct floe_nessie_ref *wanted,
+                        struct floe_outcome *outcome, GError **error)
+{
+    struct floe_nessie_ref held = find_held(run->mirror, wanted);
+    floe_text_set(&outcome->hash, held.hash);
+    if (held.is_tag != wanted->is_tag) {
+        if (!run->mirror->courier->config->prunes)
+            return floe_fail(error, EEXIST, "it is a %s in the mirror; --prune replaces it",
+                             held.is_tag ? "tag" : "branch");
+        if (!floe_mirror_make_way(&run->pass, &held, wanted, error))
+            return false;
+        held = (struct floe_nessie_ref){wanted->name, wanted->is_tag, NULL};
+    }
+    if (!floe_replay(&run->pass, wanted, &held, outcome, error))
+        return false;
+    return run->pass.visitor || compare_if_due(run, wanted, held.hash, outcome, error);
+}
+
+/* Being overtaken is no failure while the reference moves on. */
+static bool mirror_ref(struct run *run, const struct floe_nessie_ref *wanted,
+                       struct floe_outcome *outcome, GError **error)
+{
+    for (int attempts = 1;; attempts++) {
+        g_autoptr(GError) cause = NULL;
+        g_autofree char *before = g_strdup(find_held(run->mirror, wanted).hash);
+        if (attempt_ref(run, wanted, outcome, &cause))
+            return true;
+        if (cause->code != ESTALE || attempts >= MAX_ATTEMPTS)
+            return floe_fail_with(error, cause);
+        floe_log_at(FLOE_LOG_DEBUG, "starting over: %s", cause->message);
+        g_usleep((gulong)g_random_int_range(0, attempts * MAX_PAUSE_US));
+        run->pass.has_old_heads = !run->mirror->courier->config->is_pinned;
+        run->is_blind = !read_target(run->mirror, error) || !backfill_all(run, error);
+        run->pass.held = run->mirror->held;
+        if (run->is_blind)
+            return false;
+        if (g_strcmp0(before, find_held(run->mirror, wanted).hash) != 0)
+            attempts = 0;
+    }
+}
+
+static void add_result(const struct run *run, const struct floe_nessie_ref *ref,
+                       const struct floe_outcome *outcome, const char *error)
+{
+    json_array_append_new(run->refs,
+                          json_pack("{ss ss ss ss? ss? sI sI sI sI so}", "name", ref->name, "type",
+                                    ref->is_tag ? "tag" : "branch", "action",
+                                    outcome->action ? outcome->action : "none", "source_hash",
+                                    outcome->source_hash, "target_hash", outcome->hash, "commits",
+                                    (json_int_t)outcome->commits, "skipped_commits",
+                                    (json_int_t)outcome->skipped_commits, "files_copied",
+                                    (json_int_t)outcome->files, "bytes_copied",
+                                    (json_int_t)outcome->bytes, "error", floe_json_text(error)));
+}
+
+static bool take_turn(struct run *run, const json_t *heads, size_t index, GError **error)
+{
+    const floe_courier *courier = run->mirror->courier;
+    struct floe_nessie_ref wanted = floe_heads_at(heads, index);
+    struct floe_outcome outcome = {.hash = g_strdup(find_held(run->mirror, &wanted).hash),
+                                   .source_hash = g_strdup(wanted.hash)};
+    int64_t started_ms = floe_now_ms();
+    floe_push_figures_note_start(courier->config->figures, courier, wanted.name);
+    if (!wanted.hash) {
+        floe_fail(error, ENOENT, "%s", floe_json_string(json_array_get(heads, index), "error"));
+    } else if (!courier->config->follows || floe_rests_check(run->mirror->rests, &wanted, error)) {
+        mirror_ref(run, &wanted, &outcome, error);
+        floe_rests_note(run->mirror->rests, &wanted, started_ms, *error);
+    }
+    floe_push_figures_note_end(courier->config->figures, courier, wanted.name, *error);
+    add_result(run, &wanted, &outcome, *error ? (*error)->message : NULL);
+    if (*error) {
+        run->has_failed = true;
+        run->has_hold |= (*error)->code == EPERM;
+    } else if (outcome.hash) {
+        g_ptr_array_add(run->pass.settled, g_strdup(outcome.hash));
+    }
+    g_free(outcome.hash);
+    g_free(outcome.source_hash);
+    return !*error;
+}
+
+/* A survey passes over what a run would report, and over nothing else. */
+static bool stops_all(const struct run *run, const GError *failure)
+{
+    bool is_own = failure->code == EEXIST || failure->code == ENOENT || failure->code == ENOTSUP ||
+                  failure->code == EPERM;
+    return failure->code == ECANCELED || run->is_blind || (run->pass.visitor && !is_own);
+}
+
+static bool mirror_all(struct run *run, const json_t *heads, GError **error)
+{
+    const floe_courier *courier = run->mirror->courier;
+    for (size_t i = 0; i < json_array_size(heads); i++)
+        floe_push_figures_note_commit(courier->config->figures, courier,
+                                      floe_heads_at(heads, i).name);
+    for (size_t i = 0; i < json_array_size(heads); i++) {
+        g_autoptr(GError) cause = NULL;
+        if (!take_turn(run, heads, i, &cause) && stops_all(run, cause))
+            return floe_fail(error, cause->code, "%s: %s", floe_heads_at(heads, i).name,
+                             cause->message);
+    }
+    return true;
+}
+
+static void add_pruned(void *run, const struct floe_nessie_ref *held, const GError *failure)
+{
+    struct floe_outcome outcome = {.action = failure ? NULL : "deleted",
+                                   .hash = failure ? (char *)held->hash : NULL};
+    add_result(run, held, &outcome, failure ? failure->message : NULL);
+}
+
+/* A stage's branch that has not moved during a whole pass over its reference was left behind. */
+static void clear_up(struct run *run)
+{
+    const floe_mirror *mirror = run->mirror;
+    for (guint i = 0; i < mirror->held->len; i++) {
+        struct floe_nessie_ref held = held_at(mirror, i);
+        if (is_ours_to_clear(run, &held))
+            floe_nessie_move(mirror->target, &held, NULL, NULL);
+    }
+    if (!mirror->courier->config->prunes)
+        return;
+    /* Nothing expires while the source fails, nor because the wall clock has jumped. */
+    int64_t now_ms = MIN(floe_wall_ms(), mirror->epoch_ms + floe_now_ms());
+    floe_mirror_prune(&(struct floe_mirror_prune){
+        .pass = &run->pass,
+        .heads = run->current,
+        .default_branch = floe_json_string(mirror->facts, "defaultBranch"),
+        .has_hold = run->has_hold,
+        .expired_ms = run->has_failed ? 0 : now_ms,
+        .report = add_pruned,
+        .data = run,
+    });
+}
+
+static bool check_any(const struct run *run, GError **error)
+{
+    const struct floe_push_config *config = run->mirror->courier->config;
+    if (json_array_size(run->refs) > 0 || config->follows || run->pass.visitor)
+        return true;
+    return floe_fail(error, ENOENT, "no branch or tag %s",
+                     config->is_pinned ? "had a commit by the time of --at" : "matches --ref");
+}
+
+/* The default branch goes first, so that the commits which others share count as its own. */
+static json_t *put_in_order(const floe_mirror *mirror, const json_t *heads)
+{
+    const char *first = floe_json_string(mirror->facts, "defaultBranch");
+    json_t *ordered = json_array();
+    for (size_t i = 0; i < json_array_size(heads); i++) {
+        bool is_first = g_strcmp0(floe_heads_at(heads, i).name, first) == 0;
+        json_array_insert(ordered, is_first ? 0 : i, json_array_get(heads, i));
+    }
+    return ordered;
+}
+
+/* Only a pass that has listed every head can tell. */
+static bool check_includes(const struct run *run, size_t head_count, GError **error)
+{
+    floe_mirror *mirror = run->mirror;
+    if (head_count == 0 || run->compared_count < head_count || run->has_failed)
+        return true;
+    g_autofree char *unmatched = floe_filter_unmatched(&mirror->filter, run->paths);
+    if (unmatched && !mirror->courier->config->follows)
+        return floe_fail(error, ENOENT, "%s", unmatched);
+    if (unmatched && g_strcmp0(unmatched, mirror->unmatched) != 0)
+        floe_log_at(FLOE_LOG_WARNING, "%s", unmatched);
+    floe_text_set(&mirror->unmatched, unmatched);
+    return true;
+}
+
+static void forget_if_due(floe_mirror *mirror)
+{
+    if (mirror->courier->config->follows && floe_now_ms() - mirror->compared_ms < MAX_TRUST_MS)
+        return;
+    floe_freight_forget(mirror->freight);
+    g_hash_table_remove_all(mirror->compared);
+    mirror->compared_ms = floe_now_ms();
+}
+
+static bool make_pass(struct run *run, const json_t *given, GError **error)
+{
+    floe_mirror *mirror = run->mirror;
+    const struct floe_push_config *config = mirror->courier->config;
+    g_autoptr(json_t) current =
+        read_target(mirror, error) ? floe_mirror_heads(mirror, error) : NULL;
+    g_autoptr(json_t) chosen = current && given
+                                   ? floe_heads_rewind(mirror->source, current, given, error)
+                                   : json_incref(current);
+    floe_push_figures_note_poll(config->figures, !chosen);
+    if (!chosen)
+        return false;
+    g_autoptr(json_t) heads = put_in_order(mirror, chosen);
+    g_autoptr(GHashTable) rehearsed = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    g_autoptr(GPtrArray) settled = g_ptr_array_new_with_free_func(g_free);
+    g_autoptr(GPtrArray) paths = g_ptr_array_new_with_free_func(g_free);
+    forget_if_due(mirror);
+    run->paths = paths;
+    run->pass.courier = mirror->courier;
+    run->pass.filter = &mirror->filter;
+    run->pass.held = mirror->held;
+    run->pass.settled = settled;
+    run->pass.source = mirror->source;
+    run->pass.mirror = mirror->target;
+    run->pass.ledger = mirror->ledger;
+    run->pass.freight = mirror->freight;
+    run->pass.empty = empty_of(mirror);
+    run->pass.has_old_heads = given && !config->is_pinned;
+    run->pass.rehearsed = config->is_dry_run || run->pass.visitor ? rehearsed : NULL;
+    run->current = current;
+    if (!backfill_all(run, error) || !mirror_all(run, heads, error))
+        return false;
+    clear_up(run);
+    return (given || check_any(run, error)) && check_includes(run, json_array_size(heads), error);
+}
+
+bool floe_mirror_survey(floe_mirror *mirror, const json_t *heads, floe_version_fn *visit,
+                        void *data, GError **error)
+{
+    g_autoptr(json_t) refs = json_array();
+    struct run run = {mirror, {.visitor = &(struct floe_visitor){visit, data}}, .refs = refs};
+    return make_pass(&run, heads, error);
+}
+
+bool floe_mirror_visit(floe_mirror *mirror, const char *commit, const json_t *key,
+                       floe_version_fn *visit, void *data, GError **error)
+{
+    if (!floe_nessie_is_hash(commit) || !floe_nessie_key_is_sound(key))
+        return floe_fail(error, EINVAL, "a table's version needs a commit's hash and a key");
+    g_autoptr(json_t) keys = json_pack("[O]", key);
+    g_autoptr(json_t) contents = floe_nessie_contents(
+        mirror->source, &(struct floe_nessie_ref){.hash = commit}, keys, error);
+    if (!contents) {
+        if ((*error)->code == ENOENT)
+            (*error)->code = EINVAL;
+        return false;
+    }
+    g_autofree char *id = floe_nessie_key_id(key), *name = floe_key_words(key);
+    json_t *content = json_object_get(contents, id);
+    if (g_strcmp0(floe_json_string(content, "type"), "ICEBERG_TABLE") != 0)
+        return floe_fail(error, EINVAL, "commit %s has no table %s", commit, name);
+    g_autoptr(floe_parcel) parcel = floe_parcel_new(json_array_get(keys, 0), commit, content);
+    const struct floe_parcel *lost;
+    return floe_freight_ship(mirror->freight, &(GPtrArray){(void *[]){parcel}, 1},
+                             &(struct floe_visitor){visit, data}, &lost, error) &&
+           (parcel->content || floe_fail(error, ENOMSG, "%s is not mirrored", name));
+}
+
+static json_int_t sum_of(const json_t *refs, const char *key)
+{
+    json_int_t sum = 0;
+    for (size_t i = 0; i < json_array_size(refs); i++)
+        sum += floe_json_integer(json_array_get(refs, i), key, 0);
+    return sum;
+}
+
+json_t *floe_mirror_run(floe_mirror *mirror, const json_t *heads, floe_audit_fn *audit, void *data)
+{
+    struct run run = {mirror, {.audit = audit, .audit_data = data}, .refs = json_array()};
+    g_autoptr(GError) error = NULL;
+    make_pass(&run, heads, &error);
+    bool has_changed = false;
+    for (size_t i = 0; i < json_array_size(run.refs); i++) {
+        const json_t *ref = json_array_get(run.refs, i);
+        has_changed |= !g_str_equal(floe_json_string(ref, "action"), "none");
+        if (!error && floe_json_string(ref, "error"))
+            floe_fail(&error, EIO, "%s: %s", floe_json_string(ref, "name"),
+                      floe_json_string(ref, "error"));
+    }
+    return json_pack("{so so sb sb sb so sI sI sI so}", "target",
+                     floe_json_text(mirror->courier->destination->uri), "catalog",
+                     floe_json_text(mirror->catalog), "dry_run",
+                     mirror->courier->config->is_dry_run, "ok", !error, "changed", has_changed,
+                     "error", floe_json_text(error ? error->message : NULL), "commits",
+                     sum_of(run.refs, "commits"), "files_copied", sum_of(run.refs, "files_copied"),
+                     "bytes_copied", sum_of(run.refs, "bytes_copied"), "refs", run.refs);
+}

@@ -1,0 +1,55 @@
+/* A Nessie catalog as the mirror of another: each source commit is replayed as one commit, once
+ * its files are in the target. All state is in the mirror's own log; docs/design/mirror.md has the
+ * rules.
+ *
+ * For one thread at a time. Everything blocks, and ends once the stores are cancelled. */
+#pragma once
+
+#include "src/push/target/target.h"
+
+typedef struct floe_mirror floe_mirror;
+
+/* Whether the courier's target is to be registered in a Nessie catalog. */
+bool floe_mirror_is_wanted(const floe_courier *courier);
+
+/* Borrows the courier, and makes no request. Fails with EINVAL unless its origin is another
+ * Nessie catalog. */
+floe_mirror *floe_mirror_new(floe_courier *courier, GError **error);
+void floe_mirror_free(floe_mirror *mirror);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(floe_mirror, floe_mirror_free)
+
+/* Where --ref and --at put the source's references now: an array of {"name", "type", "hash"},
+ * with "error" in place of the last two for one that cannot be found. */
+json_t *floe_mirror_heads(floe_mirror *mirror, GError **error);
+
+/* A table as a source commit has it. All of it is borrowed, for the length of a visit. */
+struct floe_mirror_version {
+    const char *commit;
+    const json_t *key;           /* an array of names */
+    const floe_edition *edition; /* from floe_delivery_load */
+    const char *folder;          /* the path for floe_delivery_open */
+};
+
+typedef bool floe_version_fn(void *data, const struct floe_mirror_version *version, GError **error);
+
+/* Asks the source for one version, and visits it. Fails with ENOENT if its metadata is gone, with
+ * ENOMSG if the mirror is not to have it, and with EINVAL if the commit has no such table. */
+bool floe_mirror_visit(floe_mirror *mirror, const char *commit, const json_t *key,
+                       floe_version_fn *visit, void *data, GError **error);
+
+/* Writes nothing, and visits on the calling thread, oldest first, the table versions that the
+ * commits up to `heads` bring to the mirror. One may come twice. A visit that fails with ENOENT
+ * says that the version's files are gone; that, and a reference that cannot be mirrored, are left
+ * for floe_mirror_run to deal with. */
+bool floe_mirror_survey(floe_mirror *mirror, const json_t *heads, floe_version_fn *visit,
+                        void *data, GError **error);
+
+/* Is given the audit log's line for each commit, once the mirror shows it. Failing stops that
+ * reference. A line with "recovered" is one that an earlier run may or may not have written. */
+typedef bool floe_audit_fn(void *data, const json_t *line, GError **error);
+
+/* Brings the mirror up to `heads`, or if that is NULL, to where the source is. It copies whatever
+ * is missing, and compares the heads as compare.h says: in every run, or under --follow once an
+ * hour. Heads that the mirror has since passed take it back only under --at. Returns the summary
+ * that docs/reference/mirror.md gives for --json, whose "ok" tells of any failure. */
+json_t *floe_mirror_run(floe_mirror *mirror, const json_t *heads, floe_audit_fn *audit, void *data);

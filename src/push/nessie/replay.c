@@ -1,0 +1,463 @@
+/* The source's log is read twice: back to a commit that the mirror has, keeping one hash for each
+ * stretch, and then forward, one stretch with its operations at a time. */
+#include "src/push/nessie/replay.h"
+
+#include "src/base/log.h"
+#include "src/base/text.h"
+#include "src/catalog/nessie/reply.h"
+#include "src/push/nessie/backup.h"
+#include "src/push/nessie/staging_branch.h"
+
+#include <inttypes.h>
+
+#define FIRST_PAGE_COMMITS 8
+#define STRETCH_COMMITS 50
+/* A branch that is catching up is shown this often. */
+#define SHOW_EVERY_MS 500
+
+/* The commits that the mirror lacks. */
+typedef struct backlog {
+    GPtrArray *stretches; /* the newest hash of each, the newest first */
+    uint64_t count;
+    const struct floe_mark *base;
+} backlog;
+
+static void backlog_clear(backlog *pending)
+{
+    g_ptr_array_unref(pending->stretches);
+}
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(backlog, backlog_clear)
+
+/* Sets `base` if the entry's commit needs no replay. A rehearsal builds on nothing. */
+static bool consider(const struct floe_pass *pass, const struct floe_mark *head,
+                     const json_t *entry, backlog *pending, GError **error)
+{
+    const char *hash = floe_nessie_hash_of(entry);
+    if (g_str_equal(hash, head->source))
+        pending->base = head;
+    else if (pass->rehearsed && g_hash_table_contains(pass->rehearsed, hash))
+        pending->base = floe_ledger_mark(pass->ledger, pass->empty);
+    else if (!floe_ledger_find(pass->ledger, entry, &pending->base, error))
+        return false;
+    if (!pending->base && pending->count++ % STRETCH_COMMITS == 0)
+        g_ptr_array_add(pending->stretches, g_strdup(hash));
+    return pending->count < FLOE_NESSIE_MAX_COMMITS ||
+           floe_fail(error, ELOOP, "its history never ends");
+}
+
+static bool find_backlog(const struct floe_pass *pass, const char *wanted,
+                         const struct floe_mark *head, backlog *pending, GError **error)
+{
+    g_autofree char *hash = g_strdup(wanted);
+    for (unsigned size = FIRST_PAGE_COMMITS; !pending->base; size = FLOE_NESSIE_LOG_PAGE) {
+        g_autoptr(json_t) log = floe_nessie_log(pass->source, hash, size, FLOE_NESSIE_BRIEF, error);
+        if (!log)
+            return false;
+        for (size_t i = 0; i < json_array_size(log) && !pending->base; i++) {
+            if (!consider(pass, head, json_array_get(log, i), pending, error))
+                return false;
+        }
+        if (!pending->base && json_array_size(log) < size)
+            pending->base = floe_ledger_mark(pass->ledger, pass->empty);
+        floe_text_set(&hash, floe_nessie_parent_of(json_array_get(log, size - 1)));
+    }
+    return true;
+}
+
+typedef struct replay {
+    const struct floe_pass *pass;
+    struct floe_outcome *outcome;
+    const char *action;
+    floe_stage *stage;
+    /* A tag, or a branch that leaves its history, goes to its place in one step. */
+    bool shows_progress;
+    int64_t shown_ms;
+    json_t *lines; /* for the audit log, of the commits not yet shown */
+
+    char *source;     /* the commit that the stage's tip stands for */
+    GTree *change;    /* since then */
+    uint64_t skipped; /* commits since then that are not whole */
+    char *lost_key;   /* the id of a key whose files are gone, until it changes again */
+    char *lost_commit;
+    GError *loss;
+} replay;
+
+static void replay_clear(replay *run)
+{
+    floe_stage_free(run->stage);
+    json_decref(run->lines);
+    g_free(run->source);
+    g_tree_unref(run->change);
+    g_free(run->lost_key);
+    g_free(run->lost_commit);
+    g_clear_error(&run->loss);
+}
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(replay, replay_clear)
+
+bool floe_replay_audit(const struct floe_pass *pass, json_t *line, GError **error)
+{
+    g_autoptr(GDateTime) now = g_date_time_new_now_utc();
+    g_autofree char *time = g_date_time_format(now, "%Y-%m-%dT%H:%M:%S.%fZ");
+    json_object_set_new(line, "time", json_string(time));
+    return pass->rehearsed || !pass->audit || pass->audit(pass->audit_data, line, error);
+}
+
+static bool report(const replay *run, json_t *line, GError **error)
+{
+    const struct floe_pass *pass = run->pass;
+    uint64_t skipped = (uint64_t)floe_json_integer(line, "skipped_commits", 0);
+    run->outcome->commits++;
+    run->outcome->skipped_commits += skipped;
+    if (skipped > 0 && !pass->visitor)
+        floe_log_at(FLOE_LOG_WARNING,
+                    "%s: files are gone from %" PRIu64 " of its commits, so the mirror goes on at "
+                    "the oldest whole state after them, commit %s",
+                    run->stage->name, skipped, floe_json_string(line, "source_hash"));
+    return floe_replay_audit(pass, line, error);
+}
+
+/* A failure may leave commits shown without their lines, which the stage's branch then tells. */
+static bool show(replay *run, GError **error)
+{
+    g_autoptr(json_t) lines = run->lines;
+    run->lines = json_array();
+    run->stage->keeps_branch = json_array_size(lines) > 0;
+    if (!run->pass->rehearsed && !floe_stage_show(run->stage, error))
+        return false;
+    run->shown_ms = floe_now_ms();
+    run->outcome->action = run->outcome->action ? run->outcome->action : run->action;
+    floe_text_set(&run->outcome->hash, run->stage->shown);
+    for (size_t i = 0; i < json_array_size(lines); i++) {
+        if (!report(run, json_array_get(lines, i), error))
+            return false;
+    }
+    run->stage->keeps_branch = false;
+    return true;
+}
+
+static bool write_commit(const replay *run, const json_t *entry, json_t *tables, GError **error)
+{
+    const struct floe_pass *pass = run->pass;
+    if (pass->rehearsed) {
+        g_hash_table_add(pass->rehearsed, g_strdup(floe_nessie_hash_of(entry)));
+        return true;
+    }
+    g_autoptr(json_t) operations = floe_change_operations(
+        run->change,
+        (struct floe_footing){pass->source, {.name = run->stage->name, .hash = run->source}},
+        (struct floe_footing){pass->mirror, {.hash = run->stage->tip}}, tables, error);
+    return operations && floe_stage_commit(run->stage, entry, run->skipped, operations, error);
+}
+
+static bool commit(replay *run, const json_t *entry, const GPtrArray *parcels, GError **error)
+{
+    uint64_t files = 0, bytes = 0;
+    for (guint i = 0; i < parcels->len; i++) {
+        files += ((const struct floe_parcel *)parcels->pdata[i])->files;
+        bytes += ((const struct floe_parcel *)parcels->pdata[i])->bytes;
+    }
+    run->outcome->files += files;
+    run->outcome->bytes += bytes;
+    g_autoptr(json_t) tables = json_array();
+    if (!write_commit(run, entry, tables, error))
+        return false;
+    json_array_append_new(run->lines,
+                          json_pack("{sn ss ss ss sO sI sI sI}", "time", "ref", run->stage->name,
+                                    "source_hash", floe_nessie_hash_of(entry), "target_hash",
+                                    run->stage->tip, "tables", tables, "files", (json_int_t)files,
+                                    "bytes", (json_int_t)bytes, "skipped_commits",
+                                    (json_int_t)run->skipped));
+    floe_text_set(&run->source, floe_nessie_hash_of(entry));
+    g_tree_remove_all(run->change);
+    run->skipped = 0;
+    return true;
+}
+
+static bool is_still_lost(const replay *run)
+{
+    const struct floe_parcel *parcel =
+        run->lost_key ? g_tree_lookup(run->change, run->lost_key) : NULL;
+    return parcel && g_str_equal(parcel->commit, run->lost_commit);
+}
+
+static void note_loss(replay *run, const struct floe_parcel *lost, GError *loss)
+{
+    g_free(run->lost_key);
+    g_clear_error(&run->loss);
+    run->lost_key = floe_nessie_key_id(lost->key);
+    floe_text_set(&run->lost_commit, lost->commit);
+    run->loss = loss;
+    run->skipped++;
+}
+
+/* A history that has been cut starts with a commit that holds more than its operations say. */
+static bool take_operations(replay *run, const json_t *entry, GError **error)
+{
+    const struct floe_pass *pass = run->pass;
+    if (!floe_change_add(run->change, entry, error))
+        return false;
+    const json_t *operations = json_object_get(entry, "operations");
+    if (json_array_size(operations) == 0)
+        run->outcome->is_in_doubt = true;
+    if (!g_str_equal(floe_nessie_parent_of(entry), pass->empty))
+        return true;
+    struct floe_nessie_ref first = {.name = run->stage->name, .hash = floe_nessie_hash_of(entry)};
+    return floe_change_seed(run->change, pass->source, &first, error);
+}
+
+/* A commit that is not whole leaves its change to the next. */
+static bool replay_commit(replay *run, const json_t *entry, GError **error)
+{
+    if (!take_operations(run, entry, error))
+        return false;
+    if (is_still_lost(run)) {
+        run->skipped++;
+        return true;
+    }
+    g_autoptr(GPtrArray) parcels = floe_change_parcels(run->change);
+    g_autoptr(GError) cause = NULL;
+    const struct floe_parcel *lost = NULL;
+    if (floe_freight_ship(run->pass->freight, parcels, run->pass->visitor, &lost, &cause))
+        return commit(run, entry, parcels, error);
+    if (cause->code != ENOENT)
+        return floe_fail_with(error, cause);
+    note_loss(run, lost, g_steal_pointer(&cause));
+    return true;
+}
+
+static bool is_time_to_show(const replay *run)
+{
+    return run->shows_progress && json_array_size(run->lines) > 0 &&
+           floe_now_ms() - run->shown_ms >= SHOW_EVERY_MS;
+}
+
+static bool replay_stretch(replay *run, const char *newest, unsigned count, GError **error)
+{
+    struct floe_nessie_ref ref = {.name = run->stage->name, .hash = newest};
+    g_autoptr(json_t) log = floe_nessie_operations(run->pass->source, &ref, count, error);
+    if (!log)
+        return false;
+    if (json_array_size(log) != count)
+        return floe_nessie_lacks(error, "commits that it has listed before");
+    for (size_t i = count; i-- > 0;) {
+        const json_t *entry = json_array_get(log, i);
+        if (!replay_commit(run, entry, error)) {
+            g_prefix_error(error, "commit %s: ", floe_nessie_hash_of(entry));
+            return false;
+        }
+        if (is_time_to_show(run) && !show(run, error))
+            return false;
+    }
+    return true;
+}
+
+static bool replay_all(replay *run, const backlog *pending, GError **error)
+{
+    for (guint i = pending->stretches->len; i-- > 0;) {
+        uint64_t count = MIN(pending->count - (uint64_t)i * STRETCH_COMMITS, STRETCH_COMMITS);
+        if (!replay_stretch(run, pending->stretches->pdata[i], (unsigned)count, error))
+            return false;
+    }
+    return run->skipped == 0 ||
+           floe_fail(error, ENOENT, "its last commit is not whole: %s", run->loss->message);
+}
+
+/* Nessie lets nobody delete the default branch. */
+#define START_OVER "to start over, delete it in the mirror, or assign it to the empty commit %s"
+
+static bool check_marked(const struct floe_pass *pass, const struct floe_mark *head, GError **error)
+{
+    if (!head->source || head->is_picked)
+        return floe_fail(error, EEXIST,
+                         "someone else has committed to it in the mirror (commit %s); assign it "
+                         "back to a mirrored commit, or delete it there",
+                         head->hash);
+    return !head->other_terms ||
+           floe_fail(error, EEXIST,
+                     "it was mirrored under another %s; give the same, or " START_OVER,
+                     head->other_terms, pass->empty);
+}
+
+bool floe_replay_check_ours(const struct floe_pass *pass, const struct floe_nessie_ref *held,
+                            GError **error)
+{
+    const struct floe_mark *head = floe_ledger_mark(pass->ledger, held->hash);
+    if (!floe_ledger_vet(pass->ledger, head, error) || !check_marked(pass, head, error))
+        return false;
+    g_autoptr(GError) cause = NULL;
+    g_autoptr(json_t) log =
+        floe_nessie_log(pass->source, head->source, 1, FLOE_NESSIE_BRIEF, &cause);
+    if (log || cause->code != ENOENT)
+        return log || floe_fail_with(error, cause);
+    return floe_fail(error, EEXIST,
+                     "it mirrors commit %s, which this source does not have; " START_OVER,
+                     head->source, pass->empty);
+}
+
+/* A head that was read before the mirror's may be one that another run has since passed. */
+static bool find_superseded(const struct floe_pass *pass, const struct floe_nessie_ref *wanted,
+                            bool *is_superseded, GError **error)
+{
+    if (!pass->has_old_heads)
+        return true;
+    g_autofree char *now = floe_nessie_locate(pass->source, wanted->name, error);
+    *is_superseded = now && !g_str_equal(now, wanted->hash);
+    return now;
+}
+
+bool floe_replay_believes(const struct floe_pass *pass, struct floe_rollback *rollback)
+{
+    if (pass->visitor || floe_rollback_confirm(rollback))
+        return true;
+    floe_courier_sleep_until(pass->courier, (floe_now_ms() + FLOE_ROLLBACK_PAUSE_MS) * 1000);
+    return false;
+}
+
+enum move {
+    MOVE_NONE,
+    MOVE_FORWARD,
+    MOVE_ACROSS, /* to commits that were mirrored for another reference, or as --at says */
+    MOVE_AWAY,   /* as --at says, from a commit that the source has left */
+    MOVE_BACK,   /* the source has left the commit that the reference stands for */
+};
+
+static bool find_in_history(const struct floe_pass *pass, const struct floe_nessie_ref *ref,
+                            const char *hash, bool *is_found, GError **error)
+{
+    g_autoptr(GError) cause = NULL;
+    g_autofree char *found = floe_nessie_find_hash(pass->source, ref, hash, &cause);
+    *is_found = found;
+    return found || cause->code == ENODATA || floe_fail_with(error, cause);
+}
+
+/* A rehearsal has no commits in the mirror to go by, so it may have to ask the source. */
+static bool find_descent(const struct floe_pass *pass, const struct floe_nessie_ref *wanted,
+                         const struct floe_mark *head, const struct floe_mark *base, bool *descends,
+                         GError **error)
+{
+    if (!pass->rehearsed || !g_str_equal(base->hash, pass->empty))
+        return floe_ledger_covers(pass->ledger, &(GPtrArray){(void *[]){base->hash}, 1}, head,
+                                  descends, error);
+    return find_in_history(pass, wanted, head->source, descends, error);
+}
+
+static bool find_move(const struct floe_pass *pass, const struct floe_nessie_ref *wanted,
+                      const struct floe_nessie_ref *held, backlog *pending, enum move *move,
+                      GError **error)
+{
+    const struct floe_mark *head =
+        floe_ledger_mark(pass->ledger, held->hash ? held->hash : pass->empty);
+    *move = MOVE_NONE;
+    if (!check_marked(pass, head, error))
+        return false;
+    if (held->hash && g_str_equal(head->source, wanted->hash))
+        return true;
+    if (!find_backlog(pass, wanted->hash, head, pending, error))
+        return false;
+    if (pending->base == head || g_str_equal(head->hash, pass->empty)) {
+        *move = MOVE_FORWARD;
+        return true;
+    }
+    bool is_superseded = false, descends = false;
+    if (!floe_replay_check_ours(pass, held, error) ||
+        !find_superseded(pass, wanted, &is_superseded, error))
+        return false;
+    if (is_superseded)
+        return true;
+    if (!find_descent(pass, wanted, head, pending->base, &descends, error))
+        return false;
+    *move = descends ? MOVE_ACROSS : MOVE_BACK;
+    if (descends || !pass->courier->config->is_pinned)
+        return true;
+    g_autofree char *hash = floe_nessie_locate(pass->source, wanted->name, error);
+    struct floe_nessie_ref unpinned = {wanted->name, wanted->is_tag, hash};
+    if (!hash || !find_in_history(pass, &unpinned, head->source, &descends, error))
+        return false;
+    *move = descends ? MOVE_ACROSS : MOVE_AWAY;
+    return true;
+}
+
+static replay replay_on(const struct floe_pass *pass, const struct floe_nessie_ref *held,
+                        const struct floe_mark *base, struct floe_outcome *outcome)
+{
+    const struct floe_push_config *config = pass->courier->config;
+    const struct floe_mark *head = held->hash ? floe_ledger_mark(pass->ledger, held->hash) : base;
+    floe_stage *stage = floe_stage_new(pass->mirror, pass->ledger, held, base);
+    stage->retain_ms =
+        config->has_retain ? config->retain_ms : MAX(head->retain_ms, base->retain_ms);
+    return (replay){
+        .pass = pass,
+        .outcome = outcome,
+        .stage = stage,
+        .shown_ms = floe_now_ms(),
+        .lines = json_array(),
+        .source = g_strdup(base->source),
+    };
+}
+
+static bool make_move(const struct floe_pass *pass, const struct floe_nessie_ref *held,
+                      const backlog *pending, enum move move, struct floe_outcome *outcome,
+                      GError **error)
+{
+    g_auto(replay) run = replay_on(pass, held, pending->base, outcome);
+    run.change = floe_change_new();
+    run.action = move == MOVE_FORWARD ? "advanced" : "moved";
+    if (!held->hash)
+        run.action = "created";
+    run.shows_progress = move == MOVE_FORWARD && !held->is_tag;
+    outcome->is_in_doubt |= move != MOVE_FORWARD;
+    if (!replay_all(&run, pending, error)) {
+        /* What came before a failure is shown all the same. */
+        if (run.shows_progress && json_array_size(run.lines) > 0 && (*error)->code != ESTALE)
+            show(&run, NULL);
+        return false;
+    }
+    if ((move == MOVE_AWAY || move == MOVE_BACK) && !floe_backup_make(pass, held, error))
+        return false;
+    if (!show(&run, error))
+        return false;
+    if (move == MOVE_BACK && !pass->rehearsed)
+        floe_log_at(FLOE_LOG_WARNING,
+                    "%s: the source has gone back, so the mirror has left its commit %s for %s",
+                    held->name, held->hash, outcome->hash);
+    return true;
+}
+
+/* An answer that goes back may be stale, so the source is asked again until it is believed. */
+bool floe_replay(const struct floe_pass *pass, const struct floe_nessie_ref *wanted,
+                 const struct floe_nessie_ref *held, struct floe_outcome *outcome, GError **error)
+{
+    floe_text_set(&outcome->source_hash, wanted->hash);
+    for (struct floe_rollback rollback = {0};;) {
+        struct floe_nessie_ref latest = {wanted->name, wanted->is_tag, outcome->source_hash};
+        g_auto(backlog) pending = {.stretches = g_ptr_array_new_with_free_func(g_free)};
+        enum move move;
+        if (!find_move(pass, &latest, held, &pending, &move, error))
+            return false;
+        if (move == MOVE_NONE)
+            return true;
+        if (move != MOVE_BACK)
+            return make_move(pass, held, &pending, move, outcome, error);
+        if (floe_replay_believes(pass, &rollback))
+            return floe_backup_check_loss(pass, held, &latest, error) &&
+                   make_move(pass, held, &pending, move, outcome, error);
+        char *hash = floe_nessie_locate(pass->source, wanted->name, error);
+        if (!hash)
+            return false;
+        g_free(outcome->source_hash);
+        outcome->source_hash = hash;
+    }
+}
+
+bool floe_replay_mend(const struct floe_pass *pass, const struct floe_nessie_ref *held,
+                      GTree *change, struct floe_outcome *outcome, GError **error)
+{
+    const struct floe_mark *head = floe_ledger_mark(pass->ledger, held->hash);
+    g_auto(replay) run = replay_on(pass, held, head, outcome);
+    run.change = g_tree_ref(change);
+    run.action = "mended";
+    g_autoptr(json_t) entry = json_pack("{s{ssss}}", "commitMeta", "hash", head->source, "message",
+                                        "Make the mirror equal to the source");
+    g_autoptr(GPtrArray) parcels = floe_change_parcels(change);
+    return commit(&run, entry, parcels, error) && show(&run, error);
+}

@@ -1,0 +1,58 @@
+/* Brings one reference of the mirror to where it is in the source. */
+#pragma once
+
+#include "src/catalog/rollback.h"
+#include "src/push/nessie/commit_map.h"
+#include "src/push/nessie/content_copy.h"
+
+/* What the references of one pass share. */
+struct floe_pass {
+    floe_courier *courier;
+    const struct floe_filter *filter;
+    floe_api *source;
+    floe_api *mirror;
+    floe_ledger *ledger;
+    floe_freight *freight;
+    const GPtrArray *held; /* the mirror's references as last read, of struct floe_nessie_head */
+    GPtrArray *settled; /* the mirror's hashes at which this pass has left a reference for good */
+    const char *empty;  /* the hash of the empty history */
+    bool has_old_heads; /* the source's may have been read before the mirror's */
+    GHashTable *rehearsed; /* if nothing is to be written, the set of the commits gone through */
+    const struct floe_visitor *visitor; /* optional */
+    floe_audit_fn *audit;               /* optional */
+    void *audit_data;
+};
+
+/* Sets the line's "time", and hands it to the audit, if there is one. */
+bool floe_replay_audit(const struct floe_pass *pass, json_t *line, GError **error);
+
+/* Counts add up over attempts. */
+struct floe_outcome {
+    const char *action; /* as in docs/reference/mirror.md; NULL while nothing has changed */
+    char *hash;         /* where the reference is in the mirror, or NULL */
+    char *source_hash;  /* where the source has last said that it is, or NULL */
+    bool is_in_doubt;   /* its new head may differ from the source's though the old one did not */
+    uint64_t commits;
+    uint64_t skipped_commits;
+    uint64_t files;
+    uint64_t bytes;
+};
+
+/* `held` is the mirror's reference, which the ledger has started from. After ESTALE, read the
+ * mirror again and repeat. EPERM is a hold, as in backup.h. */
+bool floe_replay(const struct floe_pass *pass, const struct floe_nessie_ref *wanted,
+                 const struct floe_nessie_ref *held, struct floe_outcome *outcome, GError **error);
+
+/* Commits a change that has been shipped on top of `held`, as one more mirror of the same commit
+ * of the source. */
+bool floe_replay_mend(const struct floe_pass *pass, const struct floe_nessie_ref *held,
+                      GTree *change, struct floe_outcome *outcome, GError **error);
+
+/* Counts an answer that goes back. If it is not yet believed, this waits until the next request is
+ * due. */
+bool floe_replay_believes(const struct floe_pass *pass, struct floe_rollback *rollback);
+
+/* Fails with EEXIST unless the reference is at the mirror of a commit that this source has. Only
+ * then may it be taken off that commit. */
+bool floe_replay_check_ours(const struct floe_pass *pass, const struct floe_nessie_ref *held,
+                            GError **error);

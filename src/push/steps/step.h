@@ -1,0 +1,51 @@
+/* One piece of a push, as a line of JSON that can be run elsewhere. docs/reference/beam.md has the
+ * format.
+ *
+ * A step is untrusted. It only chooses among the targets, tables and files that the command
+ * which runs it finds for itself. */
+#pragma once
+
+#include "src/push/source.h"
+
+enum floe_push_step_kind {
+    FLOE_STEP_COPY,
+    FLOE_STEP_PUBLISH,
+};
+
+/* Strings belong to `json`. */
+typedef struct floe_push_step {
+    json_t *json;
+    enum floe_push_step_kind kind;
+    const char *id;
+    const char *target;
+    const char *target_name; /* or NULL */
+    const char *table;       /* NULL if there are `heads` */
+    /* In a mirror, a copy names its version as floe_mirror_visit does, and a publish has heads. */
+    const char *commit;
+    const json_t *key;
+    const json_t *heads;
+    /* Elsewhere, both have these: */
+    uint64_t target_version; /* the highest that the plan saw */
+    const char *metadata_uri;
+    const char *stamp; /* if the source is a replica; else NULL */
+    struct floe_overrides overrides;
+    int64_t snapshot_id;
+    int64_t updated_ms;
+    /* A copy is of the missing plain files whose recorded paths sort from one to the other. */
+    const char *first;
+    const char *last;
+    const json_t *only; /* optional: an array of the paths among them that it is for */
+} floe_push_step;
+
+/* Fails with EINVAL, or with ENOTSUP for a later format. No error repeats the line. */
+floe_push_step *floe_push_step_parse(struct floe_span line, GError **error);
+void floe_push_step_free(floe_push_step *step);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(floe_push_step, floe_push_step_free)
+
+/* The members by which a step names an edition, and the version that it is to follow. */
+json_t *floe_push_step_describe(const floe_edition *edition, uint64_t target_version);
+
+/* A step with the members of `subject` and then those of `details`, which it takes. */
+json_t *floe_push_step_format(enum floe_push_step_kind kind,
+                              const struct floe_destination *destination, json_t *subject,
+                              json_t *details);

@@ -1,0 +1,98 @@
+#include "src/push/steps/tables.h"
+
+#include "src/base/thread.h"
+
+#define REFRESH_MS 500
+
+struct floe_step_tables {
+    struct floe_origin *origin;
+    pthread_t keeper;
+    pthread_mutex_t lock; /* guards the rest, and gives the origin to one thread at a time */
+    pthread_cond_t closed;
+    bool is_closed;
+    int64_t listed_us;
+    floe_listing *listing; /* if the origin could not be listed, only a gap */
+    GHashTable *entries;   /* the listing's, by path */
+};
+
+static void *keep_fresh(void *data)
+{
+    floe_step_tables *tables = data;
+    FLOE_LOCK(&tables->lock);
+    while (!tables->is_closed) {
+        if (tables->origin->refresh)
+            tables->origin->refresh(tables->origin);
+        floe_cond_wait_until(&tables->closed, &tables->lock, floe_now_ms() + REFRESH_MS);
+    }
+    return NULL;
+}
+
+floe_step_tables *floe_step_tables_new(struct floe_origin *origin)
+{
+    floe_step_tables *tables = g_new(floe_step_tables, 1);
+    *tables = (floe_step_tables){origin, .lock = PTHREAD_MUTEX_INITIALIZER,
+                                 .closed = PTHREAD_COND_INITIALIZER, .listing = floe_listing_new(),
+                                 .entries = g_hash_table_new(g_str_hash, g_str_equal)};
+    tables->keeper = floe_thread_start("credentials", keep_fresh, tables);
+    return tables;
+}
+
+static void close_tables(floe_step_tables *tables)
+{
+    FLOE_LOCK(&tables->lock);
+    tables->is_closed = true;
+    pthread_cond_signal(&tables->closed);
+}
+
+void floe_step_tables_free(floe_step_tables *tables)
+{
+    close_tables(tables);
+    pthread_join(tables->keeper, NULL);
+    g_hash_table_unref(tables->entries);
+    floe_listing_free(tables->listing);
+    g_free(tables);
+}
+
+floe_listing *floe_step_tables_list(floe_step_tables *tables, GError **error)
+{
+    FLOE_LOCK(&tables->lock);
+    return tables->origin->list(tables->origin, error);
+}
+
+static void list_again(floe_step_tables *tables)
+{
+    g_hash_table_remove_all(tables->entries);
+    floe_listing_free(tables->listing);
+    tables->listed_us = g_get_monotonic_time();
+    GError *failure = NULL;
+    if (!(tables->listing = tables->origin->list(tables->origin, &failure))) {
+        tables->listing = floe_listing_new();
+        tables->listing->gap = failure;
+    }
+    for (guint i = 0; i < tables->listing->entries->len; i++) {
+        struct floe_catalog_entry *entry = tables->listing->entries->pdata[i];
+        g_hash_table_insert(tables->entries, entry->path, entry);
+    }
+}
+
+bool floe_step_tables_find(floe_step_tables *tables, const char *path, int64_t since_us,
+                           struct floe_catalog_entry *entry, GError **error)
+{
+    FLOE_LOCK(&tables->lock);
+    const struct floe_catalog_entry *found = g_hash_table_lookup(tables->entries, path);
+    /* One outage must not fail all the steps that were waiting behind it. */
+    bool has_failed = found ? found->error : tables->listing->gap;
+    if (tables->listed_us <= since_us || (has_failed && since_us > 0)) {
+        list_again(tables);
+        found = g_hash_table_lookup(tables->entries, path);
+    }
+    const GError *problem = found ? found->error : tables->listing->gap;
+    if (problem)
+        return floe_fail_with(error, problem);
+    if (!found)
+        return floe_fail(
+            error, ENOENT,
+            "the source has no such table; give the SOURCE of the plan, or plan again");
+    *entry = floe_catalog_entry_copy(found);
+    return true;
+}

@@ -1,0 +1,290 @@
+#include "src/push/target/overlap_check.h"
+
+#include "src/base/uri.h"
+#include "src/catalog/source.h"
+#include "src/iceberg/pathmap.h"
+#include "src/push/target/journal.h"
+#include "src/store/overlap.h"
+
+/* For another target's first answer. If that comes later, it compares itself with this one. */
+#define PATIENCE_MS 2000
+#define NAP_US 10000
+
+enum verdict {
+    UNDECIDED,
+    APART,
+    SAME,
+};
+
+struct floe_apart {
+    pthread_mutex_t lock; /* guards the verdicts, and lets one thread ask for all */
+    GHashTable *sources;  /* by a store of the primary, up to its bucket */
+    GHashTable *targets;  /* by courier */
+};
+
+floe_apart *floe_apart_new(void)
+{
+    floe_apart apart = {.lock = PTHREAD_MUTEX_INITIALIZER,
+                        .sources = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
+                        .targets = g_hash_table_new(NULL, NULL)};
+    return g_memdup2(&apart, sizeof apart);
+}
+
+void floe_apart_free(floe_apart *apart)
+{
+    g_hash_table_unref(apart->sources);
+    g_hash_table_unref(apart->targets);
+    g_free(apart);
+}
+
+/* One comparison of a target with the primary, or with another target. */
+struct inquiry {
+    floe_courier *courier;
+    floe_courier *other; /* NULL for the primary */
+    enum verdict verdict;
+    GError *blindness; /* why the other side could not be listed */
+};
+
+static json_t *sample_theirs(struct inquiry *inquiry, const char *folder)
+{
+    struct floe_origin *origin = inquiry->courier->config->origin;
+    g_clear_error(&inquiry->blindness);
+    if (inquiry->other)
+        return floe_store_sample(inquiry->other->stores, folder, &inquiry->blindness);
+    return origin->sample(origin, folder, &inquiry->blindness);
+}
+
+static bool is_outage(const GError *error)
+{
+    return error->code == EHOSTDOWN || error->code == ECANCELED;
+}
+
+/* GCS gives other tags under another kind of login. */
+static bool is_same_file(const json_t *ours, const json_t *theirs, bool has_tags)
+{
+    if (has_tags)
+        return json_equal(ours, theirs);
+    return json_equal(json_array_get(ours, 0), json_array_get(theirs, 0));
+}
+
+/* Only the files that the other side shows both before and after count, since writers may be at
+ * work. A listing that is refused decides nothing. */
+static bool compare(struct inquiry *inquiry, const char *ours, const char *theirs, GError **error)
+{
+    g_autoptr(json_t) before = sample_theirs(inquiry, theirs);
+    if (json_object_size(before) == 0)
+        return true;
+    g_autoptr(GError) cause = NULL;
+    g_autoptr(json_t) own = floe_store_sample(inquiry->courier->stores, ours, &cause);
+    if (!own)
+        return !is_outage(cause) || floe_fail_with(error, cause);
+    g_autoptr(json_t) after = sample_theirs(inquiry, theirs);
+    bool has_tags = !floe_uri_is_gcs(ours) && !floe_uri_is_gcs(theirs);
+    const char *name;
+    json_t *file;
+    json_object_foreach (before, name, file) {
+        if (!json_equal(file, json_object_get(after, name)))
+            continue;
+        inquiry->verdict = is_same_file(json_object_get(own, name), file, has_tags) ? SAME : APART;
+        if (inquiry->verdict == APART)
+            break;
+    }
+    return true;
+}
+
+/* A target of a target may have the same metadata files, but never the same journal. */
+static bool compare_tables(struct inquiry *inquiry, const char *ours, const char *theirs,
+                           GError **error)
+{
+    if (!compare(inquiry, ours, theirs, error))
+        return false;
+    g_autofree char *our_journal = floe_uri_join(ours, floe_uri_name(FLOE_JOURNAL_FOLDER));
+    g_autofree char *their_journal = floe_uri_join(theirs, floe_uri_name(FLOE_JOURNAL_FOLDER));
+    return inquiry->verdict != SAME || compare(inquiry, our_journal, their_journal, error);
+}
+
+/* The probe has stores of its own, so that it is removed though the push is interrupted. */
+static bool probe(struct inquiry *inquiry, const char *ours, const char *theirs, GError **error)
+{
+    const floe_courier *courier = inquiry->courier;
+    g_autofree char *id = g_uuid_string_random(), *name = g_strconcat("probe-", id, NULL);
+    g_autofree char *uri = floe_uri_join(ours, name), *tag = NULL;
+    floe_stores *stores =
+        floe_stores_new(courier->destination->settings, courier->config->timeout_ms);
+    struct floe_sink *sink = floe_stores_sink(stores, uri, error);
+    bool is_written =
+        sink && sink->put(sink, uri, floe_span_of_string("\n"), FLOE_PUT_REPLACE, &tag, error);
+    g_autoptr(json_t) files = is_written ? sample_theirs(inquiry, theirs) : NULL;
+    if (files)
+        inquiry->verdict = json_object_get(files, name) ? SAME : APART;
+    bool is_removed = sink && sink->remove(sink, uri, is_written ? error : NULL);
+    floe_stores_free(stores);
+    if (!is_written || !is_removed)
+        g_prefix_error(error, "%s: ", uri);
+    return is_written && is_removed;
+}
+
+/* For what the table's own files have left open. `inner` lies in both the target and `other`. */
+static bool compare_journals(struct inquiry *inquiry, const char *inner, const char *other,
+                             GError **error)
+{
+    g_autofree char *journal = floe_uri_join(inner, FLOE_JOURNAL_FOLDER);
+    g_autofree char *ours = floe_store_respell(journal, inquiry->courier->destination->uri);
+    g_autofree char *theirs = floe_store_respell(journal, other);
+    if (!compare(inquiry, ours, theirs, error))
+        return false;
+    if (inquiry->blindness || inquiry->courier->config->is_dry_run)
+        return true;
+    /* Two new targets may get the same files in the same second. */
+    if (inquiry->verdict == UNDECIDED || (inquiry->verdict == SAME && inquiry->other))
+        return probe(inquiry, ours, theirs, error);
+    return true;
+}
+
+/* A primary that cannot be listed is another place, unless the target has the very file that was
+ * read from it. A replica's primary that is silent, or has no such bucket, is not the server that
+ * answers for the target. */
+static bool judge_blind(struct inquiry *inquiry, const char *metadata_uri, GError **error)
+{
+    floe_courier *courier = inquiry->courier;
+    const GError *blindness = inquiry->blindness;
+    bool is_gone = blindness->code == EHOSTDOWN || blindness->code == ENXIO;
+    inquiry->verdict = APART;
+    if (is_gone && !courier->config->origin->config)
+        return true;
+    if (is_outage(blindness))
+        return floe_fail_with(error, blindness);
+    g_autofree char *uri = floe_store_respell(metadata_uri, courier->destination->uri);
+    g_auto(floe_sighting) object = {.stores = courier->stores, .uri = uri};
+    g_autoptr(GError) cause = NULL;
+    char byte;
+    if (uri && floe_get_range(&object, (struct floe_range){0, 1}, &byte, &cause))
+        return floe_fail(
+            error, EINVAL,
+            "%s may be the source's own file, and the source cannot be listed to tell: %s", uri,
+            blindness->message);
+    return !cause || !is_outage(cause) || floe_fail_with(error, cause);
+}
+
+static bool compare_source(struct inquiry *inquiry, const char *metadata_uri, const char *source,
+                           const char *inner, GError **error)
+{
+    g_autofree char *theirs = floe_uri_parent(metadata_uri);
+    g_autofree char *ours = floe_store_respell(theirs, inquiry->courier->destination->uri);
+    if (ours && !compare_tables(inquiry, ours, theirs, error))
+        return false;
+    if (inquiry->verdict == UNDECIDED && !inquiry->blindness &&
+        !compare_journals(inquiry, inner, source, error))
+        return false;
+    if (inquiry->verdict == UNDECIDED && inquiry->blindness)
+        return judge_blind(inquiry, metadata_uri, error);
+    return true;
+}
+
+static bool refuse_source(const floe_courier *courier, const char *folder, const char *source,
+                          GError **error)
+{
+    if (courier->config->origin->config)
+        return floe_fail(error, EINVAL,
+                         "%s overlaps the source %s, which is only read: both addresses lead to "
+                         "one store; choose another target",
+                         folder, source);
+    return floe_fail(error, EINVAL,
+                     "%s overlaps the primary %s, which the replica follows; to restore it in "
+                     "place, unmount, and give the cache's folder as SOURCE",
+                     folder, source);
+}
+
+/* `source` is a folder of the primary, or NULL. */
+static bool check_source(floe_courier *courier, const char *metadata_uri, const char *source,
+                         const char *folder, GError **error)
+{
+    if (!source)
+        return true;
+    if (source[0] == '/' && folder[0] == '/' && floe_store_overlaps("", folder, "", source))
+        return refuse_source(courier, folder, source, error);
+    const char *inner = floe_store_inner(folder, source);
+    if (!inner)
+        return true;
+    g_autofree char *store = g_strndup(source, strlen(source) - strlen(floe_uri_path(source)));
+    struct inquiry inquiry = {
+        .courier = courier,
+        .verdict = GPOINTER_TO_INT(g_hash_table_lookup(courier->apart->sources, store))};
+    bool is_judged = inquiry.verdict != UNDECIDED ||
+                     compare_source(&inquiry, metadata_uri, source, inner, error);
+    g_clear_error(&inquiry.blindness);
+    if (!is_judged)
+        return false;
+    g_hash_table_insert(courier->apart->sources, g_steal_pointer(&store),
+                        GINT_TO_POINTER(inquiry.verdict));
+    return inquiry.verdict != SAME || refuse_source(courier, folder, source, error);
+}
+
+static bool await_answer(const floe_courier *courier)
+{
+    int64_t deadline_ms = floe_now_ms() + PATIENCE_MS;
+    while (!courier->has_answered && floe_now_ms() < deadline_ms)
+        g_usleep(NAP_US);
+    return courier->has_answered;
+}
+
+/* A target that does not answer holds up no other. */
+static bool check_target(floe_courier *courier, floe_courier *other, const char *folder,
+                         GError **error)
+{
+    const char *uri = courier->destination->uri, *other_uri = other->destination->uri;
+    const char *inner = floe_store_inner(uri, other_uri);
+    if (!inner)
+        return true;
+    struct inquiry inquiry = {
+        .courier = courier,
+        .other = other,
+        .verdict = GPOINTER_TO_INT(g_hash_table_lookup(courier->apart->targets, other))};
+    if (inquiry.verdict == UNDECIDED && await_answer(other)) {
+        bool is_shared = floe_store_inner(folder, other_uri) == folder;
+        bool is_judged = compare_journals(&inquiry, is_shared ? folder : inner, other_uri, error);
+        g_clear_error(&inquiry.blindness);
+        if (!is_judged)
+            return false;
+    }
+    g_hash_table_insert(courier->apart->targets, other,
+                        GINT_TO_POINTER(MAX(inquiry.verdict, APART)));
+    return inquiry.verdict != SAME ||
+           floe_fail(error, EINVAL,
+                     "the targets %s and %s overlap: both addresses lead to one store", uri,
+                     other_uri);
+}
+
+bool floe_apart_check(floe_courier *courier, const char *metadata_uri, const char *home,
+                      const char *folder, GError **error)
+{
+    const struct floe_origin *origin = courier->config->origin;
+    g_autofree char *scope = floe_metadata_scope(metadata_uri);
+    FLOE_LOCK(&courier->apart->lock);
+    if (origin->sample) {
+        if (!check_source(courier, metadata_uri, origin->scope, courier->destination->uri, error) ||
+            !check_source(courier, metadata_uri, home ? home : scope, folder, error))
+            return false;
+    }
+    const GPtrArray *couriers = courier->config->couriers;
+    for (guint i = 0; i < couriers->len; i++) {
+        if (couriers->pdata[i] != courier &&
+            !check_target(courier, couriers->pdata[i], folder, error))
+            return false;
+    }
+    return true;
+}
+
+/* A disk has told already, and a copy on it may keep its files' times. */
+bool floe_apart_check_files(floe_courier *courier, const char *metadata_uri, const char *folder,
+                            GError **error)
+{
+    if (!courier->config->origin->sample || (metadata_uri[0] == '/' && folder[0] == '/'))
+        return true;
+    g_autofree char *theirs = floe_uri_parent(metadata_uri);
+    g_autofree char *ours = floe_uri_join(folder, FLOE_METADATA_FOLDER);
+    struct inquiry inquiry = {.courier = courier};
+    bool is_judged = compare_tables(&inquiry, ours, theirs, error);
+    g_clear_error(&inquiry.blindness);
+    return is_judged && (inquiry.verdict != SAME || refuse_source(courier, folder, theirs, error));
+}

@@ -1,0 +1,424 @@
+#include "src/push/target/prune.h"
+
+#include "src/base/uri.h"
+#include "src/push/target/clock.h"
+#include "src/push/target/hadoop_commit.h"
+#include "src/push/target/registry.h"
+#include "src/push/target/retention.h"
+
+/* What is left is announced anew after this long, far inside the lease. */
+#define MAX_REMOVING_MS (FLOE_PRUNE_LEASE_MS / 4)
+#define MEMORY_FACTOR 8
+#define CHANGED "damaged: it has changed since it was pushed"
+#define MAX_PERIOD_MS ((int64_t)60 * 60 * 1000)
+
+typedef struct prune {
+    floe_depot *depot;
+    pthread_mutex_t lock; /* guards this paragraph */
+    GHashTable *reached;  /* ids of names */
+    GPtrArray *unread;    /* struct named, of those that name others */
+
+    GPtrArray *doomed; /* struct named; versions first */
+    guint version_count;
+    GPtrArray *records; /* the pieces that list them */
+    int64_t rival_ms;   /* when a version that has not appeared was last recorded; or 0 */
+    int64_t deadline_ms;
+} prune;
+
+struct named {
+    enum floe_file_kind kind;
+    uint64_t size;
+    bool is_gone;
+    char name[];
+};
+
+static struct named *named_new(const char *name, enum floe_file_kind kind, uint64_t size)
+{
+    size_t length = strlen(name) + 1;
+    struct named *named = g_malloc(sizeof *named + length);
+    *named = (struct named){kind, size, false};
+    memcpy(named->name, name, length);
+    return named;
+}
+
+static void prune_clear(prune *self)
+{
+    g_hash_table_unref(self->reached);
+    g_ptr_array_unref(self->unread);
+    g_ptr_array_unref(self->doomed);
+    g_ptr_array_unref(self->records);
+}
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(prune, prune_clear)
+
+static void reach(prune *self, const char *name, enum floe_file_kind kind)
+{
+    uint64_t size = 0;
+    floe_depot_state(self->depot, name, &size);
+    FLOE_LOCK(&self->lock);
+    bool names_others =
+        kind == FLOE_FILE_METADATA || kind == FLOE_FILE_LIST || kind == FLOE_FILE_MANIFEST;
+    if (floe_object_set_add(self->reached, floe_object_id_of(name)) && names_others)
+        g_ptr_array_add(self->unread, named_new(name, kind, size));
+}
+
+static bool reach_file(void *data, const struct floe_reference *file, GError **error)
+{
+    prune *self = data;
+    const char *name = floe_uri_below(file->path, self->depot->claim.location);
+    if (!name)
+        return floe_fail(error, EBADMSG, "damaged: it names %s, outside the table", file->path);
+    reach(self, name, file->kind);
+    return true;
+}
+
+/* Damage that still parses shows in the names, and would doom the files that it has misspelled. */
+static bool reach_known_file(void *data, const struct floe_reference *file, GError **error)
+{
+    prune *self = data;
+    const char *name = floe_uri_below(file->path, self->depot->claim.location);
+    if (name && !floe_depot_knows(self->depot, name))
+        return floe_fail(error, EBADMSG, CHANGED);
+    return reach_file(self, file, error);
+}
+
+static bool scan(prune *self, const struct named *file, struct floe_span bytes, GError **error)
+{
+    enum floe_file_kind kind = file->kind;
+    enum floe_stock state = floe_depot_state(self->depot, file->name, NULL);
+    if (kind != FLOE_FILE_METADATA && state == FLOE_STOCK_DAMAGED)
+        return floe_fail(error, EBADMSG, CHANGED);
+    if (kind != FLOE_FILE_METADATA)
+        return floe_file_scan(&(struct floe_reference){.kind = kind}, bytes,
+                              state == FLOE_STOCK_CHANGED ? reach_known_file : reach_file, self,
+                              error);
+    g_autoptr(floe_metadata) metadata = floe_metadata_parse(bytes, error);
+    return metadata && floe_metadata_scan(metadata, reach_file, self, error);
+}
+
+static const char *head_name(const prune *self)
+{
+    return ((const struct floe_metadata_file *)self->depot->metadata_files->pdata[0])->name;
+}
+
+struct level {
+    prune *self;
+    const GPtrArray *files;
+};
+
+/* Avro that is cut between two blocks still parses, and would doom the files that it lost. */
+static bool read_named(void *data, size_t index, GError **error)
+{
+    const struct level *level = data;
+    floe_depot *depot = level->self->depot;
+    const struct named *file = level->files->pdata[index];
+    g_autofree char *uri = floe_uri_join(depot->folder, file->name);
+    g_auto(floe_share) share = floe_share_take(depot->courier, file->size * MEMORY_FACTOR);
+    g_autoptr(GBytes) bytes = floe_courier_get(depot->courier, uri, error);
+    if (!bytes)
+        return false;
+    /* A version that has been damaged, and then superseded, is of use to no reader. */
+    if (file->kind == FLOE_FILE_METADATA && !g_str_equal(file->name, head_name(level->self)) &&
+        !floe_depot_vouches(depot, file->name, floe_span_of_bytes(bytes)))
+        return true;
+    if (scan(level->self, file, floe_span_of_bytes(bytes), error))
+        return true;
+    g_prefix_error(error, "%s: ", uri);
+    return false;
+}
+
+static int newest_first(const void *a, const void *b)
+{
+    uint64_t first = floe_release_number((*(struct floe_metadata_file *const *)a)->name);
+    uint64_t second = floe_release_number((*(struct floe_metadata_file *const *)b)->name);
+    return (first < second) - (first > second);
+}
+
+/* How many versions stay, if those written by `date_ms` have outlasted the retention. A version
+ * was superseded when the next was written. */
+static guint count_retained(const GPtrArray *versions, int64_t date_ms)
+{
+    for (guint i = 0; i < versions->len; i++) {
+        const struct floe_metadata_file *version = versions->pdata[i];
+        if (version->modified_ms > 0 && version->modified_ms <= date_ms)
+            return i + 1;
+    }
+    return versions->len;
+}
+
+/* A version goes only if this machine's clock and the store's agree that it is due. */
+static bool count_by_clocks(floe_depot *depot, guint *count, GError **error)
+{
+    const GPtrArray *versions = depot->metadata_files;
+    int64_t date_ms, store_ms;
+    if (!floe_clock_look_back(depot->courier, depot->retain_ms, &date_ms, error))
+        return false;
+    *count = count_retained(versions, date_ms);
+    if (*count == versions->len || depot->courier->config->is_dry_run)
+        return true;
+    if (!floe_clock_ask_store(depot->courier, depot->journal->folder, &store_ms, error))
+        return false;
+    *count = count_retained(versions, MIN(date_ms, store_ms - depot->retain_ms));
+    return true;
+}
+
+static bool retain_versions(prune *self, guint *count, GError **error)
+{
+    GPtrArray *versions = self->depot->metadata_files;
+    g_ptr_array_sort(versions, newest_first);
+    *count = MIN(versions->len, 1);
+    if (versions->len > 1 && !floe_target_retention_refresh(self->depot, error))
+        return false;
+    if (versions->len > 1 && self->depot->retain_ms > 0 &&
+        !count_by_clocks(self->depot, count, error))
+        return false;
+    for (guint i = 0; i < *count; i++)
+        reach(self, ((const struct floe_metadata_file *)versions->pdata[i])->name,
+              FLOE_FILE_METADATA);
+    return true;
+}
+
+static bool mark(prune *self, GError **error)
+{
+    while (self->unread->len > 0) {
+        g_autoptr(GPtrArray) files = self->unread;
+        self->unread = g_ptr_array_new_with_free_func(g_free);
+        if (!floe_courier_each(self->depot->courier, files->len, read_named,
+                               &(struct level){self, files}, error)) {
+            g_prefix_error(error,
+                           "nothing is pruned while a version inside --retain is unreadable: ");
+            return false;
+        }
+    }
+    return true;
+}
+
+static void judge(void *data, const struct floe_piece *piece, const struct floe_line *line)
+{
+    prune *self = data;
+    struct floe_object_id id = floe_object_id_of(line->name);
+    bool stays = g_hash_table_contains(self->reached, &id) ||
+                 (line->mark == FLOE_MARK_FOUND && floe_depot_holds(self->depot, line->name));
+    /* A push that has recorded the next version may be past its look at the journal. */
+    if (!stays && floe_release_number(line->name) > floe_release_number(head_name(self))) {
+        self->rival_ms = MAX(self->rival_ms, piece->modified_ms);
+        return;
+    }
+    /* Every push that can still commit knows the head's record, and will miss it. */
+    if ((!stays || g_str_equal(line->name, head_name(self))) &&
+        !g_ptr_array_find(self->records, piece, NULL))
+        g_ptr_array_add(self->records, (void *)piece);
+    if (stays)
+        return;
+    struct named *file =
+        named_new(line->name, line->digest ? FLOE_FILE_METADATA : FLOE_FILE_PLAIN, line->size);
+    g_ptr_array_add(self->doomed, file);
+}
+
+static int versions_first(const void *a, const void *b)
+{
+    const struct named *first = *(struct named *const *)a, *second = *(struct named *const *)b;
+    return first->kind != second->kind ? (int)second->kind - (int)first->kind
+                                       : strcmp(first->name, second->name);
+}
+
+static bool find_doomed(prune *self, GError **error)
+{
+    g_autoptr(GPtrArray) records = floe_journal_pieces(self->depot->journal, FLOE_PIECE_RECORD);
+    if (!floe_journal_read(self->depot->journal, records, judge, self, error))
+        return false;
+    g_ptr_array_sort(self->doomed, versions_first);
+    g_autoptr(GPtrArray) lines = self->doomed;
+    self->doomed = g_ptr_array_new_with_free_func(g_free);
+    for (guint i = 0; i < lines->len; i++) {
+        const struct named *file = lines->pdata[i];
+        if (i > 0 && versions_first(&lines->pdata[i - 1], &lines->pdata[i]) == 0)
+            continue;
+        g_ptr_array_add(self->doomed, named_new(file->name, file->kind, file->size));
+        self->version_count += file->kind == FLOE_FILE_METADATA;
+    }
+    return true;
+}
+
+/* Writes a piece with all that is left, and takes it back if another push has shown itself. */
+static bool announce(prune *self, GError **error)
+{
+    floe_journal *journal = self->depot->journal;
+    g_autoptr(GString) text = g_string_new(NULL);
+    for (guint i = 0; i < self->doomed->len; i++) {
+        const struct named *file = self->doomed->pdata[i];
+        if (!file->is_gone)
+            floe_line_append(text, &(struct floe_line){file->name, .size = file->size});
+    }
+    self->deadline_ms = floe_wall_ms() + MAX_REMOVING_MS;
+    if (!floe_journal_add(journal, FLOE_PIECE_PRUNE, text, error))
+        return false;
+    void *piece = journal->pieces->pdata[journal->pieces->len - 1];
+    enum floe_journal_news news;
+    if (floe_journal_look(journal, &news, error) &&
+        (news == FLOE_JOURNAL_SAME || floe_depot_fail_stale(self->depot, error)))
+        return true;
+    floe_journal_remove(journal, &(GPtrArray){&piece, 1}, NULL);
+    return false;
+}
+
+static bool remove_named(void *data, size_t index, GError **error)
+{
+    const struct level *level = data;
+    floe_depot *depot = level->self->depot;
+    struct named *file = level->files->pdata[index];
+    if (file->is_gone || floe_wall_ms() >= level->self->deadline_ms)
+        return true;
+    g_autofree char *uri = floe_uri_join(depot->folder, file->name);
+    file->is_gone =
+        !floe_depot_holds(depot, file->name) || floe_courier_remove(depot->courier, uri, error);
+    return file->is_gone;
+}
+
+static gboolean is_left(const void *file, const void *unused)
+{
+    return !((const struct named *)file)->is_gone;
+}
+
+/* Versions go before the files that they reach. */
+static bool sweep(prune *self, GError **error)
+{
+    GPtrArray *doomed = self->doomed;
+    const GPtrArray levels[] = {
+        {doomed->pdata, self->version_count},
+        {doomed->pdata + self->version_count, doomed->len - self->version_count}};
+    while (g_ptr_array_find_with_equal_func(doomed, NULL, is_left, NULL)) {
+        if (!announce(self, error))
+            return false;
+        for (size_t i = 0; i < G_N_ELEMENTS(levels); i++) {
+            if (!floe_courier_each(self->depot->courier, levels[i].len, remove_named,
+                                   &(struct level){self, &levels[i]}, error))
+                return false;
+        }
+    }
+    return true;
+}
+
+static bool is_spared(void *gone, const struct floe_line *line)
+{
+    return !g_hash_table_contains(gone, line->name);
+}
+
+/* Only once all have gone: else a manifest may be left without its files, which their lines
+ * must go on showing. */
+static bool forget_doomed(prune *self, GError **error)
+{
+    g_autoptr(GHashTable) gone = g_hash_table_new(g_str_hash, g_str_equal);
+    for (guint i = 0; i < self->doomed->len; i++) {
+        struct named *file = self->doomed->pdata[i];
+        g_hash_table_add(gone, file->name);
+        floe_depot_forget(self->depot, file->name);
+    }
+    return floe_journal_rewrite(self->depot->journal, self->records, is_spared, gone, error) &&
+           floe_depot_list_metadata(self->depot, error);
+}
+
+/* Whether the writer of a piece may still be at work. It counts as dead only if this machine's
+ * clock and the store's agree. */
+static bool ask_is_alive(const floe_journal *journal, int64_t written_ms, bool *is_alive,
+                         GError **error)
+{
+    *is_alive = floe_wall_ms() - written_ms < FLOE_PRUNE_LEASE_MS;
+    if (*is_alive || written_ms == 0 || journal->courier->config->is_dry_run)
+        return true;
+    int64_t store_ms;
+    if (!floe_clock_ask_store(journal->courier, journal->folder, &store_ms, error))
+        return false;
+    *is_alive = store_ms - written_ms < FLOE_PRUNE_LEASE_MS;
+    return true;
+}
+
+/* A prune that fails leaves its piece, as the only sign of what it has removed. Those of other
+ * prunes stay for as long as they may be alive. */
+static bool withdraw(floe_journal *journal, GError **error)
+{
+    g_autoptr(GPtrArray) pieces = floe_journal_pieces(journal, FLOE_PIECE_PRUNE);
+    for (guint i = pieces->len; i-- > 0;) {
+        const struct floe_piece *piece = pieces->pdata[i];
+        bool is_alive = false;
+        if (!piece->is_ours && !ask_is_alive(journal, piece->modified_ms, &is_alive, error))
+            return false;
+        if (is_alive)
+            g_ptr_array_remove_index_fast(pieces, i);
+    }
+    return floe_journal_remove(journal, pieces, error);
+}
+
+static void count_doomed(const prune *self, struct floe_pruned *pruned)
+{
+    for (guint i = 0; i < self->doomed->len; i++) {
+        const struct named *file = self->doomed->pdata[i];
+        if (floe_depot_holds(self->depot, file->name)) {
+            pruned->files++;
+            pruned->bytes += file->size;
+        }
+    }
+}
+
+/* Only a push that registers has moved the catalog on to the highest version. */
+static bool check_unregistered(const floe_depot *depot, GError **error)
+{
+    g_autoptr(GPtrArray) warnings = floe_journal_pieces(depot->journal, FLOE_PIECE_CATALOG);
+    if (!depot->courier->registry && warnings->len > 0)
+        return floe_fail(error, EINVAL,
+                         "nothing is pruned, since a catalog may still name an old version; give "
+                         "--register too, or remove %s/catalog-* if no catalog has the table",
+                         depot->journal->folder);
+    for (guint i = 0; i < warnings->len; i++) {
+        const struct floe_piece *piece = warnings->pdata[i];
+        if (!floe_registry_owns(depot, piece))
+            return floe_fail(
+                error, EINVAL,
+                "nothing is pruned, since it has been registered at another address too, where it "
+                "may still be at an old version; remove %s/%s if no other catalog has the table",
+                depot->journal->folder, piece->name);
+    }
+    return true;
+}
+
+int64_t floe_prune_period_ms(const floe_depot *depot)
+{
+    return MIN(depot->retain_ms, MAX_PERIOD_MS);
+}
+
+bool floe_prune(floe_depot *depot, struct floe_pruned *pruned, GError **error)
+{
+    const struct floe_push_config *config = depot->courier->config;
+    *pruned = (struct floe_pruned){.has_more = true};
+    if (!check_unregistered(depot, error))
+        return false;
+    if (depot->pruned_ms > 0 && floe_now_ms() - depot->pruned_ms < floe_prune_period_ms(depot))
+        return true;
+    depot->pruned_ms = floe_now_ms();
+    g_auto(prune) self = {depot,
+                          PTHREAD_MUTEX_INITIALIZER,
+                          .reached = depot->foreseen ? g_hash_table_ref(depot->foreseen)
+                                                     : floe_object_set_new(),
+                          .unread = g_ptr_array_new_with_free_func(g_free),
+                          .doomed = g_ptr_array_new_with_free_func(g_free),
+                          .records = g_ptr_array_new()};
+    guint retained;
+    if (!retain_versions(&self, &retained, error))
+        return false;
+    if (retained > 0 && !(mark(&self, error) && find_doomed(&self, error)))
+        return false;
+    bool is_contested;
+    if (!ask_is_alive(depot->journal, self.rival_ms, &is_contested, error))
+        return false;
+    if (is_contested)
+        return true;
+    pruned->has_more = retained > 1;
+    count_doomed(&self, pruned);
+    if (config->is_dry_run)
+        return true;
+    if (self.doomed->len == 0)
+        return withdraw(depot->journal, error);
+    /* A depot may have been open for an hour, and a writer leaves no trace in the journal. */
+    if (!floe_release_check_highest(depot, floe_release_number(head_name(&self)), error))
+        return false;
+    return sweep(&self, error) && forget_doomed(&self, error) && withdraw(depot->journal, error);
+}

@@ -1,0 +1,398 @@
+#include "src/push/target/registry.h"
+
+#include "src/base/uri.h"
+#include "src/catalog/rest/tables.h"
+#include "src/catalog/source.h"
+#include "src/iceberg/pathmap.h"
+#include "src/push/target/hadoop_commit.h"
+
+/* The names under which a table's next and last versions stand by, during a swap. */
+#define NEXT_SUFFIX "__floefs_next"
+#define LAST_SUFFIX "__floefs_last"
+/* Another pusher may get in the way of each change. */
+#define MAX_CHANGES 8
+#define MAX_REFUSALS 3
+#define MAX_PAUSE_US 100000
+
+struct floe_registry {
+    const struct floe_destination *destination;
+    floe_stores *stores;
+    char *label; /* of its pieces in journals */
+
+    pthread_mutex_t server_lock; /* the server is for one thread at a time */
+    struct floe_rest_server server;
+
+    pthread_mutex_t lock; /* guards the rest */
+    bool is_swapping;
+    bool is_interrupted;
+};
+
+/* One server may hold many catalogs. */
+static char *label_of(const char *address, GHashTable *settings)
+{
+    g_autofree char *identity =
+        g_strjoin("\n", address, g_hash_table_lookup(settings, "warehouse"), NULL);
+    return g_strdup(floe_object_id_hex(floe_object_id_of(identity)).text);
+}
+
+floe_registry *floe_registry_new(const struct floe_destination *destination, int64_t timeout_ms)
+{
+    if (!destination->catalog || floe_source_kind(destination->catalog) != FLOE_SOURCE_REST)
+        return NULL;
+    GHashTable *settings = destination->catalog_settings;
+    floe_stores *stores = floe_stores_new(settings, timeout_ms);
+    g_autofree char *address = floe_source_normalise(destination->catalog);
+    floe_api *api = floe_api_new(FLOE_DIALECT_ICEBERG, address + strlen("rest+"), settings, stores);
+    floe_registry *registry = g_new(floe_registry, 1);
+    *registry = (floe_registry){destination,
+                                stores,
+                                label_of(address, settings),
+                                PTHREAD_MUTEX_INITIALIZER,
+                                {.api = api, .settings = settings},
+                                .lock = PTHREAD_MUTEX_INITIALIZER};
+    return registry;
+}
+
+void floe_registry_free(floe_registry *registry)
+{
+    floe_stores_cancel(registry->stores);
+    floe_rest_server_clear(&registry->server);
+    floe_stores_free(registry->stores);
+    g_free(registry->label);
+    g_free(registry);
+}
+
+void floe_registry_interrupt(floe_registry *registry)
+{
+    FLOE_LOCK(&registry->lock);
+    registry->is_interrupted = true;
+    if (!registry->is_swapping)
+        floe_stores_cancel(registry->stores);
+}
+
+static void set_swapping(floe_registry *registry, bool is_swapping)
+{
+    FLOE_LOCK(&registry->lock);
+    registry->is_swapping = is_swapping;
+    if (registry->is_interrupted && !is_swapping)
+        floe_stores_cancel(registry->stores);
+}
+
+/* A bucket or a host is no folder. */
+static GStrv folders_of(const char *uri)
+{
+    size_t scheme = floe_uri_scheme_length(uri);
+    const char *path = strchr(scheme > 0 ? uri + scheme + strlen("://") : uri, '/');
+    return g_strsplit(path ? path + 1 : "", "/", -1);
+}
+
+/* The namespace's levels, and then the name. The target's last folders make up for a path
+ * that lacks either. */
+static GPtrArray *identify(const floe_registry *registry, const char *path, GError **error)
+{
+    g_autoptr(GPtrArray) parts = g_ptr_array_new_with_free_func(g_free);
+    g_auto(GStrv) segments = g_strsplit(path, "/", -1);
+    for (char **segment = segments; *segment; segment++) {
+        char *part = floe_pathmap_unsegment(*segment);
+        if (!part) {
+            floe_fail(error, EINVAL, "its folder does not keep its whole name, to register it by");
+            return NULL;
+        }
+        g_ptr_array_add(parts, part);
+    }
+    const char *top = registry->destination->uri;
+    g_auto(GStrv) folders = folders_of(top);
+    for (guint i = g_strv_length(folders); parts->len < 2 && i-- > 0;)
+        g_ptr_array_insert(parts, 0, g_strdup(folders[i]));
+    if (parts->len >= 2)
+        return g_steal_pointer(&parts);
+    floe_fail(error, EINVAL,
+              "it has no namespace to be registered in; give a TARGET that ends in %s",
+              *path ? "/NAMESPACE" : "/NAMESPACE/TABLE");
+    return NULL;
+}
+
+bool floe_registry_check_name(const floe_registry *registry, const char *path, GError **error)
+{
+    g_autoptr(GPtrArray) parts = identify(registry, path, error);
+    return parts;
+}
+
+/* One table's registration. */
+struct filing {
+    floe_registry *registry;
+    struct floe_rest_server *server;
+    floe_depot *depot;
+    char *const *levels;
+    const char *name;
+    const char *next_name;
+    const char *last_name;
+};
+
+static bool is_same_table(const struct filing *filing, const floe_rest_entry *entry)
+{
+    const char *uuid = filing->depot->claim.uuid;
+    return entry->uuid && (!*uuid || g_ascii_strcasecmp(entry->uuid, uuid) == 0);
+}
+
+/* Sets `*number` to the depot's version that the entry points at, or 0 for no entry. */
+static bool judge(const struct filing *filing, const char *name, const floe_rest_entry *entry,
+                  uint64_t *number, GError **error)
+{
+    const floe_folder_claim *claim = &filing->depot->claim;
+    *number = 0;
+    if (!entry->uuid)
+        return true;
+    if (!is_same_table(filing, entry))
+        return floe_fail(error, EEXIST,
+                         "%s is another table there (%s, not %s); rename that one, or choose "
+                         "another --register",
+                         name, *entry->uuid ? entry->uuid : "without a UUID", claim->uuid);
+    g_autofree char *location = floe_source_normalise(entry->location);
+    g_autofree char *folder = floe_source_normalise(claim->location);
+    const char *below = *entry->location ? floe_uri_below(location, folder) : NULL;
+    *number = below ? floe_release_number(below) : 0;
+    return *number > 0 ||
+           floe_fail(error, EEXIST,
+                     "%s is at %s there, which floefs did not write to this target, so someone "
+                     "else has committed to it; choose another catalog, or if that entry is not a "
+                     "live primary's, drop it without a purge",
+                     name, *entry->location ? location : "no metadata file");
+}
+
+static bool look_up(const struct filing *filing, const char *name, uint64_t *number, GError **error)
+{
+    g_auto(floe_rest_entry) entry = {0};
+    return floe_rest_look_up(filing->server, filing->levels, name, &entry, error) &&
+           judge(filing, name, &entry, number, error);
+}
+
+/* Drops a stand-by entry, which must be floefs's own. */
+static bool clear_away(const struct filing *filing, const char *name, GError **error)
+{
+    uint64_t number;
+    return look_up(filing, name, &number, error) &&
+           (number == 0 || floe_rest_drop(filing->server, filing->levels, name, error));
+}
+
+/* Gives a table its name back after a swap that was cut short, whoever has committed to it. */
+static bool put_back(const struct filing *filing, GError **error)
+{
+    g_auto(floe_rest_entry) last = {0};
+    if (!floe_rest_look_up(filing->server, filing->levels, filing->last_name, &last, error))
+        return false;
+    if (!is_same_table(filing, &last) ||
+        floe_rest_rename(filing->server, filing->levels, filing->last_name, filing->name, error))
+        return true;
+    g_prefix_error(error, "it is left as %s: ", filing->last_name);
+    return false;
+}
+
+static bool find_held(const struct filing *filing, uint64_t *held, GError **error)
+{
+    if (!look_up(filing, filing->name, held, error))
+        return false;
+    if (*held > 0)
+        return true;
+    /* Another pusher's swap may have ended just now, and the name then be taken. */
+    g_autoptr(GError) failure = NULL;
+    put_back(filing, &failure);
+    if (failure && failure->code != EPROTO && failure->code != ENOENT)
+        return floe_fail_with(error, failure);
+    return look_up(filing, filing->name, held, error) &&
+           (*held > 0 || !failure || floe_fail_with(error, failure));
+}
+
+/* Once renamed, the entry takes no more commits, so the look at it misses none. */
+static bool exchange_names(const struct filing *filing, GError **error)
+{
+    struct floe_rest_server *server = filing->server;
+    uint64_t last;
+    if (floe_rest_rename(server, filing->levels, filing->name, filing->last_name, error) &&
+        look_up(filing, filing->last_name, &last, error) &&
+        floe_rest_rename(server, filing->levels, filing->next_name, filing->name, error))
+        return true;
+    put_back(filing, NULL);
+    return false;
+}
+
+/* For a catalog that cannot overwrite. The table keeps its name until the catalog has accepted
+ * the new version, and its old entry until the new one has the name. */
+static bool swap(const struct filing *filing, const char *location, GError **error)
+{
+    if (!clear_away(filing, filing->next_name, error) ||
+        !clear_away(filing, filing->last_name, error) ||
+        !floe_rest_register(filing->server, filing->levels, filing->next_name, location, false,
+                            error))
+        return false;
+    set_swapping(filing->registry, true);
+    bool is_swapped = exchange_names(filing, error);
+    clear_away(filing, is_swapped ? filing->last_name : filing->next_name, NULL);
+    set_swapping(filing->registry, false);
+    return is_swapped;
+}
+
+/* A server answers 404 for an entry whose metadata file is lost, as it does for none. */
+static bool introduce(const struct filing *filing, const char *location, GError **error)
+{
+    if (!floe_rest_make_namespace(filing->server, filing->levels, error))
+        return false;
+    g_autoptr(GError) refusal = NULL;
+    if (floe_rest_register(filing->server, filing->levels, filing->name, location, false, &refusal))
+        return true;
+    if (refusal->code != ENOENT && refusal->code != EPROTO)
+        return floe_fail_with(error, refusal);
+    return floe_fail(error, refusal->code,
+                     "%s; check that the catalog can read the target, and if it has an entry of "
+                     "this name whose files are lost, drop it without a purge",
+                     refusal->message);
+}
+
+/* Servers refuse `overwrite` with 400, 406, 409 or 501. */
+static bool replace(const struct filing *filing, const char *location, GError **error)
+{
+    g_autoptr(GError) refusal = NULL;
+    if (floe_rest_register(filing->server, filing->levels, filing->name, location, true, &refusal))
+        return true;
+    return refusal->code == EPROTO ? swap(filing, location, error) : floe_fail_with(error, refusal);
+}
+
+static bool change(const struct filing *filing, uint64_t held, uint64_t number, GError **error)
+{
+    g_autofree char *name = floe_release_name(number);
+    g_autofree char *location = floe_uri_join(filing->depot->claim.location, name);
+    return (held == 0 ? introduce : replace)(filing, location, error);
+}
+
+static bool raise_to_highest(floe_depot *depot, uint64_t *number, GError **error)
+{
+    if (!floe_depot_list_metadata(depot, error))
+        return false;
+    for (guint i = 0; i < depot->metadata_files->len; i++) {
+        const struct floe_metadata_file *file = depot->metadata_files->pdata[i];
+        *number = MAX(*number, floe_release_number(file->name));
+    }
+    return true;
+}
+
+/* A writer's metadata file is in the target before the catalog names it, so a commit that an
+ * overwrite has just undone shows there. */
+static bool check_no_commit(const floe_depot *depot, GError **error)
+{
+    for (guint i = 0; i < depot->metadata_files->len; i++) {
+        const struct floe_metadata_file *file = depot->metadata_files->pdata[i];
+        if (floe_release_number(file->name) == 0)
+            return floe_fail(error, EEXIST,
+                             "someone else has committed %s/%s meanwhile; if the catalog no longer "
+                             "names that file, register it again",
+                             depot->folder, file->name);
+    }
+    return true;
+}
+
+/* A request that is repeated, or crosses another pusher's, finds a name gone or taken. */
+static bool may_pass(const GError *refusal, int count)
+{
+    if (count == MAX_REFUSALS || (refusal->code != ENOENT && refusal->code != EPROTO))
+        return false;
+    g_usleep((gulong)g_random_int_range(0, count * MAX_PAUSE_US));
+    return true;
+}
+
+/* No change can be made on a condition, and its answer may be lost. So what counts is what the
+ * catalog holds afterwards, and whether another pusher has a later version by then. */
+static bool settle(const struct filing *filing, uint64_t held, uint64_t number, GError **error)
+{
+    if (held >= number && !raise_to_highest(filing->depot, &number, error))
+        return false;
+    for (int i = 0, refusals = 0; i < MAX_CHANGES && held < number; i++) {
+        uint64_t before = held;
+        g_autoptr(GError) failure = NULL, blindness = NULL;
+        change(filing, held, number, &failure);
+        if (!find_held(filing, &held, &blindness))
+            return floe_fail_with(error,
+                                  failure && blindness->code == EHOSTDOWN ? failure : blindness);
+        if (failure && held == before && !may_pass(failure, ++refusals))
+            return floe_fail_with(error, failure);
+        if (!raise_to_highest(filing->depot, &number, error) ||
+            !check_no_commit(filing->depot, error))
+            return false;
+    }
+    if (held > number)
+        return floe_fail(error, EEXIST,
+                         "it is at a version there that %s does not have; drop it without a purge",
+                         filing->depot->folder);
+    return held == number || floe_fail(error, EIO, "the catalog does not keep what it is given");
+}
+
+/* Format 1 gave its one piece a random name. */
+static bool is_anonymous(const struct floe_piece *piece)
+{
+    return g_uuid_string_is_valid(floe_piece_label(piece));
+}
+
+bool floe_registry_owns(const floe_depot *depot, const struct floe_piece *piece)
+{
+    if (depot->courier->config->is_dry_run && is_anonymous(piece))
+        return true;
+    return g_str_equal(floe_piece_label(piece), depot->courier->registry->label);
+}
+
+/* It comes before the catalog changes, and so a prune that has not seen it has committed the
+ * version that `settle` will find. A catalog that has the table before it has a piece is the one
+ * that an anonymous piece stands for. */
+static bool warn_prunes(const struct filing *filing, uint64_t held, uint64_t number, GError **error)
+{
+    floe_journal *journal = filing->depot->journal;
+    g_autoptr(GPtrArray) replaced = floe_journal_pieces(journal, FLOE_PIECE_CATALOG);
+    for (guint i = replaced->len; i-- > 0;) {
+        if (floe_registry_owns(filing->depot, replaced->pdata[i]))
+            return true;
+        if (held == 0 || !is_anonymous(replaced->pdata[i]))
+            g_ptr_array_remove_index_fast(replaced, i);
+    }
+    g_autofree char *name = floe_release_name(number);
+    g_autoptr(GString) text = g_string_new(NULL);
+    floe_line_append(text, &(struct floe_line){.name = name});
+    return floe_journal_add_labelled(journal, FLOE_PIECE_CATALOG, filing->registry->label,
+                                     text->str, error) &&
+           floe_journal_remove(journal, replaced, error);
+}
+
+static bool file(const struct filing *filing, uint64_t number, bool *changes, GError **error)
+{
+    FLOE_LOCK(&filing->registry->server_lock);
+    bool is_dry_run = filing->depot->courier->config->is_dry_run;
+    uint64_t held;
+    if ((!filing->server->root && !floe_rest_configure(filing->server, error)) ||
+        !(is_dry_run ? look_up(filing, filing->name, &held, error)
+                     : find_held(filing, &held, error)))
+        return false;
+    *changes = held < number;
+    return is_dry_run ||
+           (warn_prunes(filing, held, number, error) && settle(filing, held, number, error) &&
+            (*changes || clear_away(filing, filing->last_name, error)));
+}
+
+bool floe_registry_advance(floe_registry *registry, floe_depot *depot, const char *path,
+                           uint64_t number, json_t *result, GError **error)
+{
+    g_autoptr(GPtrArray) parts = identify(registry, path, error);
+    if (!parts)
+        return false;
+    g_autofree char *name = g_ptr_array_steal_index(parts, parts->len - 1);
+    g_ptr_array_add(parts, NULL);
+    g_autofree char *namespace = g_strjoinv(".", (char **)parts->pdata);
+    g_autofree char *identifier = g_strjoin(".", namespace, name, NULL);
+    g_autofree char *next_name = g_strconcat(name, NEXT_SUFFIX, NULL);
+    g_autofree char *last_name = g_strconcat(name, LAST_SUFFIX, NULL);
+    struct filing filing = {registry, &registry->server, depot,    (char **)parts->pdata,
+                            name,     next_name,         last_name};
+    bool changes = false;
+    bool is_filed = file(&filing, number, &changes, error);
+    json_object_update_new(result, json_pack("{sosb}", "identifier", floe_json_text(identifier),
+                                             "registered", is_filed && changes));
+    if (!is_filed)
+        g_prefix_error(error, "cannot register it as %s: ", identifier);
+    return is_filed;
+}

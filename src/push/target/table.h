@@ -1,0 +1,154 @@
+/* One table's folder in a target: which files it holds, and which of them floefs wrote.
+ *
+ * It is learned from the target alone, and then kept up to date with this push's own writes.
+ * Another pusher can only add the same bytes under the same names, or prune. A prune is
+ * noticed before a version is committed, as ESTALE. After any failure, open the depot anew.
+ *
+ * What asks about one file, or notes one, is thread-safe; the rest is for one thread. */
+#pragma once
+
+#include "src/push/target/claim.h"
+#include "src/push/target/journal.h"
+
+/* After this long, a prune that has not ended counts as dead. It stops well before. */
+#define FLOE_PRUNE_LEASE_MS ((int64_t)10 * 60 * 1000)
+
+/* After this long a follower lists a table's folder again, to find what has been lost. */
+#define FLOE_DEPOT_TRUST_MS ((int64_t)60 * 60 * 1000)
+
+/* A file directly in metadata/, or in a watched folder, that is named like a version. */
+struct floe_metadata_file {
+    char *name; /* in the table's folder */
+    int64_t modified_ms;
+};
+
+typedef struct floe_depot {
+    floe_courier *courier;
+    char *folder;
+    floe_folder_claim claim;
+    floe_journal *journal;
+    GPtrArray *metadata_files; /* struct floe_metadata_file */
+    /* Folders that an older version's write.metadata.path names, and one metadata file from each
+     * other folder that is no pushed table's. All are names in the table's folder. */
+    GPtrArray *watched;
+    GPtrArray *strays;
+    /* What has been written through it, or in a dry run would have been. */
+    uint64_t files_sent;
+    uint64_t bytes_sent;
+
+    int64_t opened_ms;
+    int64_t pruned_ms; /* 0 if it has not been */
+    int64_t retain_ms; /* see floe_target_retention_settle */
+    bool is_retention_settled;
+    bool changes_retention;
+
+    bool has_lost_files; /* so a manifest's being there proves nothing about its files */
+    bool has_archived_files;
+    bool has_untagged_files; /* sound ones, whose tags no record holds */
+    guint recorded_watches;  /* how many of `watched` the journal has */
+    atomic_bool has_resized_files;
+    GHashTable *vouched;  /* the recorded metadata files' names: alone, and with digest or size */
+    pthread_mutex_t lock; /* guards the counts and the rest */
+    GHashTable *files;    /* by the id of their name */
+    GString *unrecorded;  /* lines */
+    int64_t recorded_ms;  /* when they were last written; INT64_MAX while they are */
+    char *archived_name;  /* the first archived file that has been needed */
+    uint64_t archived_count;
+    GString *proofs;      /* lines that are true once the version under way is in place */
+    GHashTable *foreseen; /* in a dry run that prunes: the ids of what that version reaches */
+} floe_depot;
+
+/* Claims the folder at `path` in the target for the edition's table. */
+floe_depot *floe_depot_open(floe_courier *courier, const char *path, const floe_edition *edition,
+                            GError **error);
+void floe_depot_free(floe_depot *depot);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(floe_depot, floe_depot_free)
+
+/* Brings the journal to today's format. It comes before any other write, and after every reason
+ * to refuse the folder. */
+bool floe_depot_upgrade(floe_depot *depot, GError **error);
+
+enum floe_stock {
+    FLOE_STOCK_ABSENT,
+    FLOE_STOCK_DOOMED,    /* a prune may be removing it */
+    FLOE_STOCK_DAMAGED,   /* floefs wrote it with another size */
+    FLOE_STOCK_CHANGED,   /* it has that size, but has been touched since */
+    FLOE_STOCK_FOREIGN,   /* floefs does not know that it wrote it */
+    FLOE_STOCK_UNCHECKED, /* a push wrote it, and did not get to record how it left it */
+    FLOE_STOCK_SOUND,
+    FLOE_STOCK_WHOLE, /* and so is every file that it reaches */
+};
+
+/* `size` is optional, and is set if the file is there. */
+enum floe_stock floe_depot_state(floe_depot *depot, const char *name, uint64_t *size);
+
+/* What the journal has of these for a file, or 0. */
+uint64_t floe_depot_source_tag(floe_depot *depot, const char *name);
+uint64_t floe_depot_added_by(floe_depot *depot, const char *name);
+
+/* Whether the file is there, or the journal says that it should be. */
+bool floe_depot_knows(floe_depot *depot, const char *name);
+
+/* Whether there is a file of this name, in whatever state. */
+bool floe_depot_holds(floe_depot *depot, const char *name);
+
+/* Whether the listing showed the file, readable, with this tag. */
+bool floe_depot_has_tag(floe_depot *depot, const char *name, const char *tag);
+
+/* Whether a file was lost and then written with another size, as another build's compressor
+ * may give it. The files above it may record the old one. */
+bool floe_depot_is_resized(floe_depot *depot, const char *name);
+
+/* Announces files, as lines, before any of them is written. */
+bool floe_depot_intend(floe_depot *depot, const GString *lines, GError **error);
+
+/* Notes a file that has been written, after all that it reaches. */
+void floe_depot_note_sent(floe_depot *depot, const struct floe_line *line);
+/* The same for one that a dry run takes for written. */
+void floe_depot_note(floe_depot *depot, const char *name, uint64_t size);
+/* Notes that a file which is there has the right bytes. A foreign one is never pruned. */
+void floe_depot_note_compared(floe_depot *depot, const char *name, uint64_t source_tag);
+/* Notes that the source has lost a statistics file of which there is no sound copy here. */
+void floe_depot_leave_out(floe_depot *depot, const char *name);
+bool floe_depot_is_left_out(floe_depot *depot, const char *name);
+/* Notes that all is there which a sound manifest or list reaches. */
+void floe_depot_note_whole(floe_depot *depot, const char *name);
+/* Notes a file that another push intended, if it is there and not yet recorded. Gives the size
+ * that it has, or 0. */
+uint64_t floe_depot_adopt(floe_depot *depot, const struct floe_line *intended);
+/* Notes that the version under way reaches a file. */
+void floe_depot_foresee(floe_depot *depot, const char *name);
+/* Notes that a file has been removed. */
+void floe_depot_forget(floe_depot *depot, const char *name);
+
+/* Fails, naming one, if files that have been reached since it was opened are archived. */
+bool floe_depot_check_readable(floe_depot *depot, GError **error);
+
+/* Whether floefs wrote these bytes as that metadata file. */
+bool floe_depot_vouches(const floe_depot *depot, const char *name, struct floe_span bytes);
+
+/* Whether floefs has ever set out to write that metadata file. */
+bool floe_depot_has_meant(const floe_depot *depot, const char *name);
+
+/* The same, and with this many bytes. */
+bool floe_depot_has_meant_size(const floe_depot *depot, const char *name, uint64_t size);
+
+/* Lists metadata/ and the watched folders again, for `metadata_files`. */
+bool floe_depot_list_metadata(floe_depot *depot, GError **error);
+
+/* Writes a metadata file, once all that it reaches has been shipped, by a create-only write.
+ * If the name holds other bytes, that is ESTALE. A dry run only takes it for written. */
+bool floe_depot_commit(floe_depot *depot, const char *name, struct floe_span bytes, GError **error);
+
+/* Counts a metadata file as sent, which floe_depot_commit does by itself. */
+void floe_depot_count_metadata(floe_depot *depot, uint64_t size);
+
+/* Writes what has been noted into the journal. */
+bool floe_depot_write_record(floe_depot *depot, GError **error);
+
+/* The same, if that was last done a while ago, so that a kill leaves few files unchecked. Many
+ * threads may call it, while the depot's own waits for them. */
+bool floe_depot_checkpoint(floe_depot *depot, GError **error);
+
+/* The failure after which a push opens its depot anew. */
+bool floe_depot_fail_stale(const floe_depot *depot, GError **error);

@@ -1,0 +1,66 @@
+/* From a table version to idempotent steps: fetch a file, scan it for the files
+ * that it names, rewrite it for the replica. Each step is a task, does nothing if
+ * its result is already in the cache, and brings about whatever it needs. */
+#pragma once
+
+#include "src/base/thread.h"
+#include "src/replica/fetch/fetcher.h"
+#include "src/replica/index/committer.h"
+#include "src/replica/index/version.h"
+
+typedef struct floe_plan {
+    floe_cache *cache;
+    floe_index *index;
+    floe_stores *stores;
+    floe_scheduler *scheduler;
+    floe_fetcher *fetcher;
+    floe_committer *committer;
+    struct floe_locator locator;
+    const char *root; /* the replica, as engines see it; NULL if nothing is served */
+    pthread_mutex_t big_metadata_lock; /* held while a large metadata file is a tree in memory */
+    pthread_mutex_t answers_lock;
+    GHashTable *answers; /* reuse.c's, by the inode that is being scanned */
+    /* When a reader last needed the store; copiers give way to them. Look-ups count too, which
+     * they do not for floe_cache_note_reader. */
+    _Atomic int64_t read_ms;
+} floe_plan;
+
+/* Borrows all that it is given. */
+floe_plan *floe_plan_new(floe_cache *cache, floe_stores *stores, struct floe_locator locator,
+                         const char *root);
+
+/* Waits for every task; cancel the stores first. */
+void floe_plan_free(floe_plan *plan);
+
+/* Where a file's original is read from. */
+char *floe_plan_locate(floe_plan *plan, const floe_node *node, GError **error);
+
+/* Fetches a range of a file's original. */
+floe_task *floe_plan_fetch(floe_plan *plan, const floe_node *node, struct floe_range range,
+                           enum floe_priority priority);
+
+/* Ends once all that is in the cache now is durable. */
+floe_task *floe_plan_flush(floe_plan *plan);
+
+/* Indexes the names in a file that is not plain, and records its links. For a
+ * metadata file this loads the version, with its original durable. */
+floe_task *floe_plan_scan(floe_plan *plan, uint64_t inode, enum floe_priority priority);
+
+/* Scans the list and manifests of a loaded version's current snapshot. */
+floe_task *floe_plan_scan_snapshot(floe_plan *plan, uint64_t version, enum floe_priority priority);
+
+/* Ends once the file's rewrite is durable, and every name in it indexed. */
+floe_task *floe_plan_rewrite(floe_plan *plan, uint64_t inode, enum floe_priority priority);
+
+struct floe_object_id floe_plan_rewrite_id(const char *root, uint64_t inode);
+
+/* The object that readers of a file get: its original if plain, else its rewrite. */
+struct floe_object_id floe_plan_served_object(const floe_plan *plan, const floe_node *node);
+
+/* For steps: awaits a file's whole original, or runs `work` on it (alone, if it is
+ * a large metadata file) and names the file in any error. The task also waits for
+ * whatever `work` has it await. */
+typedef bool floe_parse_fn(floe_plan *plan, floe_task *task, const floe_node *node,
+                           struct floe_span bytes, GError **error);
+enum floe_step floe_plan_parse(floe_plan *plan, floe_task *task, const floe_node *node,
+                               floe_parse_fn *work, GError **error);

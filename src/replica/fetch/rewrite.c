@@ -1,0 +1,206 @@
+/* Rewriting goes bottom-up, because each level records the sizes of the level
+ * below: delete files, then manifests, then the list. A metadata file records no
+ * such size, and so waits for nothing. A parent needs its children built, but not
+ * synced: they are in the same batch or an earlier one, and come out the same if
+ * they must be built again. */
+#include "cache/writer.h"
+#include "src/base/uri.h"
+#include "src/iceberg/pathmap.h"
+#include "src/replica/fetch/loader.h"
+#include "src/replica/index/keys.h"
+#include "src/replica/index/replaced.h"
+
+#include <inttypes.h>
+
+#define REWRITTEN_TYPE "(ayaytt)"
+#define REWRITTEN_FORMAT "(^ay^aytt)"
+/* What a waiting writer weighs with the committer: enough to spare descriptors. */
+#define OPEN_FILE_WEIGHT ((size_t)256 << 10)
+
+/* A node fixes the original and the path map, so it and the root fix the bytes. */
+struct floe_object_id floe_plan_rewrite_id(const char *root, uint64_t inode)
+{
+    g_autofree char *name = g_strdup_printf("rewrite\n%" PRIu64 "\n%s", inode, root);
+    return floe_object_id_of(name);
+}
+
+static struct floe_object_id rewrite_id(const floe_plan *plan, uint64_t inode)
+{
+    return floe_plan_rewrite_id(plan->root, inode);
+}
+
+struct floe_object_id floe_plan_served_object(const floe_plan *plan, const floe_node *node)
+{
+    return node->kind == FLOE_FILE_PLAIN ? node->object : rewrite_id(plan, node->inode);
+}
+
+struct build {
+    floe_plan *plan;
+    const floe_table *table;
+    GHashTable *replaced; /* see floe_replaced_links */
+};
+
+static const char *rename_replaced(void *data, const char *recorded)
+{
+    const struct build *build = data;
+    return build->replaced ? g_hash_table_lookup(build->replaced, recorded) : NULL;
+}
+
+static bool describe(void *data, const char *recorded, struct floe_rewritten *file, GError **error)
+{
+    const struct build *build = data;
+    const char *other = rename_replaced(data, recorded);
+    g_autofree char *name =
+        other ? g_strdup(other) : floe_pathmap_name(build->table->placement.prefixes, recorded);
+    g_autoptr(floe_txn) txn = floe_index_read(build->plan->index);
+    struct floe_object_id id =
+        rewrite_id(build->plan, floe_node_find(txn, build->table->inode, name));
+    g_autoptr(GVariant) record =
+        floe_txn_get_record(txn, floe_key_of_object(FLOE_KEY_REWRITTEN, id), REWRITTEN_TYPE);
+    g_autoptr(floe_object) object =
+        floe_txn_check(txn, error) ? floe_object_open(build->plan->cache, id, error) : NULL;
+    if (!object)
+        return false;
+    if (!floe_object_size(object, &file->size))
+        return floe_fail(error, EIO, "the rewrite of %s could not be stored", recorded);
+    if (record)
+        g_variant_get(record, REWRITTEN_FORMAT, &file->first_path, &file->last_path,
+                      &file->path_column_size, &file->pos_column_size);
+    return true;
+}
+
+/* A delete file's rewrite counts as built once it is sealed, and the manifest above it
+ * then relies on its record. So the seal waits for the record's commit. */
+struct sealing {
+    struct floe_object_id id;
+    GVariant *record;
+    floe_writer *writer;
+};
+
+static bool put_record(void *data, floe_txn *txn, GError **error)
+{
+    const struct sealing *sealing = data;
+    floe_txn_put_record(txn, floe_key_of_object(FLOE_KEY_REWRITTEN, sealing->id), sealing->record);
+    return true;
+}
+
+static void seal(void *data, GError **error)
+{
+    g_autofree struct sealing *sealing = data;
+    if (!*error)
+        floe_writer_seal(sealing->writer, error);
+    floe_writer_free(sealing->writer);
+    g_variant_unref(sealing->record);
+}
+
+/* Takes the writer. */
+static floe_task *record_and_seal(floe_plan *plan, struct floe_object_id id,
+                                  const struct floe_rewritten *file, floe_writer *writer)
+{
+    GVariant *record = g_variant_new(REWRITTEN_FORMAT, file->first_path, file->last_path,
+                                     file->path_column_size, file->pos_column_size);
+    struct sealing *sealing = g_new(struct sealing, 1);
+    *sealing = (struct sealing){id, g_variant_ref_sink(record), writer};
+    return floe_committer_add(plan->committer,
+                              (struct floe_change){put_record, seal, sealing, OPEN_FILE_WEIGHT});
+}
+
+static bool write_rewrite(floe_plan *plan, floe_task *task, const floe_node *node,
+                          struct floe_span original, GError **error)
+{
+    struct floe_object_id id = rewrite_id(plan, node->inode);
+    g_autoptr(floe_table) table = floe_table_load(plan->index, node->table, error);
+    g_autoptr(floe_object) object = table ? floe_object_open(plan->cache, id, error) : NULL;
+    if (!object)
+        return false;
+    g_autofree char *location = floe_uri_join(plan->root, table->path);
+    g_autoptr(GHashTable) replaced = NULL;
+    {
+        g_autoptr(floe_txn) txn = floe_index_read(plan->index);
+        replaced = floe_replaced_links(txn, node);
+        if (!floe_txn_check(txn, error))
+            return false;
+    }
+    struct floe_rewriter rewriter = {
+        .prefixes = table->placement.prefixes,
+        .location = location,
+        .describe = describe,
+        .rename = rename_replaced,
+        .data = &(struct build){.plan = plan, .table = table, .replaced = replaced}};
+    g_autoptr(floe_version) version = NULL;
+    struct floe_pin pin;
+    if (node->kind == FLOE_FILE_METADATA) {
+        if (!(version = floe_version_load(plan->index, node->inode, error)))
+            return false;
+        pin = floe_version_pin(version);
+        rewriter.pin = &pin;
+    }
+    g_autoptr(floe_writer) writer = floe_writer_new(object, 0);
+    struct floe_output output = floe_writer_output(writer);
+    struct floe_rewritten file = {0};
+    bool written = floe_file_rewrite(node->kind, original, &rewriter, &output, &file, error);
+    if (written && file.first_path)
+        floe_task_await(task, record_and_seal(plan, id, &file, g_steal_pointer(&writer)));
+    else if (written)
+        written = floe_writer_seal(writer, error);
+    floe_rewritten_clear(&file);
+    return written;
+}
+
+static bool is_built(floe_plan *plan, uint64_t inode)
+{
+    g_autoptr(floe_object) object = floe_object_open(plan->cache, rewrite_id(plan, inode), NULL);
+    return object && floe_object_is_complete(object);
+}
+
+static floe_task *start_build(floe_plan *plan, floe_task *waiter, uint64_t inode);
+
+static enum floe_step await_children(floe_plan *plan, floe_task *task, const floe_node *node)
+{
+    /* It records no rewritten size. Delete files name nothing, but are local only once scanned. */
+    if (node->kind == FLOE_FILE_METADATA)
+        return FLOE_STEP_DONE;
+    g_autoptr(GArray) links = floe_links_load_rewritable(plan->index, node->inode);
+    if (!links)
+        return floe_task_await(task, floe_plan_scan(plan, node->inode, floe_task_priority(task)));
+    enum floe_step step = FLOE_STEP_DONE;
+    for (guint i = 0; i < links->len; i++) {
+        const struct floe_link *link = &g_array_index(links, struct floe_link, i);
+        if (!is_built(plan, link->inode))
+            step = floe_task_await(task, start_build(plan, task, link->inode));
+    }
+    return step;
+}
+
+static enum floe_step build_step(floe_task *task, void *owner, uint64_t inode, GError **error)
+{
+    floe_plan *plan = owner;
+    if (is_built(plan, inode))
+        return FLOE_STEP_DONE;
+    g_autoptr(floe_node) node = floe_node_load(plan->index, inode, error);
+    enum floe_step step = node ? await_children(plan, task, node) : FLOE_STEP_FAILED;
+    return step == FLOE_STEP_DONE ? floe_plan_parse(plan, task, node, write_rewrite, error) : step;
+}
+
+static floe_task *start_build(floe_plan *plan, floe_task *waiter, uint64_t inode)
+{
+    return floe_task_start(plan->scheduler, build_step, plan, inode, floe_task_priority(waiter));
+}
+
+static enum floe_step rewrite_step(floe_task *task, void *owner, uint64_t inode, GError **error)
+{
+    floe_plan *plan = owner;
+    if (!is_built(plan, inode))
+        return floe_task_await(task, start_build(plan, task, inode));
+    g_autoptr(floe_txn) txn = floe_index_read(plan->index);
+    if (floe_object_peek(txn, rewrite_id(plan, inode)).complete)
+        return FLOE_STEP_DONE;
+    if (!floe_txn_check(txn, error))
+        return FLOE_STEP_FAILED;
+    return floe_task_await(task, floe_plan_flush(plan));
+}
+
+floe_task *floe_plan_rewrite(floe_plan *plan, uint64_t inode, enum floe_priority priority)
+{
+    return floe_task_start(plan->scheduler, rewrite_step, plan, inode, priority);
+}

@@ -1,0 +1,23 @@
+/* The tag of each kind of key that the replica keeps in the cache's index.
+ * docs/design/cache-format.md describes the keys and their values. */
+#pragma once
+
+enum {
+    FLOE_KEY_LAST_INODE = '#',
+    FLOE_KEY_PRESENCE = 'a',      /* table */
+    FLOE_KEY_CHILD = 'c',         /* folder, inode */
+    FLOE_KEY_NAME = 'd',          /* folder, name */
+    FLOE_KEY_GARBAGE = 'g',       /* object id */
+    FLOE_KEY_HEALTH = 'h',        /* table */
+    FLOE_KEY_COUNTED = 'k',       /* table */
+    FLOE_KEY_LINKS = 'l',         /* inode */
+    FLOE_KEY_NODE = 'n',          /* inode */
+    FLOE_KEY_SNAPSHOTS = 'p',     /* version */
+    FLOE_KEY_ROWS = 'q',          /* version */
+    FLOE_KEY_REWRITTEN = 'r',     /* object id */
+    FLOE_KEY_SETTING = 's',       /* name */
+    FLOE_KEY_TABLE = 't',         /* inode */
+    FLOE_KEY_VERSION = 'v',       /* inode */
+    FLOE_KEY_TABLE_VERSION = 'w', /* table, version */
+    FLOE_KEY_DROP = 'x',          /* version */
+};

@@ -1,0 +1,146 @@
+#include "src/replica/index/reachability.h"
+
+/* A walk looks up this many files in each transaction. */
+#define RUN_FILES 128
+
+struct walk {
+    floe_index *index;
+    floe_marks *seen;
+    floe_reached_fn *visit;
+    void *data;
+};
+
+static bool walk_below(const struct walk *walk, uint64_t inode, bool in_history);
+
+static bool look_up(floe_index *index, struct floe_reached *files, size_t count)
+{
+    g_autoptr(floe_txn) txn = floe_index_read(index);
+    for (struct floe_reached *file = files; file < files + count; file++) {
+        file->original = floe_object_peek(txn, file->link.object);
+        file->needs_scan =
+            file->link.kind != FLOE_FILE_PLAIN && !floe_links_exist(txn, file->link.inode);
+    }
+    return floe_txn_check(txn, NULL);
+}
+
+/* Only their links need be filled in. */
+static bool walk_run(const struct walk *walk, struct floe_reached *files, size_t count)
+{
+    if (!look_up(walk->index, files, count))
+        return false;
+    for (const struct floe_reached *file = files; file < files + count; file++) {
+        if (!floe_marks_add(walk->seen, file->link.inode))
+            continue;
+        bool is_leaf = file->link.kind == FLOE_FILE_PLAIN || file->needs_scan;
+        if (!walk->visit(walk->data, file) ||
+            !(is_leaf || walk_below(walk, file->link.inode, false)))
+            return false;
+    }
+    return true;
+}
+
+static bool walk_below(const struct walk *walk, uint64_t inode, bool in_history)
+{
+    g_autoptr(GArray) links = floe_links_load(walk->index, inode);
+    struct floe_reached run[RUN_FILES];
+    for (guint i = 0; links && i < links->len;) {
+        size_t count = 0;
+        for (; i < links->len && count < RUN_FILES; i++) {
+            /* Newer history is likelier to be wanted, and still to be there. */
+            guint at = in_history ? links->len - 1 - i : i;
+            struct floe_link link = g_array_index(links, struct floe_link, at);
+            if (link.is_history == in_history && !floe_marks_has(walk->seen, link.inode))
+                run[count++].link = link;
+        }
+        if (!walk_run(walk, run, count))
+            return false;
+    }
+    return links;
+}
+
+bool floe_survey_walk(floe_index *index, uint64_t version, enum floe_history history,
+                      floe_marks *seen, floe_reached_fn *visit, void *data)
+{
+    struct walk walk = {index, seen, visit, data};
+    g_autoptr(floe_node) node = floe_node_load(index, version, NULL);
+    if (!node || !walk_run(&walk, &(struct floe_reached){.link = floe_link_to(node)}, 1))
+        return false;
+    g_autoptr(GArray) loaded = floe_links_load(index, version);
+    return history == FLOE_HISTORY_CURRENT || !loaded || walk_below(&walk, version, true);
+}
+
+struct count {
+    struct floe_tally tally;
+    enum floe_history history;
+    uint64_t optional_missing;
+    uint64_t files_left; /* before it gives up */
+};
+
+/* A lost statistics file does not keep a snapshot from being complete. Like lost
+ * history, it counts only against a copy of everything. */
+static bool count_file(void *data, const struct floe_reached *file)
+{
+    struct count *count = data;
+    struct floe_tally *tally = &count->tally;
+    if (file->link.is_optional && !file->original.complete) {
+        if (count->history == FLOE_HISTORY_CURRENT)
+            return true;
+        count->optional_missing++;
+    }
+    tally->files_total++;
+    tally->files_local += file->original.complete && !file->needs_scan;
+    tally->bytes_total += file->original.size_known ? file->original.size
+                                                    : MIN(file->link.size, FLOE_OBJECT_MAX_BYTES);
+    tally->bytes_local += file->original.local_bytes;
+    if (file->needs_scan && file->link.kind <= FLOE_FILE_MANIFEST)
+        tally->is_planned = false;
+    return --count->files_left > 0;
+}
+
+/* Until every manifest has been read, the snapshot's summary may know better. It covers files
+ * that older snapshots name too, so it is never added to what has been counted. */
+static void trust_summary(floe_index *index, uint64_t inode, struct floe_tally *tally)
+{
+    g_autoptr(floe_version) version = floe_version_load(index, inode, NULL);
+    if (!version)
+        return;
+    tally->files_total = MAX(tally->files_total, version->total_files);
+    tally->bytes_total = MAX(tally->bytes_total, version->total_bytes);
+}
+
+bool floe_survey_tally_within(floe_index *index, uint64_t version, enum floe_history history,
+                              uint64_t max_files, struct floe_tally *result)
+{
+    struct count count = {.tally.is_planned = true, .history = history, .files_left = max_files};
+    struct floe_tally *tally = &count.tally;
+    g_autoptr(floe_marks) seen = floe_marks_new();
+    if (!floe_survey_walk(index, version, FLOE_HISTORY_CURRENT, seen, count_file, &count))
+        tally->is_planned = false;
+    tally->current_is_local =
+        tally->is_planned && tally->files_local + count.optional_missing == tally->files_total;
+    bool is_current_planned = tally->is_planned;
+    if (history == FLOE_HISTORY_ALL && count.files_left > 0 &&
+        !floe_survey_walk(index, version, history, seen, count_file, &count))
+        tally->is_planned = false;
+    if (!is_current_planned)
+        trust_summary(index, version, tally);
+    *result = *tally;
+    return count.files_left > 0;
+}
+
+struct floe_tally floe_survey_tally(floe_index *index, uint64_t version, enum floe_history history)
+{
+    struct floe_tally tally;
+    floe_survey_tally_within(index, version, history, UINT64_MAX, &tally);
+    return tally;
+}
+
+void floe_survey_add_part(floe_index *index, uint64_t version, const floe_marks *left_out,
+                          struct floe_tally *sum)
+{
+    struct count count = {*sum, FLOE_HISTORY_CURRENT, .files_left = UINT64_MAX};
+    g_autoptr(floe_marks) seen = floe_marks_copy(left_out);
+    if (!floe_survey_walk(index, version, FLOE_HISTORY_ALL, seen, count_file, &count))
+        count.tally.is_planned = false;
+    *sum = count.tally;
+}

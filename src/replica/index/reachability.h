@@ -1,0 +1,47 @@
+/* What a version reaches, and how much of that is local. Work to do is always
+ * files reachable minus files held, so this is all the state that a copy needs. */
+#pragma once
+
+#include "src/replica/index/inode_set.h"
+#include "src/replica/index/version.h"
+
+struct floe_reached {
+    struct floe_link link;
+    struct floe_object_state original;
+    bool needs_scan; /* so what it names is not yet known */
+};
+
+/* No transaction is open during the call, and `file` may have been looked up some
+ * visits before it. Returns false to end the walk. */
+typedef bool floe_reached_fn(void *data, const struct floe_reached *file);
+
+/* Visits a version and every file that it is known to reach, leaving out those in
+ * `seen` and adding the rest. The current snapshot's files come first. False if the
+ * walk was ended, or the index could not be read. */
+bool floe_survey_walk(floe_index *index, uint64_t version, enum floe_history history,
+                      floe_marks *seen, floe_reached_fn *visit, void *data);
+
+/* Originals only: a rewrite can always be made from them. Local means durable. */
+struct floe_tally {
+    uint64_t files_total;
+    uint64_t files_local;
+    uint64_t bytes_total;
+    uint64_t bytes_local;
+    bool is_planned;       /* else the totals are a lower bound */
+    bool current_is_local; /* the current snapshot, whatever the history */
+};
+
+struct floe_tally floe_survey_tally(floe_index *index, uint64_t version, enum floe_history history);
+
+/* The same, but gives up at `max_files`, and then returns false with a lower bound. */
+bool floe_survey_tally_within(floe_index *index, uint64_t version, enum floe_history history,
+                              uint64_t max_files, struct floe_tally *tally);
+
+/* Adds to `sum` all that the version reaches, in any history, without the files in `left_out`. */
+void floe_survey_add_part(floe_index *index, uint64_t version, const floe_marks *left_out,
+                          struct floe_tally *sum);
+
+static inline bool floe_tally_is_complete(const struct floe_tally *tally)
+{
+    return tally->is_planned && tally->files_local == tally->files_total;
+}

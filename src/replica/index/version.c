@@ -1,0 +1,242 @@
+#include "src/replica/index/version.h"
+
+#include "src/base/text.h"
+#include "src/base/thread.h"
+#include "src/iceberg/pathmap.h"
+#include "src/replica/index/keys.h"
+
+#include <inttypes.h>
+
+#define VERSION_TYPE "(ayayayayay(xxxx)xxxttxttxuu)"
+#define VERSION_FORMAT "(^ay^ay^ay^ay^ay(xxxx)xxxttxttxuu)"
+
+floe_version *floe_version_get(floe_txn *txn, uint64_t inode, GError **error)
+{
+    g_autoptr(GVariant) record =
+        floe_txn_get_record(txn, floe_key_of_number(FLOE_KEY_VERSION, inode), VERSION_TYPE);
+    if (!record) {
+        if (floe_txn_check(txn, error))
+            floe_fail(error, ENOENT, "version %" PRIu64 " is not in the cache's index", inode);
+        return NULL;
+    }
+    floe_version *v = g_new0(floe_version, 1);
+    struct floe_overrides *ids = &v->overrides;
+    unsigned history;
+    g_variant_get(record, VERSION_FORMAT, &v->uri, &v->stamp, &v->at, &v->uuid, &v->absence,
+                  &ids->snapshot_id, &ids->schema_id, &ids->spec_id, &ids->sort_order_id,
+                  &v->staged_ms, &v->snapshot_id, &v->updated_ms, &v->total_files, &v->total_bytes,
+                  &v->priority, &v->number, &v->hint, &v->superseded_ms, &v->flags, &history);
+    v->inode = inode;
+    v->history = MIN(history, FLOE_HISTORY_CURRENT);
+    return v;
+}
+
+floe_version *floe_version_load(floe_index *index, uint64_t inode, GError **error)
+{
+    g_autoptr(floe_txn) txn = floe_index_read(index);
+    return floe_version_get(txn, inode, error);
+}
+
+void floe_version_put(floe_txn *txn, const floe_version *v)
+{
+    const struct floe_overrides *ids = &v->overrides;
+    floe_txn_put_record(txn, floe_key_of_number(FLOE_KEY_VERSION, v->inode),
+                        g_variant_new(VERSION_FORMAT, v->uri, v->stamp, v->at, v->uuid, v->absence,
+                                      ids->snapshot_id, ids->schema_id, ids->spec_id,
+                                      ids->sort_order_id, v->staged_ms, v->snapshot_id,
+                                      v->updated_ms, v->total_files, v->total_bytes, v->priority,
+                                      v->number, v->hint, v->superseded_ms, v->flags,
+                                      (unsigned)v->history));
+}
+
+void floe_version_free(floe_version *version)
+{
+    g_free(version->uri);
+    g_free(version->stamp);
+    g_free(version->at);
+    g_free(version->uuid);
+    g_free(version->absence);
+    g_free(version);
+}
+
+static struct floe_key membership_key(uint64_t table, uint64_t inode)
+{
+    struct floe_key key = floe_key_of_number(FLOE_KEY_TABLE_VERSION, table);
+    floe_key_add_number(&key, inode);
+    return key;
+}
+
+struct version_list {
+    floe_txn *txn;
+    GPtrArray *versions;
+};
+
+static bool list_version(void *data, struct floe_span key, struct floe_span value)
+{
+    const struct version_list *list = data;
+    floe_version *version = floe_version_get(list->txn, floe_key_last_number(key), NULL);
+    if (version)
+        g_ptr_array_add(list->versions, version);
+    return true;
+}
+
+GPtrArray *floe_version_list(floe_txn *txn, uint64_t table)
+{
+    GPtrArray *versions = g_ptr_array_new_with_free_func((GDestroyNotify)floe_version_free);
+    struct floe_key prefix = floe_key_of_number(FLOE_KEY_TABLE_VERSION, table);
+    floe_txn_scan(txn, prefix, prefix.size, list_version, &(struct version_list){txn, versions});
+    return versions;
+}
+
+bool floe_version_same_request(const floe_version *a, const floe_version *b)
+{
+    return g_str_equal(a->uri, b->uri) && g_str_equal(a->stamp, b->stamp) &&
+           g_str_equal(a->at, b->at) &&
+           memcmp(&a->overrides, &b->overrides, sizeof a->overrides) == 0;
+}
+
+struct floe_pin floe_version_pin(const floe_version *version)
+{
+    return (struct floe_pin){
+        .overrides = version->overrides,
+        .at = version->flags & FLOE_VERSION_SEARCHES_AT ? version->at : "",
+        .is_format_1 = !(version->flags & FLOE_VERSION_FORMAT_2),
+    };
+}
+
+uint64_t floe_version_stage(floe_txn *txn, floe_table *table, const floe_version *request)
+{
+    /* A table made anew writes another v1.metadata.json, so the URI is not enough. */
+    g_autofree char *identity = g_strjoin("\n", "metadata", request->stamp, request->uri, NULL);
+    /* One that is staged again may have been packed, and the primary may be gone. */
+    g_autoptr(floe_node) earlier = floe_node_get(txn, request->inode, NULL);
+    floe_node node = {.parent = floe_node_find(txn, table->inode, FLOE_METADATA_FOLDER),
+                      .table = table->inode,
+                      .type = FLOE_NODE_FILE,
+                      .kind = FLOE_FILE_METADATA,
+                      .path = request->uri,
+                      .object = earlier ? earlier->object : floe_object_id_of(identity)};
+    floe_txn_delete(txn, floe_key_of_object(FLOE_KEY_GARBAGE, node.object));
+    floe_node_put(txn, &node);
+    floe_version version = {
+        .inode = node.inode,
+        .flags = FLOE_VERSION_FORMAT_2 |
+                 (request->flags & (FLOE_VERSION_SEARCHES_AT | FLOE_VERSION_COMPLETE)),
+        .uri = request->uri,
+        .stamp = request->stamp,
+        .overrides = request->overrides,
+        .at = request->at,
+        .staged_ms = floe_wall_ms(),
+        .uuid = "",
+        .absence = "",
+        .snapshot_id = FLOE_NO_SNAPSHOT,
+    };
+    floe_version_put(txn, &version);
+    floe_txn_put(txn, membership_key(table->inode, node.inode), (struct floe_span){0});
+    return node.inode;
+}
+
+/* A value that makes no sense must not stop a replica, and is passed over. */
+static void learn_properties(floe_version *version, const floe_metadata *metadata)
+{
+    g_autofree char *enabled = floe_metadata_word(metadata, "replication.enabled");
+    g_autofree char *history = floe_metadata_word(metadata, "replication.history");
+    if (g_str_equal(enabled, "false"))
+        version->flags |= FLOE_VERSION_DISABLED;
+    version->history = floe_history_parse(history);
+    version->priority = floe_table_priority(metadata);
+}
+
+bool floe_version_learn(floe_txn *txn, uint64_t inode, const floe_metadata *metadata,
+                        const GError *absence, GError **error)
+{
+    g_autoptr(floe_version) version = floe_version_get(txn, inode, error);
+    if (!version)
+        return false;
+    if (absence) {
+        floe_text_set(&version->absence, absence->message);
+        version->flags |= absence->code == ENOMSG ? FLOE_VERSION_UNBORN : 0;
+    }
+    version->flags |= FLOE_VERSION_LOADED;
+    floe_text_set(&version->uuid, metadata->uuid);
+    version->snapshot_id = metadata->snapshot_id;
+    version->updated_ms = metadata->updated_ms;
+    /* Its count of delete files is no lower bound: many deletion vectors share a file. */
+    version->total_files = floe_metadata_summary(metadata, "total-data-files");
+    version->total_bytes = floe_metadata_summary(metadata, "total-files-size");
+    learn_properties(version, metadata);
+    floe_version_put(txn, version);
+    floe_txn_put_number(txn, floe_key_of_number(FLOE_KEY_ROWS, inode),
+                        floe_metadata_summary(metadata, "total-records"));
+
+    g_autoptr(GArray) ids = floe_metadata_snapshot_ids(metadata);
+    floe_txn_put(txn, floe_key_of_number(FLOE_KEY_SNAPSHOTS, inode),
+                 (struct floe_span){(const uint8_t *)ids->data, ids->len * sizeof(int64_t)});
+    return true;
+}
+
+bool floe_version_has_snapshot(floe_txn *txn, uint64_t inode, int64_t snapshot_id)
+{
+    struct floe_span ids = {0}, id;
+    floe_txn_get(txn, floe_key_of_number(FLOE_KEY_SNAPSHOTS, inode), &ids);
+    while (floe_span_take(&ids, sizeof snapshot_id, &id)) {
+        if (memcmp(id.data, &snapshot_id, sizeof snapshot_id) == 0)
+            return true;
+    }
+    return false;
+}
+
+uint64_t floe_version_rows(floe_txn *txn, uint64_t inode)
+{
+    return floe_txn_get_number(txn, floe_key_of_number(FLOE_KEY_ROWS, inode));
+}
+
+static void supersede(floe_txn *txn, uint64_t inode, int64_t now_ms)
+{
+    g_autoptr(floe_version) version = floe_version_get(txn, inode, NULL);
+    if (!version)
+        return;
+    version->superseded_ms = now_ms;
+    floe_version_put(txn, version);
+}
+
+bool floe_version_publish(floe_txn *txn, floe_table *table, floe_version *version, int64_t now_ms,
+                          GError **error)
+{
+    g_autoptr(floe_node) node = floe_node_get(txn, version->inode, error);
+    if (!node)
+        return false;
+    version->number = ++table->last_number;
+    version->flags |= FLOE_VERSION_FORMAT_2; /* even if format 1 staged it */
+    g_autofree char *digits = g_strdup_printf("%" PRIu64, version->number);
+    g_autofree char *name = g_strconcat("v", digits, ".metadata.json", NULL);
+    node->name = name;
+    floe_node_put(txn, node);
+    floe_node_show(txn, node);
+
+    floe_node hint = {.parent = node->parent,
+                      .table = table->inode,
+                      .type = FLOE_NODE_HINT,
+                      .name = FLOE_HINT_FILE,
+                      .path = digits,
+                      .size = strlen(digits)};
+    floe_node_put(txn, &hint);
+    floe_node_show(txn, &hint);
+    version->hint = hint.inode;
+    floe_version_put(txn, version);
+
+    supersede(txn, table->published, now_ms);
+    table->published = version->inode;
+    if (version->flags & FLOE_VERSION_COMPLETE)
+        table->complete = version->inode;
+    return true;
+}
+
+void floe_version_remove(floe_txn *txn, uint64_t table, uint64_t inode)
+{
+    floe_txn_delete(txn, floe_key_of_number(FLOE_KEY_VERSION, inode));
+    floe_txn_delete(txn, floe_key_of_number(FLOE_KEY_SNAPSHOTS, inode));
+    floe_txn_delete(txn, floe_key_of_number(FLOE_KEY_ROWS, inode));
+    floe_txn_delete(txn, floe_key_of_number(FLOE_KEY_DROP, inode));
+    floe_txn_delete(txn, membership_key(table, inode));
+}

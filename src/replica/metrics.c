@@ -1,0 +1,155 @@
+#include "src/replica/metrics.h"
+
+#include "cache/space.h"
+#include "src/base/exposition.h"
+#include "src/base/metrics.h"
+#include "src/control/service.h"
+#include "src/http/traffic.h"
+#include "src/replica/health.h"
+#include "src/replica/sync/follower.h"
+#include "src/replica/sync/hold.h"
+
+#include <math.h>
+
+#define COUNTING_MS 50
+
+struct floe_figures {
+    floe_replica *replica;
+    floe_metrics *server;
+    guint next_table; /* to be counted; the server's thread alone uses it */
+};
+
+enum {
+    LAG,
+    BACKLOG_BYTES,
+    BACKLOG_FILES,
+    LOCAL_BYTES,
+    COMPLETE,
+    FAILING,
+    TABLE_METRICS
+};
+
+static const struct floe_metric table_metrics[TABLE_METRICS] = {
+    [LAG] = {"table_lag_seconds", "How long the table may have been behind the primary."},
+    [BACKLOG_BYTES] = {"table_backlog_bytes", "Bytes that are known and not yet local."},
+    [BACKLOG_FILES] = {"table_backlog_files", "Files that are known and not yet local."},
+    [LOCAL_BYTES] = {"table_local_bytes", "Bytes that are local."},
+    [COMPLETE] = {"table_complete", "Whether the version being copied is wholly local."},
+    [FAILING] = {"table_failing", "Whether the table has an error of its own."},
+};
+
+struct row {
+    char *label;
+    double values[TABLE_METRICS]; /* NAN for no sample */
+};
+
+static void count_some(floe_figures *figures, const GPtrArray *tables)
+{
+    int64_t deadline_ms = floe_now_ms() + COUNTING_MS;
+    for (guint i = 0; i < tables->len && floe_now_ms() < deadline_ms; i++) {
+        const floe_table *table = tables->pdata[figures->next_table++ % tables->len];
+        floe_table_tally(figures->replica, table->inode, table->candidate, FLOE_HISTORY_UNSET);
+    }
+}
+
+static void set_tally(floe_replica *replica, const floe_table *table, double *values)
+{
+    struct floe_tally tally;
+    if (!floe_health_recall(replica->health, table->inode, table->candidate, &tally)) {
+        values[BACKLOG_BYTES] = values[BACKLOG_FILES] = values[LOCAL_BYTES] = NAN;
+        values[COMPLETE] = NAN;
+        return;
+    }
+    values[BACKLOG_BYTES] = (double)(tally.bytes_total - tally.bytes_local);
+    values[BACKLOG_FILES] = (double)(tally.files_total - tally.files_local);
+    values[LOCAL_BYTES] = (double)tally.bytes_local;
+    values[COMPLETE] = floe_tally_is_complete(&tally);
+}
+
+static struct row row_of(floe_replica *replica, const floe_table *table)
+{
+    g_autofree char *name = floe_replica_table_name(replica, table);
+    g_autofree char *error = floe_health_error(replica->health, table->inode, FLOE_CONCERN_READ);
+    struct row row = {floe_metric_label("table", name), {[FAILING] = error != NULL}};
+    set_tally(replica, table, row.values);
+    g_autoptr(floe_txn) txn = floe_index_read(replica->index);
+    double lag_s = floe_follower_lag_s(replica->follower, txn, table);
+    /* So that an alert on a limit fires for an unknown lag too. */
+    row.values[LAG] = lag_s >= 0 ? lag_s : INFINITY;
+    return row;
+}
+
+static void write_tables(floe_replica *replica, const GPtrArray *tables, GString *out)
+{
+    g_autofree struct row *rows = g_new(struct row, tables->len);
+    for (guint i = 0; i < tables->len; i++)
+        rows[i] = row_of(replica, tables->pdata[i]);
+    for (int metric = 0; metric < TABLE_METRICS; metric++) {
+        floe_metric_declare(out, table_metrics[metric]);
+        for (guint i = 0; i < tables->len; i++) {
+            if (!isnan(rows[i].values[metric]))
+                floe_metric_sample(out, table_metrics[metric], rows[i].label,
+                                   rows[i].values[metric]);
+        }
+    }
+    for (guint i = 0; i < tables->len; i++)
+        g_free(rows[i].label);
+}
+
+static void write_totals(floe_replica *replica, guint tables, GString *out)
+{
+    g_autofree char *poll_error = floe_follower_error(replica->follower);
+    g_autofree char *unmatched = floe_follower_unmatched(replica->follower);
+    g_autoptr(floe_txn) txn = floe_index_read(replica->index);
+    g_autoptr(GPtrArray) dropped = floe_hold_list_dropped(replica, txn, "");
+    guint held = 0;
+    for (guint i = 0; i < dropped->len; i++)
+        held += ((const floe_dropped *)dropped->pdata[i])->is_held;
+    const struct floe_served *served = &replica->served;
+    const struct {
+        struct floe_metric metric;
+        uint64_t value;
+    } totals[] = {
+        {{"tables", "Tables in the replica."}, tables},
+        {{"dropped_tables", "Tables that are dropped or replaced, and still retained."},
+         dropped->len},
+        {{"held_tables", "Those of them that a hold keeps."}, held},
+        {{"include_unmatched", "Whether an --include matches no table."}, unmatched != NULL},
+        {{"primary_failing", "Whether the last poll failed, or missed tables."},
+         poll_error != NULL},
+        {{"cache_free_bytes", "Room for more data, on the disk and within --cache-size."},
+         floe_cache_vacancy(replica->cache).bytes},
+        {{"read_hits_total", "Reads that the cache answered at once."}, served->hits},
+        {{"read_hit_bytes_total", "Bytes of those reads."}, served->hit_bytes},
+        {{"read_misses_total", "Reads that had to wait for the primary."}, served->misses},
+        {{"read_miss_bytes_total", "Bytes of those reads."}, served->missed_bytes},
+        {{"io_errors_total", "Requests that the mount answered with EIO."}, served->failures},
+    };
+    for (size_t i = 0; i < G_N_ELEMENTS(totals); i++)
+        floe_metric_write(out, totals[i].metric, (double)totals[i].value);
+}
+
+static void scrape(void *data, GString *out)
+{
+    floe_figures *figures = data;
+    floe_replica *replica = figures->replica;
+    g_autoptr(GPtrArray) tables = floe_replica_tables(replica, "");
+    count_some(figures, tables);
+    write_totals(replica, tables->len, out);
+    floe_traffic_write(out, (floe_http *[]){floe_stores_http(replica->stores)}, 1);
+    write_tables(replica, tables, out);
+}
+
+floe_figures *floe_figures_serve(floe_replica *replica, const char *address, GError **error)
+{
+    g_autofree floe_figures *figures = g_new0(floe_figures, 1);
+    figures->replica = replica;
+    figures->server = floe_metrics_listen(address, scrape, figures, error);
+    return figures->server ? g_steal_pointer(&figures) : NULL;
+}
+
+void floe_figures_free(floe_figures *figures)
+{
+    floe_metrics_free(figures->server);
+    g_free(figures);
+}

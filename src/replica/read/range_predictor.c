@@ -1,0 +1,412 @@
+/* The kernel's requests say little about intent: they are cut to one size,
+ * and its own read-ahead carries them on past what the reader asked for, into
+ * the next column. So they are gathered into runs, and a run vouches only for the
+ * chunk at whose start it began, and for what lies well short of its end. */
+#include "src/replica/read/range_predictor.h"
+
+#include "fuse/tree.h"
+
+#define KIB ((uint64_t)1 << 10)
+#define MIB ((uint64_t)1 << 20)
+
+#define PAGE_BYTES (4 * KIB)
+/* The kernel keeps up to two requests in front of a reader, and centres one on a page fault. */
+#define OVERSHOOT_BYTES (2 * FLOE_REQUEST_BYTES + PAGE_BYTES)
+
+#define MAX_RUNS 32
+#define MAX_WINDOW_BYTES (64 * MIB)
+/* A run through this many columns will probably go on through more. */
+#define SWEEP_COLUMNS 4
+
+/* What is fetched of later row groups is a multiple of what the readers have come to. */
+#define REACH_FACTOR 4
+#define MIN_REACH_BYTES (8 * MIB)
+#define MAX_REACH_BYTES (128 * MIB)
+#define MAX_REACH_RANGES 64
+
+struct run {
+    uint64_t start;
+    uint64_t end;
+    uint64_t first_end;    /* of its first request */
+    uint64_t judged_end;   /* chunks that start before this have been looked at */
+    uint64_t foretold_end; /* of its window */
+    unsigned new_columns;  /* that it was the first to read */
+    uint64_t used;         /* when, by `clock` */
+};
+
+struct column {
+    uint32_t key; /* names it in other files too */
+    bool is_read;
+    bool is_wanted; /* read here, or in a file before */
+};
+
+struct chunk {
+    uint64_t offset;
+    uint64_t size;
+    uint32_t column;
+    bool is_read;
+    bool is_foretold;
+};
+
+struct floe_forecast {
+    uint64_t size;
+    struct run runs[MAX_RUNS];
+    uint64_t clock;
+    bool is_read_through;
+
+    /* Once there is a footer: */
+    struct column *columns;
+    size_t column_count;
+    struct chunk *chunks; /* by offset */
+    size_t chunk_count;
+    uint64_t read_bytes; /* of the chunks that are read */
+    uint64_t lead_bytes;
+};
+
+floe_interest *floe_interest_ref(floe_interest *interest)
+{
+    interest->references++;
+    return interest;
+}
+
+void floe_interest_unref(floe_interest *interest)
+{
+    if (--interest->references > 0)
+        return;
+    g_clear_pointer(&interest->columns, g_array_unref);
+    g_free(interest);
+}
+
+floe_forecast *floe_forecast_new(uint64_t size)
+{
+    floe_forecast *forecast = g_new0(floe_forecast, 1);
+    forecast->size = size;
+    return forecast;
+}
+
+void floe_forecast_free(floe_forecast *forecast)
+{
+    g_free(forecast->columns);
+    g_free(forecast->chunks);
+    g_free(forecast);
+}
+
+/* Joins a range to the one before if a request of the kernel would span the gap. */
+static void foretell(const floe_forecast *forecast, uint64_t start, uint64_t end, GArray *ranges)
+{
+    struct floe_range range =
+        floe_range_clamp((struct floe_range){start, end - start}, forecast->size);
+    struct floe_range *last =
+        ranges->len > 0 ? &g_array_index(ranges, struct floe_range, ranges->len - 1) : NULL;
+    if (last && start >= last->offset && start <= floe_range_end(*last) + PAGE_BYTES)
+        last->size = MAX(floe_range_end(*last), floe_range_end(range)) - last->offset;
+    else if (range.size > 0)
+        g_array_append_val(ranges, range);
+}
+
+/* The run that a request continues, or else a new one in place of the stalest. Requests
+ * of one run may overtake each other. */
+static struct run *extend_run(floe_forecast *forecast, struct floe_range read)
+{
+    uint64_t end = floe_range_end(read);
+    struct run *run = NULL, *stalest = forecast->runs;
+    for (struct run *other = forecast->runs; other < forecast->runs + MAX_RUNS; other++) {
+        if (other->used && read.offset >= other->start &&
+            read.offset <= other->end + FLOE_REQUEST_BYTES && (!run || other->start > run->start))
+            run = other;
+        if (other->used < stalest->used)
+            stalest = other;
+    }
+    if (!run) {
+        run = stalest;
+        *run = (struct run){.start = read.offset, .first_end = end};
+    }
+    run->end = MAX(run->end, end);
+    run->used = ++forecast->clock;
+    return run;
+}
+
+/* Keeps `window` bytes foretold in front of a run, up to `limit`, in few and large steps. */
+static void slide_window(const floe_forecast *forecast, struct run *run, uint64_t window,
+                         uint64_t limit, GArray *ranges)
+{
+    window = MIN(window, MAX_WINDOW_BYTES);
+    uint64_t from = MAX(run->foretold_end, run->end), to = MIN(run->end + window, limit);
+    if (from > run->end + window * 3 / 4 || from >= to)
+        return;
+    run->foretold_end = to;
+    foretell(forecast, from, to, ranges);
+}
+
+/* In a columnar file, one column's parts are much alike. So a run is likely to end when
+ * it is as long as the longest other, unless it has passed that already. */
+static uint64_t likely_end(const floe_forecast *forecast, const struct run *run)
+{
+    uint64_t longest = 0;
+    for (const struct run *other = forecast->runs; other < forecast->runs + MAX_RUNS; other++) {
+        if (other != run)
+            longest = MAX(longest, other->end - other->start);
+    }
+    return run->end <= run->start + longest + FLOE_REQUEST_BYTES ? run->start + longest : 0;
+}
+
+/* A run from the start is probably a copy of the whole file. Any other may end at any
+ * moment, so less is staked on it. Returns whether the file now counts as read through. */
+static bool follow_bytes(floe_forecast *forecast, struct run *run, GArray *ranges)
+{
+    uint64_t length = run->end - run->start, end = likely_end(forecast, run);
+    if (length <= OVERSHOOT_BYTES)
+        return false;
+    if (run->start == 0 || end > 0)
+        slide_window(forecast, run, 4 * length, run->start == 0 ? forecast->size : end, ranges);
+    else
+        slide_window(forecast, run, length / 2, forecast->size, ranges);
+    if (forecast->is_read_through || length < forecast->size / 2)
+        return false;
+    forecast->is_read_through = true;
+    return true;
+}
+
+/* The first chunk that ends after `offset`, or the end of the array. */
+static struct chunk *chunk_from(const floe_forecast *forecast, uint64_t offset)
+{
+    size_t low = 0, high = forecast->chunk_count;
+    while (low < high) {
+        size_t middle = low + (high - low) / 2;
+        if (forecast->chunks[middle].offset + forecast->chunks[middle].size <= offset)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return forecast->chunks + low;
+}
+
+static struct chunk *chunks_end(const floe_forecast *forecast)
+{
+    return forecast->chunks + forecast->chunk_count;
+}
+
+/* The chunk that starts in the page at `offset`, if any; of several, the last. */
+static struct chunk *chunk_in_page(const floe_forecast *forecast, uint64_t offset)
+{
+    struct chunk *chunk = chunk_from(forecast, offset + PAGE_BYTES - 1);
+    bool is_there = chunk < chunks_end(forecast) && chunk->offset >= offset &&
+                    chunk->offset < offset + PAGE_BYTES;
+    return is_there ? chunk : NULL;
+}
+
+/* The chunk at whose start a run began, by a read or by a page fault. A run that begins
+ * with the magic number or the footer is after those. */
+static struct chunk *aim_of(floe_forecast *forecast, const struct run *run)
+{
+    const struct chunk *last = chunks_end(forecast) - 1;
+    bool is_at_magic =
+        run->start == 0 && run->first_end < MIN(FLOE_REQUEST_BYTES, forecast->chunks->size);
+    if (is_at_magic || run->first_end > last->offset + last->size + PAGE_BYTES)
+        return NULL;
+    struct chunk *chunk = chunk_in_page(forecast, run->start);
+    if (chunk || run->first_end - run->start != FLOE_REQUEST_BYTES)
+        return chunk;
+    chunk = chunk_in_page(forecast, run->start + FLOE_REQUEST_BYTES / 2);
+    if (chunk)
+        forecast->lead_bytes = FLOE_REQUEST_BYTES / 2;
+    return chunk;
+}
+
+/* With what the kernel will ask for around it: after a read of several requests, the
+ * rest of the last and one more. A huge chunk is left to its run's window after a while. */
+static void foretell_chunk(const floe_forecast *forecast, struct chunk *chunk, GArray *ranges)
+{
+    uint64_t start = chunk->offset - chunk->offset % PAGE_BYTES;
+    start -= MIN(start, forecast->lead_bytes);
+    uint64_t size = chunk->offset + chunk->size - start;
+    if (size > FLOE_REQUEST_BYTES)
+        size = (size - 1) / FLOE_REQUEST_BYTES * FLOE_REQUEST_BYTES + 2 * FLOE_REQUEST_BYTES;
+    else if (forecast->lead_bytes > 0)
+        size = FLOE_REQUEST_BYTES;
+    chunk->is_foretold = true;
+    foretell(forecast, start, start + MIN(size, MAX_WINDOW_BYTES), ranges);
+}
+
+static uint64_t reach_of(const floe_forecast *forecast)
+{
+    return CLAMP(REACH_FACTOR * forecast->read_bytes, MIN_REACH_BYTES, MAX_REACH_BYTES);
+}
+
+static void foretell_columns(const floe_forecast *forecast, struct chunk *chunk, uint64_t reach,
+                             GArray *ranges)
+{
+    uint64_t bytes = 0, previous_end = 0;
+    for (unsigned parts = 0; chunk < chunks_end(forecast); chunk++) {
+        if (!forecast->columns[chunk->column].is_wanted || chunk->is_read)
+            continue;
+        parts += chunk->offset > previous_end + FLOE_REQUEST_BYTES;
+        if (bytes >= reach || parts > MAX_REACH_RANGES)
+            return;
+        if (!chunk->is_foretold)
+            foretell_chunk(forecast, chunk, ranges);
+        bytes += chunk->size;
+        previous_end = chunk->offset + chunk->size;
+    }
+}
+
+/* Foretells it even if it was before, since that guess may have been dropped or failed. */
+static void mark_read(floe_forecast *forecast, struct run *run, struct chunk *chunk, GArray *ranges)
+{
+    struct column *column = &forecast->columns[chunk->column];
+    run->new_columns += !column->is_wanted;
+    column->is_read = column->is_wanted = chunk->is_read = true;
+    forecast->read_bytes += chunk->size;
+    foretell_chunk(forecast, chunk, ranges);
+}
+
+static struct chunk *start_of_row_group(const floe_forecast *forecast, struct chunk *chunk)
+{
+    while (chunk > forecast->chunks && chunk[-1].column < chunk->column)
+        chunk--;
+    return chunk;
+}
+
+/* Marks the chunks that a run newly vouches for, and returns the last; sets `is_news`
+ * if one is of a column not read before. */
+static struct chunk *judge_run(floe_forecast *forecast, struct run *run, bool *is_news,
+                               GArray *ranges)
+{
+    struct chunk *aim = run->judged_end == 0 ? aim_of(forecast, run) : NULL;
+    uint64_t from = MAX(run->judged_end, run->start + forecast->lead_bytes + PAGE_BYTES);
+    uint64_t to = run->end - MIN(run->end, OVERSHOOT_BYTES);
+    if (aim) {
+        from = aim->offset;
+        to = MAX(to, from + 1);
+    }
+    run->judged_end = MAX(from, to);
+
+    struct chunk *marked = NULL;
+    for (struct chunk *chunk = chunk_from(forecast, from);
+         from < to && chunk < chunks_end(forecast) && chunk->offset < to; chunk++) {
+        if (chunk->is_read)
+            continue;
+        *is_news |= !forecast->columns[chunk->column].is_read;
+        mark_read(forecast, run, marked = chunk, ranges);
+    }
+    return marked;
+}
+
+/* Returns whether a column was read for the first time. */
+static bool follow_columns(floe_forecast *forecast, struct run *run, GArray *ranges)
+{
+    bool is_news = false;
+    unsigned known_columns = run->new_columns;
+    struct chunk *marked = judge_run(forecast, run, &is_news, ranges);
+    uint64_t length = run->end - run->start;
+    const struct chunk *current = chunk_from(forecast, run->end);
+    if (run->new_columns > known_columns && run->new_columns >= SWEEP_COLUMNS)
+        slide_window(forecast, run, length / 2, forecast->size, ranges);
+    else if (current < chunks_end(forecast) && current->is_read &&
+             run->end > current->offset + MAX_WINDOW_BYTES / 2)
+        slide_window(forecast, run, MAX_WINDOW_BYTES, current->offset + current->size, ranges);
+    if (marked)
+        foretell_columns(forecast, start_of_row_group(forecast, marked), reach_of(forecast),
+                         ranges);
+    return is_news;
+}
+
+static floe_interest *interest_of(const floe_forecast *forecast)
+{
+    floe_interest *interest = g_new0(floe_interest, 1);
+    interest->references = 1;
+    if (!forecast->chunks) {
+        interest->reach_bytes = MAX_WINDOW_BYTES;
+        interest->file_bytes = forecast->size;
+        return interest;
+    }
+    interest->lead_bytes = forecast->lead_bytes;
+    interest->reach_bytes = reach_of(forecast);
+    interest->columns = g_array_new(FALSE, FALSE, sizeof(uint32_t));
+    for (size_t i = 0; i < forecast->column_count; i++) {
+        if (forecast->columns[i].is_read)
+            g_array_append_val(interest->columns, forecast->columns[i].key);
+    }
+    for (const struct chunk *chunk = forecast->chunks; chunk < chunks_end(forecast); chunk++)
+        interest->file_bytes += forecast->columns[chunk->column].is_read ? chunk->size : 0;
+    return interest;
+}
+
+floe_interest *floe_forecast_note(floe_forecast *forecast, struct floe_range read, GArray *ranges)
+{
+    if (read.size == 0)
+        return NULL;
+    struct run *run = extend_run(forecast, read);
+    bool is_news = (forecast->chunks ? follow_columns : follow_bytes)(forecast, run, ranges);
+    return is_news ? interest_of(forecast) : NULL;
+}
+
+/* Field ids outlast renames and added columns. A file without them gets the next best. */
+static uint32_t key_of(const struct floe_parquet_column *column, size_t position)
+{
+    if (column->field_id != FLOE_PARQUET_NO_FIELD_ID)
+        return (uint32_t)column->field_id;
+    return g_str_hash(column->name) + (column->nested ? (uint32_t)position : 0);
+}
+
+static int compare_chunks(const void *a, const void *b)
+{
+    const struct chunk *left = a, *right = b;
+    return (left->offset > right->offset) - (left->offset < right->offset);
+}
+
+static void copy_layout(floe_forecast *forecast, const floe_parquet_footer *footer)
+{
+    forecast->column_count = footer->column_count;
+    forecast->columns = g_new0(struct column, footer->column_count);
+    forecast->chunks = g_new(struct chunk, footer->column_count * footer->row_group_count);
+    for (size_t column = 0; column < footer->column_count; column++) {
+        forecast->columns[column].key = key_of(&footer->columns[column], column);
+        for (size_t group = 0; group < footer->row_group_count; group++) {
+            struct floe_range range = footer->row_groups[group].chunks[column].range;
+            if (range.size > 0)
+                forecast->chunks[forecast->chunk_count++] =
+                    (struct chunk){range.offset, range.size, .column = (uint32_t)column};
+        }
+    }
+    if (forecast->chunk_count == 0)
+        g_clear_pointer(&forecast->chunks, g_free);
+    else
+        qsort(forecast->chunks, forecast->chunk_count, sizeof(struct chunk), compare_chunks);
+}
+
+floe_interest *floe_forecast_learn(floe_forecast *forecast, const floe_parquet_footer *footer,
+                                   GArray *ranges)
+{
+    copy_layout(forecast, footer);
+    bool is_news = false;
+    for (struct run *run = forecast->runs; run < forecast->runs + MAX_RUNS; run++) {
+        if (forecast->chunks && run->used)
+            is_news |= follow_columns(forecast, run, ranges);
+    }
+    return is_news ? interest_of(forecast) : NULL;
+}
+
+void floe_forecast_expect(floe_forecast *forecast, const floe_interest *interest, GArray *ranges)
+{
+    if (!interest->columns)
+        foretell(forecast, 0, interest->reach_bytes, ranges);
+    if (!interest->columns || !forecast->chunks)
+        return;
+    g_autoptr(GHashTable) keys = g_hash_table_new(g_int_hash, g_int_equal);
+    for (guint i = 0; i < interest->columns->len; i++)
+        g_hash_table_add(keys, &g_array_index(interest->columns, uint32_t, i));
+    for (size_t i = 0; i < forecast->column_count; i++)
+        forecast->columns[i].is_wanted |= g_hash_table_contains(keys, &forecast->columns[i].key);
+    forecast->lead_bytes = MAX(forecast->lead_bytes, interest->lead_bytes);
+    foretell_columns(forecast, forecast->chunks, interest->reach_bytes, ranges);
+}
+
+void floe_forecast_retract(floe_forecast *forecast, struct floe_range range)
+{
+    if (!forecast->chunks)
+        return;
+    for (struct chunk *chunk = chunk_from(forecast, range.offset);
+         chunk < chunks_end(forecast) && chunk->offset < floe_range_end(range); chunk++)
+        chunk->is_foretold = false;
+}

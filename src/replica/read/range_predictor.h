@@ -1,0 +1,44 @@
+/* Which bytes of one file its readers will want next, judged from what they have read.
+ *
+ * In a Parquet file, a read of a column chunk foretells the rest of that chunk and
+ * the same column in later row groups. Anywhere else, an unbroken run of reads
+ * foretells a window that grows with it. It does no I/O, and is not thread-safe.
+ * Each call appends what is newly foretold to `ranges`, an array of struct floe_range. */
+#pragma once
+
+#include "src/format/parquet/footer.h"
+
+#include <stdatomic.h>
+
+typedef struct floe_forecast floe_forecast;
+
+/* What the readers of one file want, in terms that carry over to another. */
+typedef struct floe_interest {
+    atomic_uint references;
+    GArray *columns;      /* uint32_t; NULL for all of the file */
+    uint64_t lead_bytes;  /* how far before a chunk their reads start */
+    uint64_t reach_bytes; /* how much is worth fetching ahead of them */
+    uint64_t file_bytes;  /* how much that came to in their file */
+} floe_interest;
+
+floe_interest *floe_interest_ref(floe_interest *interest);
+void floe_interest_unref(floe_interest *interest);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(floe_interest, floe_interest_unref)
+
+floe_forecast *floe_forecast_new(uint64_t size);
+void floe_forecast_free(floe_forecast *forecast);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(floe_forecast, floe_forecast_free)
+
+/* Takes in the file's footer, once, and judges the reads so far again. Returns a
+ * new interest, or NULL if they have shown none. */
+floe_interest *floe_forecast_learn(floe_forecast *forecast, const floe_parquet_footer *footer,
+                                   GArray *ranges);
+
+/* Takes in one request of the kernel. Returns a new interest if it has grown, else NULL. */
+floe_interest *floe_forecast_note(floe_forecast *forecast, struct floe_range read, GArray *ranges);
+
+/* Foretells the start of a file from the interest shown in another. */
+void floe_forecast_expect(floe_forecast *forecast, const floe_interest *interest, GArray *ranges);
+
+/* Takes back a range that could not be fetched for now, so that later reads foretell it again. */
+void floe_forecast_retract(floe_forecast *forecast, struct floe_range range);

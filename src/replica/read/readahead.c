@@ -1,0 +1,383 @@
+/* A watched file passes its readers' interest on to its heirs: the files that the trail
+ * guessed when it was first read. An heir passes on only what is read of it in turn, so
+ * one query's columns do not linger into the next. */
+#include "src/replica/read/readahead.h"
+
+#include "src/base/semaphore.h"
+#include "src/replica/read/file_predictor.h"
+#include "src/replica/read/range_predictor.h"
+
+#include <stdatomic.h>
+
+#define MIB ((uint64_t)1 << 20)
+
+/* The one budget: with this much on its way, only what readers have come to is added. */
+#define MAX_FETCHING_KIB (160U << 10)
+
+/* How far the guessed files may lie ahead. Each holds a descriptor while it is fetched. */
+#define MAX_LEAD_FILES 128
+#define MAX_LEAD_BYTES (128 * MIB)
+
+/* A wrong guess of a size costs little. Of columns, no more is staked than was read. */
+#define LOOKUP_BOLDNESS 4
+#define READ_BOLDNESS 1
+
+#define MAX_FOOTER_BYTES (8 * MIB)
+/* In one watched file and in all; a chunk takes 24 bytes. Others do without their footers. */
+#define MAX_FILE_CHUNKS ((size_t)1 << 16)
+#define MAX_CHUNKS ((size_t)1 << 20)
+
+/* How long an interest speaks for the files that are opened after it. */
+#define INTEREST_LIFE_MS 10000
+
+struct floe_readahead {
+    floe_plan *plan;
+    floe_trail *lookups;
+    floe_trail *reads;
+    struct floe_latch jobs;
+    atomic_uint fetching_kib;
+
+    /* Guards this paragraph and that of each watched file. It is taken before `lock`. */
+    pthread_mutex_t heirs_lock;
+    floe_interest *latest; /* shown in this table, at this time: */
+    uint64_t latest_table;
+    int64_t latest_ms;
+
+    pthread_mutex_t lock; /* guards the rest, and the last paragraph of each watched file */
+    GHashTable *watched;  /* inode -> floe_watched */
+    size_t chunk_count;
+};
+
+struct floe_watched {
+    floe_readahead *readahead;
+    floe_node *node;
+    floe_object *object;
+
+    unsigned openers;
+    GPtrArray *heirs; /* floe_watched; from its readers' first interest until they have gone */
+
+    unsigned references;
+    floe_forecast *forecast; /* NULL until the size is known */
+    size_t chunk_count;
+    bool awaits_footer;
+    floe_interest *inherited; /* while it does */
+};
+
+struct job {
+    floe_readahead *readahead;
+    unsigned kib;
+};
+
+static void job_end(void *data, const GError *error)
+{
+    g_autofree struct job *job = data;
+    job->readahead->fetching_kib -= job->kib;
+    floe_latch_leave(&job->readahead->jobs, 1);
+}
+
+static void fetch(floe_readahead *readahead, const floe_node *file, struct floe_range range,
+                  enum floe_priority priority)
+{
+    struct job job = {readahead, (unsigned)(range.size >> 10)};
+    readahead->fetching_kib += job.kib;
+    floe_latch_enter(&readahead->jobs, 1, G_MAXUINT);
+    floe_task_then(floe_plan_fetch(readahead->plan, file, range, priority), job_end,
+                   g_memdup2(&job, sizeof job));
+}
+
+/* What a file's own readers foretell goes first, and its first range is where they are. */
+static void fetch_ranges(floe_watched *watched, const GArray *ranges, bool is_inherited)
+{
+    floe_readahead *readahead = watched->readahead;
+    for (guint i = 0; i < ranges->len; i++) {
+        struct floe_range range = g_array_index(ranges, struct floe_range, i), gap;
+        if ((is_inherited || i > 0) && readahead->fetching_kib >= MAX_FETCHING_KIB) {
+            FLOE_LOCK(&readahead->lock);
+            floe_forecast_retract(watched->forecast, range);
+        } else if (floe_object_find_gap(watched->object, range, &gap)) {
+            fetch(readahead, watched->node, range,
+                  is_inherited ? FLOE_PRIORITY_PREFETCH : FLOE_PRIORITY_READAHEAD);
+        }
+    }
+}
+
+static GArray *ranges_new(void)
+{
+    return g_array_new(FALSE, FALSE, sizeof(struct floe_range));
+}
+
+/* With the lock held. */
+static floe_forecast *forecast_of(floe_watched *watched)
+{
+    uint64_t size;
+    if (!watched->forecast && floe_object_size(watched->object, &size))
+        watched->forecast = floe_forecast_new(size);
+    return watched->forecast;
+}
+
+static void inherit(floe_watched *watched, floe_interest *interest)
+{
+    g_autoptr(GArray) ranges = ranges_new();
+    {
+        FLOE_LOCK(&watched->readahead->lock);
+        if (watched->awaits_footer) {
+            g_clear_pointer(&watched->inherited, floe_interest_unref);
+            watched->inherited = floe_interest_ref(interest);
+        } else if (forecast_of(watched)) {
+            floe_forecast_expect(watched->forecast, interest, ranges);
+        }
+    }
+    fetch_ranges(watched, ranges, true);
+}
+
+static floe_watched *watch(floe_readahead *readahead, const floe_node *file, floe_object *object);
+static void unwatch(void *data);
+
+/* Watches the files that are guessed to follow one in which there is this interest. */
+static GPtrArray *find_heirs(floe_readahead *readahead, const floe_node *file,
+                             const floe_interest *interest)
+{
+    uint64_t lead = MAX_LEAD_BYTES / CLAMP(interest->file_bytes, 1, MAX_LEAD_BYTES);
+    g_autoptr(GPtrArray) guesses =
+        floe_trail_reach(readahead->reads, file, (unsigned)MIN(lead, MAX_LEAD_FILES));
+    GPtrArray *heirs = g_ptr_array_new_with_free_func(unwatch);
+    for (guint i = 0; i < guesses->len; i++) {
+        const floe_node *guess = guesses->pdata[i];
+        g_autoptr(floe_object) object =
+            floe_object_open(readahead->plan->cache, guess->object, NULL);
+        if (object && !floe_object_is_complete(object))
+            g_ptr_array_add(heirs, watch(readahead, guess, object));
+    }
+    return heirs;
+}
+
+static void bequeath(const GPtrArray *heirs, floe_interest *interest)
+{
+    for (guint i = 0; i < heirs->len; i++)
+        inherit(heirs->pdata[i], interest);
+}
+
+/* Takes `interest`, which may be NULL. */
+static void pass_on(floe_watched *watched, floe_interest *interest)
+{
+    floe_readahead *readahead = watched->readahead;
+    if (!interest)
+        return;
+    FLOE_LOCK(&readahead->heirs_lock);
+    g_clear_pointer(&readahead->latest, floe_interest_unref);
+    readahead->latest = interest;
+    readahead->latest_table = watched->node->table;
+    readahead->latest_ms = floe_now_ms();
+    if (watched->openers == 0)
+        return;
+    if (!watched->heirs)
+        watched->heirs = find_heirs(readahead, watched->node, interest);
+    bequeath(watched->heirs, interest);
+}
+
+/* A complete file's reads may never reach us, but it is a step along the trail. */
+static void pass_by(floe_readahead *readahead, const floe_node *file)
+{
+    FLOE_LOCK(&readahead->heirs_lock);
+    if (file->table != readahead->latest_table ||
+        floe_now_ms() > readahead->latest_ms + INTEREST_LIFE_MS)
+        return;
+    g_autoptr(GPtrArray) heirs = find_heirs(readahead, file, readahead->latest);
+    if (heirs->len > 0)
+        readahead->latest_ms = floe_now_ms();
+    bequeath(heirs, readahead->latest);
+}
+
+static void learn(floe_watched *watched, const floe_parquet_footer *footer)
+{
+    floe_readahead *readahead = watched->readahead;
+    g_autoptr(GArray) ranges = ranges_new();
+    floe_interest *interest = NULL;
+    {
+        FLOE_LOCK(&readahead->lock);
+        size_t count = footer->column_count * footer->row_group_count;
+        if (count > MIN(MAX_FILE_CHUNKS, MAX_CHUNKS - readahead->chunk_count))
+            return;
+        readahead->chunk_count += watched->chunk_count = count;
+        interest = floe_forecast_learn(forecast_of(watched), footer, ranges);
+    }
+    fetch_ranges(watched, ranges, false);
+    pass_on(watched, interest);
+}
+
+/* False if it cannot be had; `missing` then says what is to be fetched for it, if anything. */
+static bool read_range(floe_object *object, struct floe_range range, void *bytes,
+                       struct floe_range *missing)
+{
+    struct floe_range gap;
+    if (floe_object_find_gap(object, range, &gap))
+        *missing = range;
+    return floe_object_read(object, range, bytes, NULL);
+}
+
+static floe_parquet_footer *read_footer(floe_object *object, uint64_t size,
+                                        struct floe_range *missing)
+{
+    uint8_t trailer[FLOE_PARQUET_TRAILER_SIZE];
+    struct floe_range range = {size - sizeof trailer, sizeof trailer};
+    if (size < sizeof trailer || !read_range(object, range, trailer, missing) ||
+        !floe_parquet_footer_locate((struct floe_span){trailer, sizeof trailer}, size, &range,
+                                    NULL) ||
+        range.size > MAX_FOOTER_BYTES)
+        return NULL;
+    g_autofree uint8_t *bytes = g_malloc(range.size);
+    if (!read_range(object, range, bytes, missing))
+        return NULL;
+    return floe_parquet_footer_parse((struct floe_span){bytes, range.size}, range.offset, NULL);
+}
+
+/* A file with no footer that can be used is no failure: it is read ahead as any other. */
+static enum floe_step study_footer(floe_task *task, void *owner, uint64_t subject, GError **error)
+{
+    floe_watched *watched = (floe_watched *)(uintptr_t)subject;
+    struct floe_range missing = FLOE_SIZE_ONLY;
+    uint64_t size;
+    bool is_bound = floe_object_size(watched->object, &size);
+    g_autoptr(floe_parquet_footer) footer =
+        is_bound ? read_footer(watched->object, size, &missing) : NULL;
+    if (footer)
+        learn(watched, footer);
+    if (footer || (is_bound && missing.size == 0))
+        return FLOE_STEP_DONE;
+    return floe_task_await(task, floe_plan_fetch(watched->readahead->plan, watched->node, missing,
+                                                 floe_task_priority(task)));
+}
+
+static void on_studied(void *data, const GError *error)
+{
+    floe_watched *watched = data;
+    floe_readahead *readahead = watched->readahead;
+    g_autoptr(floe_interest) inherited = NULL;
+    {
+        FLOE_LOCK(&readahead->lock);
+        watched->awaits_footer = false;
+        inherited = g_steal_pointer(&watched->inherited);
+    }
+    if (inherited && !error)
+        inherit(watched, inherited);
+    unwatch(watched);
+    floe_latch_leave(&readahead->jobs, 1);
+}
+
+static floe_watched *watch(floe_readahead *readahead, const floe_node *file, floe_object *object)
+{
+    floe_watched *watched;
+    {
+        FLOE_LOCK(&readahead->lock);
+        watched = g_hash_table_lookup(readahead->watched, &file->inode);
+        if (watched) {
+            watched->references++;
+            return watched;
+        }
+        watched = g_new(floe_watched, 1);
+        *watched = (floe_watched){readahead, floe_node_copy(file), floe_object_ref(object),
+                                  .references = 2, .awaits_footer = true};
+        g_hash_table_insert(readahead->watched, &watched->node->inode, watched);
+    }
+    floe_latch_enter(&readahead->jobs, 1, G_MAXUINT);
+    floe_task_then(floe_task_start(readahead->plan->scheduler, study_footer, readahead,
+                                   (uintptr_t)watched, FLOE_PRIORITY_READAHEAD),
+                   on_studied, watched);
+    return watched;
+}
+
+static void unwatch(void *data)
+{
+    floe_watched *watched = data;
+    floe_readahead *readahead = watched->readahead;
+    {
+        FLOE_LOCK(&readahead->lock);
+        if (--watched->references > 0)
+            return;
+        g_hash_table_remove(readahead->watched, &watched->node->inode);
+        readahead->chunk_count -= watched->chunk_count;
+    }
+    g_clear_pointer(&watched->forecast, floe_forecast_free);
+    floe_object_unref(watched->object);
+    g_free(watched->node);
+    g_free(watched);
+}
+
+floe_watched *floe_watched_open(floe_readahead *readahead, const floe_node *file,
+                                floe_object *object)
+{
+    if (floe_object_is_complete(object)) {
+        pass_by(readahead, file);
+        return NULL;
+    }
+    floe_watched *watched = watch(readahead, file, object);
+    FLOE_LOCK(&readahead->heirs_lock);
+    watched->openers++;
+    return watched;
+}
+
+void floe_watched_close(floe_watched *watched)
+{
+    {
+        FLOE_LOCK(&watched->readahead->heirs_lock);
+        if (--watched->openers == 0)
+            g_clear_pointer(&watched->heirs, g_ptr_array_unref);
+    }
+    unwatch(watched);
+}
+
+void floe_watched_note_read(floe_watched *watched, struct floe_range range)
+{
+    g_autoptr(GArray) ranges = ranges_new();
+    floe_interest *interest;
+    {
+        FLOE_LOCK(&watched->readahead->lock);
+        interest = floe_forecast_note(forecast_of(watched), range, ranges);
+    }
+    watched->readahead->plan->read_ms = floe_now_ms();
+    floe_cache_note_reader(watched->readahead->plan->cache);
+    fetch_ranges(watched, ranges, false);
+    pass_on(watched, interest);
+}
+
+static bool is_size_known(floe_readahead *readahead, const floe_node *file)
+{
+    g_autoptr(floe_txn) txn = floe_index_read(readahead->plan->index);
+    return floe_object_peek(txn, file->object).size_known;
+}
+
+void floe_readahead_note_lookup(floe_readahead *readahead, const floe_node *file)
+{
+    g_autoptr(GPtrArray) guesses = floe_trail_reach(readahead->lookups, file, MAX_LEAD_FILES);
+    for (guint i = 0; i < guesses->len; i++) {
+        if (is_size_known(readahead, guesses->pdata[i]))
+            continue;
+        readahead->plan->read_ms = floe_now_ms();
+        fetch(readahead, guesses->pdata[i], FLOE_SIZE_ONLY, FLOE_PRIORITY_READAHEAD);
+    }
+}
+
+floe_readahead *floe_readahead_new(floe_plan *plan)
+{
+    floe_readahead *readahead = g_new(floe_readahead, 1);
+    *readahead = (floe_readahead){.plan = plan,
+                                  .lookups = floe_trail_new(plan->index, LOOKUP_BOLDNESS),
+                                  .reads = floe_trail_new(plan->index, READ_BOLDNESS),
+                                  .jobs = FLOE_LATCH_INIT,
+                                  .heirs_lock = PTHREAD_MUTEX_INITIALIZER,
+                                  .lock = PTHREAD_MUTEX_INITIALIZER,
+                                  .watched = g_hash_table_new(g_int64_hash, g_int64_equal)};
+    /* A mount is made to be read, so the copier starts gently. */
+    plan->read_ms = floe_now_ms();
+    return readahead;
+}
+
+void floe_readahead_free(floe_readahead *readahead)
+{
+    floe_latch_drain(&readahead->jobs);
+    g_hash_table_unref(readahead->watched);
+    g_clear_pointer(&readahead->latest, floe_interest_unref);
+    floe_trail_free(readahead->lookups);
+    floe_trail_free(readahead->reads);
+    g_free(readahead);
+}

@@ -1,0 +1,227 @@
+#include "src/replica/sync/copier.h"
+
+#include "src/replica/health.h"
+#include "src/replica/sync/copy_pass.h"
+#include "src/replica/sync/follower.h"
+#include "src/replica/sync/publisher.h"
+
+/* Each works on one table. Together they keep the window full across small tables. */
+#define THREADS 32
+
+#define FIRST_RETRY_MS 500
+#define MAX_RETRY_MS 30000
+/* For a file that is lost or refused. */
+#define SLOW_RETRY_MS 600000
+
+struct errand {
+    struct floe_copy_order order; /* of the pass that is running */
+    uint64_t wanted;              /* the version last offered, with its settings: */
+    enum floe_history history;
+    enum floe_history table_history;
+    int64_t rank;
+    bool is_busy; /* waiting or running */
+
+    uint64_t tried;  /* the version of the last pass that ran to its end */
+    uint64_t losses; /* the cache's, when the last pass began */
+    GError *error;
+    int64_t backoff_ms;
+    int64_t retry_ms;
+};
+
+struct floe_copier {
+    struct floe_copy_terms terms;
+    enum floe_history history;
+    floe_pool *pool;
+    pthread_mutex_t lock; /* guards the rest */
+    pthread_cond_t idle;
+    GHashTable *errands; /* table -> struct errand */
+    GQueue waiting;      /* highest rank first */
+    GQueue running;
+};
+
+static void errand_free(void *data)
+{
+    struct errand *errand = data;
+    g_clear_error(&errand->error);
+    g_free(errand);
+}
+
+floe_copier *floe_copier_new(floe_replica *replica, enum floe_priority priority,
+                             enum floe_history history)
+{
+    floe_copier *copier = g_new0(floe_copier, 1);
+    copier->terms.replica = replica;
+    copier->terms.priority = priority;
+    copier->terms.pacer = floe_pacer_new(replica->plan, replica->config.bwlimit);
+    copier->history = history;
+    pthread_mutex_init(&copier->lock, NULL);
+    pthread_cond_init(&copier->idle, NULL);
+    copier->errands = g_hash_table_new_full(g_int64_hash, g_int64_equal, NULL, errand_free);
+    copier->pool = floe_pool_new("copier", THREADS, copier);
+    return copier;
+}
+
+void floe_copier_free(floe_copier *copier)
+{
+    copier->terms.cancelled = true;
+    floe_pool_free(copier->pool);
+    floe_pacer_free(copier->terms.pacer);
+    g_hash_table_unref(copier->errands);
+    pthread_cond_destroy(&copier->idle);
+    pthread_mutex_destroy(&copier->lock);
+    g_free(copier);
+}
+
+void floe_copier_limit(floe_copier *copier, uint64_t bwlimit)
+{
+    floe_pacer_set_rate(copier->terms.pacer, bwlimit);
+}
+
+static int64_t rank_of(const GList *link)
+{
+    return link ? ((const struct errand *)link->data)->rank : INT64_MIN;
+}
+
+/* With the lock held, as for the next two. */
+static void enqueue(floe_copier *copier, struct errand *errand)
+{
+    GList *after = copier->waiting.tail;
+    while (after && rank_of(after) < errand->rank)
+        after = after->prev;
+    g_queue_insert_after(&copier->waiting, after, errand);
+    errand->is_busy = true;
+}
+
+static void run_errand(void *owner, void *data);
+
+static void dispatch(floe_copier *copier)
+{
+    int64_t top = rank_of(copier->waiting.head);
+    for (GList *link = copier->running.head; link; link = link->next)
+        top = MAX(top, rank_of(link));
+    for (GList *link = copier->running.head; link; link = link->next) {
+        if (rank_of(link) < top)
+            ((struct errand *)link->data)->order.yields = true;
+    }
+    while (copier->running.length < THREADS && copier->waiting.head &&
+           rank_of(copier->waiting.head) == top) {
+        struct errand *errand = g_queue_pop_head(&copier->waiting);
+        errand->order.version = errand->wanted;
+        errand->order.history = errand->history;
+        errand->losses = floe_cache_losses(copier->terms.replica->cache);
+        errand->order.yields = errand->order.yields_history = false;
+        g_queue_push_tail(&copier->running, errand);
+        floe_pool_push(copier->pool, FLOE_PRIORITY_BACKGROUND, run_errand, errand);
+    }
+    if (copier->running.length == 0)
+        pthread_cond_broadcast(&copier->idle);
+}
+
+static void note_outcome(floe_copier *copier, struct errand *errand, const GError *error)
+{
+    errand->tried = errand->order.version;
+    g_clear_error(&errand->error);
+    errand->error = error ? g_error_copy(error) : NULL;
+    errand->backoff_ms = error ? CLAMP(errand->backoff_ms * 2, FIRST_RETRY_MS, MAX_RETRY_MS) : 0;
+    bool is_lasting = error && (floe_error_is_refusal(error) || error->code == ENOENT);
+    errand->retry_ms = floe_now_ms() + (is_lasting ? SLOW_RETRY_MS : errand->backoff_ms);
+
+    /* A file that only a superseded version names has merely expired. And copying
+     * less than the table aims for says nothing about the rest. */
+    floe_health *health = copier->terms.replica->health;
+    bool covers_all =
+        errand->order.history == FLOE_HISTORY_ALL || errand->table_history == FLOE_HISTORY_CURRENT;
+    if (error ? errand->wanted == errand->tried || error->code != ENOENT : covers_all)
+        floe_health_report(health, errand->order.table, FLOE_CONCERN_COPY, error);
+    if (!error)
+        floe_health_report(health, errand->order.table, FLOE_CONCERN_READ, NULL);
+}
+
+static void run_errand(void *owner, void *data)
+{
+    floe_copier *copier = owner;
+    struct errand *errand = data;
+    g_autoptr(GError) error = NULL;
+    floe_copy_pass(&copier->terms, &errand->order, &error);
+    /* A superseded version may be collected while it is being copied. */
+    g_autoptr(GError) absence = NULL;
+    g_autoptr(floe_version) version =
+        floe_version_load(copier->terms.replica->index, errand->order.version, &absence);
+    if (error && !version)
+        error->code = absence->code;
+    if (error && error->code == ENOENT)
+        floe_follower_poke(copier->terms.replica->follower);
+
+    FLOE_LOCK(&copier->lock);
+    bool has_yielded = error && error->code == EINTR;
+    if (!has_yielded)
+        note_outcome(copier, errand, error);
+    g_queue_remove(&copier->running, errand);
+    errand->is_busy = false;
+    if (has_yielded || errand->wanted != errand->tried)
+        enqueue(copier, errand);
+    dispatch(copier);
+}
+
+/* Tables share objects, so damage anywhere may be this one's. */
+static bool is_due(const floe_copier *copier, const struct errand *errand)
+{
+    return errand->wanted != errand->tried ||
+           errand->losses != floe_cache_losses(copier->terms.replica->cache) ||
+           (errand->error && floe_now_ms() >= errand->retry_ms);
+}
+
+static void offer(floe_copier *copier, uint64_t table, const floe_version *version)
+{
+    struct errand *errand = g_hash_table_lookup(copier->errands, &table);
+    if (!errand) {
+        errand = g_new0(struct errand, 1);
+        errand->order.table = table;
+        g_hash_table_insert(copier->errands, &errand->order.table, errand);
+    }
+    /* Offers come from several threads, so an older one may come late. */
+    if (version->inode < errand->wanted)
+        return;
+    errand->wanted = version->inode;
+    errand->history = floe_replica_history(copier->terms.replica, copier->history, version);
+    errand->table_history =
+        floe_replica_history(copier->terms.replica, FLOE_HISTORY_UNSET, version);
+    errand->order.yields_history = errand->wanted != errand->order.version;
+    if (errand->is_busy)
+        return;
+    errand->rank = version->priority;
+    if (is_due(copier, errand))
+        enqueue(copier, errand);
+}
+
+void floe_copier_offer(floe_copier *copier, const GPtrArray *tables)
+{
+    floe_replica *replica = copier->terms.replica;
+    g_autoptr(floe_txn) txn = floe_index_read(replica->index);
+    FLOE_LOCK(&copier->lock);
+    for (guint i = 0; i < tables->len && !replica->stopping; i++) {
+        const floe_table *table = tables->pdata[i];
+        g_autoptr(floe_version) aim = floe_publisher_aim(replica, txn, table);
+        if (aim)
+            offer(copier, table->inode, aim);
+    }
+    dispatch(copier);
+}
+
+bool floe_copier_wait(floe_copier *copier, int64_t patience_ms)
+{
+    FLOE_LOCK(&copier->lock);
+    int64_t deadline_ms = floe_now_ms() + patience_ms;
+    while (copier->running.length > 0 && floe_now_ms() < deadline_ms)
+        floe_cond_wait_until(&copier->idle, &copier->lock, deadline_ms);
+    return copier->running.length == 0;
+}
+
+uint64_t floe_copier_outcome(floe_copier *copier, uint64_t table, GError **error)
+{
+    FLOE_LOCK(&copier->lock);
+    const struct errand *errand = g_hash_table_lookup(copier->errands, &table);
+    if (errand && errand->error)
+        floe_fail_with(error, errand->error);
+    return errand ? errand->tried : 0;
+}

@@ -1,0 +1,626 @@
+#include "src/replica/sync/follower.h"
+
+#include "src/base/log.h"
+#include "src/base/semaphore.h"
+#include "src/base/text.h"
+#include "src/base/uri.h"
+#include "src/catalog/rollback.h"
+#include "src/catalog/version_names.h"
+#include "src/http/http.h"
+#include "src/replica/health.h"
+#include "src/replica/index/drop.h"
+#include "src/replica/settings.h"
+#include "src/replica/sync/hold.h"
+#include "src/replica/sync/publisher.h"
+#include "src/replica/sync/stage.h"
+
+#define MAX_LOADS 64
+/* While loads run, settling takes at most one part in SETTLE_DUTY of the time. */
+#define SETTLE_EVERY_MS 100
+#define SETTLE_DUTY 8
+#define REFRESH_EVERY_MS 1000
+/* However often it is poked, it leaves the catalog this much peace. */
+#define MIN_PAUSE_MS 50
+#define POLLED_SETTING "polled-ms"
+/* The time of the last good poll is saved this often, and at the end. */
+#define SAVE_EVERY_MS 60000
+#define FAILURE_SETTING "poll-failure"
+#define LISTED_SETTING "listed"
+#define SCOPE_SETTING "listed-scope"
+#define UNMATCHED_SETTING "unmatched"
+/* A cold mount tries so many tables at once, and waits so long for a store that is merely slow. */
+#define PROBED_TABLES 16
+#define PROBE_PATIENCE_MS 2000
+
+struct floe_follower {
+    floe_replica *replica;
+    pthread_t thread;
+    bool has_thread;
+
+    pthread_mutex_t catalog_lock; /* a catalog is for one thread at a time */
+
+    pthread_mutex_t poll_lock; /* lets one poll run at a time, and guards these two */
+    bool just_listed;
+    int64_t saved_ms;
+
+    pthread_mutex_t lock; /* guards the rest */
+    pthread_cond_t wake;
+    int64_t polled_ms; /* wall-clock start of the last good poll, or 0 */
+    int64_t well_ms;
+    bool has_asked; /* the catalog, in this run */
+    bool is_failing;
+    char *error;
+    char *unmatched;
+    uint64_t pokes;
+    uint64_t pokes_heard;    /* by the last listing to begin */
+    uint64_t pokes_answered; /* by the last to succeed */
+};
+
+static void remind_catalog(floe_replica *replica)
+{
+    struct floe_catalog *catalog = replica->catalog;
+    g_autoptr(GPtrArray) tables = catalog->remember ? floe_replica_tables(replica, "") : NULL;
+    for (guint i = 0; tables && i < tables->len; i++)
+        catalog->remember(catalog, ((const floe_table *)tables->pdata[i])->path);
+}
+
+/* Until the folder has been listed, its tables are judged by the names of their versions: cache
+ * format 1 guessed unasked, and --guess-version must lift a refusal with the primary gone too. */
+static void judge_guesses(floe_replica *replica, bool was_listed)
+{
+    const struct floe_catalog_config *config = &replica->config.catalog;
+    if (floe_source_kind(config->source) != FLOE_SOURCE_FOLDER ||
+        (was_listed && !config->guesses_version))
+        return;
+    g_autoptr(GPtrArray) tables = floe_replica_tables(replica, "");
+    for (guint i = 0; i < tables->len; i++) {
+        const floe_table *table = tables->pdata[i];
+        g_autoptr(floe_version) shown = floe_version_load(replica->index, table->published, NULL);
+        g_autofree char *saved =
+            floe_health_error(replica->health, table->inode, FLOE_CONCERN_LOAD);
+        g_autoptr(GError) error = NULL;
+        if (config->guesses_version && saved && g_str_has_suffix(saved, FLOE_GUESS_ADVICE))
+            floe_health_set(replica->health, table->inode, FLOE_CONCERN_LOAD, NULL);
+        else if (!config->guesses_version && shown &&
+                 !floe_check_committed_name(floe_uri_name(shown->uri), &error))
+            floe_health_set(replica->health, table->inode, FLOE_CONCERN_LOAD, error);
+    }
+}
+
+floe_follower *floe_follower_new(floe_replica *replica)
+{
+    floe_follower *follower = g_new0(floe_follower, 1);
+    follower->replica = replica;
+    pthread_mutex_init(&follower->catalog_lock, NULL);
+    pthread_mutex_init(&follower->poll_lock, NULL);
+    pthread_mutex_init(&follower->lock, NULL);
+    pthread_cond_init(&follower->wake, NULL);
+    g_autoptr(floe_txn) txn = floe_index_read(replica->index);
+    follower->polled_ms = follower->saved_ms = floe_setting_get_number(txn, POLLED_SETTING, 0);
+    follower->error = floe_setting_get(txn, FAILURE_SETTING);
+    follower->is_failing = follower->error != NULL;
+    judge_guesses(replica, floe_setting_get_number(txn, LISTED_SETTING, 0));
+    remind_catalog(replica);
+    return follower;
+}
+
+static void save_poll_time(floe_follower *follower, int64_t polled_ms)
+{
+    g_autoptr(floe_txn) txn = floe_index_write(follower->replica->index);
+    floe_setting_put_number(txn, POLLED_SETTING, polled_ms);
+    floe_txn_commit(txn, NULL);
+    follower->saved_ms = polled_ms;
+}
+
+void floe_follower_free(floe_follower *follower)
+{
+    if (follower->polled_ms != follower->saved_ms)
+        save_poll_time(follower, follower->polled_ms);
+    g_free(follower->error);
+    g_free(follower->unmatched);
+    pthread_cond_destroy(&follower->wake);
+    pthread_mutex_destroy(&follower->lock);
+    pthread_mutex_destroy(&follower->poll_lock);
+    pthread_mutex_destroy(&follower->catalog_lock);
+    g_free(follower);
+}
+
+/* With the lock held. */
+static void set_error(floe_follower *follower, const GError *problem)
+{
+    const char *message = problem ? problem->message : NULL;
+    /* The error of an earlier run is not in this one's log. */
+    bool is_news = follower->has_asked ? g_strcmp0(follower->error, message) != 0 : problem != NULL;
+    if (problem && problem->code == ECANCELED)
+        return;
+    if (is_news && follower->replica->is_serving)
+        floe_log_at(message ? FLOE_LOG_ERROR : FLOE_LOG_INFO, "%s",
+                    message ? message : "following the primary again");
+    g_free(follower->error);
+    follower->error = g_strdup(message);
+}
+
+static floe_listing *ask_catalog(floe_follower *follower, GError **error)
+{
+    FLOE_LOCK(&follower->catalog_lock);
+    return follower->replica->catalog->list(follower->replica->catalog, error);
+}
+
+/* A digest of the options that decide which tables a listing has. */
+static char *scope_of(const struct floe_catalog_config *config)
+{
+    g_autofree char *include = g_strjoinv("\n", (char **)config->filter.include);
+    g_autofree char *exclude = g_strjoinv("\n", (char **)config->filter.exclude);
+    g_autofree char *refs = g_strjoinv("\n", (char **)config->refs);
+    g_autofree char *all = g_strjoin("\n\n", include, exclude, refs, config->at.text, NULL);
+    return g_compute_checksum_for_string(G_CHECKSUM_SHA256, all, -1);
+}
+
+/* Whether a table that is new in this listing is known to be young. It is not after a long outage,
+ * nor if the last listing did not look for it. */
+static bool is_following(floe_follower *follower)
+{
+    g_autofree char *scope = scope_of(&follower->replica->config.catalog);
+    {
+        g_autoptr(floe_txn) txn = floe_index_read(follower->replica->index);
+        g_autofree char *last_scope = floe_setting_get(txn, SCOPE_SETTING);
+        if (g_strcmp0(scope, last_scope) != 0)
+            return false;
+    }
+    FLOE_LOCK(&follower->lock);
+    if (follower->well_ms > 0 && !follower->is_failing)
+        return true;
+    int64_t silence_ms = floe_wall_ms() - follower->polled_ms;
+    return silence_ms >= 0 && silence_ms < FLOE_TEMPORARY_MS;
+}
+
+/* So that `status` and `gc` know of it with no daemon. A failure to save is let pass. */
+static void save_outcome(floe_follower *follower, const GError *problem, const char *unmatched)
+{
+    if (problem && problem->code == ECANCELED)
+        return;
+    g_autoptr(floe_txn) txn = floe_index_write(follower->replica->index);
+    floe_setting_put(txn, FAILURE_SETTING, problem ? problem->message : NULL);
+    if (!problem) {
+        g_autofree char *scope = scope_of(&follower->replica->config.catalog);
+        floe_setting_put(txn, SCOPE_SETTING, scope);
+        floe_setting_put_number(txn, LISTED_SETTING, 1);
+    }
+    if (!problem && !follower->replica->config.is_dry_run)
+        floe_setting_put(txn, UNMATCHED_SETTING, unmatched);
+    floe_txn_commit(txn, NULL);
+}
+
+/* With the poll lock held. */
+static bool list(floe_follower *follower, GError **error)
+{
+    floe_replica *replica = follower->replica;
+    int64_t started_ms = floe_wall_ms();
+    {
+        FLOE_LOCK(&follower->lock);
+        follower->pokes_heard = follower->pokes;
+    }
+    g_autoptr(GError) failure = NULL, misfit = NULL;
+    g_autoptr(floe_listing) listing = ask_catalog(follower, &failure);
+    bool staged =
+        listing && floe_stage_listing(replica, listing, is_following(follower), &misfit, &failure);
+    if (!staged)
+        floe_publisher_note_failed_listing(replica->publisher);
+    const GError *problem = staged ? listing->gap : failure;
+    g_autofree char *unmatched =
+        problem ? NULL : floe_listing_unmatched(listing, &replica->config.catalog.filter);
+    if (!problem && started_ms > follower->saved_ms + SAVE_EVERY_MS)
+        save_poll_time(follower, started_ms);
+    save_outcome(follower, problem, unmatched);
+
+    FLOE_LOCK(&follower->lock);
+    set_error(follower, problem ? problem : misfit);
+    follower->has_asked = true;
+    follower->is_failing = problem != NULL;
+    if (!problem) {
+        follower->polled_ms = started_ms;
+        follower->pokes_answered = follower->pokes_heard;
+        if (unmatched && replica->config.mountpoint &&
+            g_strcmp0(unmatched, follower->unmatched) != 0)
+            floe_log_at(FLOE_LOG_WARNING, "%s", unmatched);
+        floe_text_set(&follower->unmatched, unmatched);
+    }
+    return staged || floe_fail_with(error, failure);
+}
+
+enum reach {
+    REACH_CANDIDATES, /* which are always held locally */
+    REACH_NEWEST,
+    /* A load that has failed before is not waited for, or it would hold up every poll. */
+    REACH_NEWEST_BRISKLY,
+};
+
+struct loads {
+    floe_replica *replica;
+    enum reach reach;
+    struct floe_latch running;
+    atomic_bool has_news;
+    int64_t settle_ms;
+};
+
+static void on_loaded(void *data, const GError *error)
+{
+    struct loads *loads = data;
+    loads->has_news = true;
+    floe_latch_leave(&loads->running, 1);
+}
+
+/* Meanwhile, shows the tables that have loaded, so that none waits for a slow one,
+ * and renews the credentials that a load may itself be waiting for. */
+static void wait_for_room(struct loads *loads, unsigned weight, unsigned limit)
+{
+    floe_replica *replica = loads->replica;
+    do {
+        floe_follower_refresh(replica->follower);
+        int64_t start_ms = floe_now_ms();
+        if (start_ms < loads->settle_ms || !atomic_exchange(&loads->has_news, false))
+            continue;
+        floe_task_join(floe_publisher_settle(replica->publisher, FLOE_PRIORITY_READ), NULL);
+        loads->settle_ms =
+            start_ms + MAX(SETTLE_EVERY_MS, (floe_now_ms() - start_ms) * SETTLE_DUTY);
+    } while (!floe_latch_try_enter(&loads->running, weight, limit, SETTLE_EVERY_MS));
+}
+
+static void start_load(struct loads *loads, uint64_t table, uint64_t version)
+{
+    floe_replica *replica = loads->replica;
+    {
+        g_autoptr(floe_txn) txn = floe_index_read(replica->index);
+        if (!floe_publisher_should_load(replica->publisher, txn, version))
+            return;
+    }
+    if (loads->reach == REACH_NEWEST_BRISKLY &&
+        floe_publisher_has_tried(replica->publisher, version)) {
+        floe_task_unref(
+            floe_publisher_load(replica->publisher, table, version, FLOE_PRIORITY_READAHEAD));
+        return;
+    }
+    wait_for_room(loads, 1, MAX_LOADS);
+    floe_task_then(floe_publisher_load(replica->publisher, table, version, FLOE_PRIORITY_READAHEAD),
+                   on_loaded, loads);
+}
+
+static bool load_and_settle(floe_replica *replica, enum reach reach, GError **error)
+{
+    g_autoptr(GPtrArray) tables = NULL;
+    {
+        g_autoptr(floe_txn) txn = floe_index_read(replica->index);
+        tables = floe_replica_wanted_tables(replica, txn, "");
+    }
+    struct loads loads = {replica, reach, FLOE_LATCH_INIT, false, floe_now_ms() + SETTLE_EVERY_MS};
+    for (guint i = 0; i < tables->len && !replica->stopping; i++) {
+        const floe_table *table = tables->pdata[i];
+        start_load(&loads, table->inode, table->candidate);
+        if (reach != REACH_CANDIDATES && table->newest != table->candidate)
+            start_load(&loads, table->inode, table->newest);
+    }
+    wait_for_room(&loads, 0, 0);
+    return floe_task_join(floe_publisher_settle(replica->publisher, FLOE_PRIORITY_READAHEAD),
+                          error);
+}
+
+/* Reads the manifests that tell whether a table which was made anew has its rows again. */
+static bool weigh_drops(floe_replica *replica, GError **error)
+{
+    g_autoptr(GArray) unmeasured = NULL;
+    {
+        g_autoptr(floe_txn) txn = floe_index_read(replica->index);
+        if (!floe_drop_any_unweighed(txn))
+            return true;
+        unmeasured = floe_hold_unmeasured(replica, txn);
+    }
+    for (guint i = 0; i < unmeasured->len; i++) {
+        uint64_t version = g_array_index(unmeasured, uint64_t, i);
+        floe_task_join(floe_plan_scan_snapshot(replica->plan, version, FLOE_PRIORITY_READAHEAD),
+                       NULL);
+    }
+    return replica->stopping || floe_publisher_review(replica->publisher, true, error);
+}
+
+static bool pause_before_confirming(floe_follower *follower)
+{
+    int64_t due_ms = floe_now_ms() + FLOE_ROLLBACK_PAUSE_MS;
+    while (!follower->replica->stopping && floe_now_ms() <= due_ms)
+        g_usleep(MIN_PAUSE_MS * 1000);
+    return !follower->replica->stopping;
+}
+
+static bool poll_once(floe_follower *follower, enum reach reach, GError **error)
+{
+    floe_replica *replica = follower->replica;
+    FLOE_LOCK(&follower->poll_lock);
+    int64_t started_ms = floe_now_ms();
+    /* A command may come before the thread's first poll, and wants the primary as it is now. */
+    bool is_fresh = follower->just_listed && reach == REACH_NEWEST_BRISKLY;
+    bool listed = is_fresh || list(follower, error);
+    follower->just_listed = false;
+    g_autoptr(GError) failure = NULL;
+    bool settled = load_and_settle(replica, reach, &failure);
+    for (int answers = 1; listed && settled && answers <= FLOE_ROLLBACK_ANSWERS; answers++) {
+        if (!floe_publisher_awaits_answers(replica->publisher) ||
+            !pause_before_confirming(follower))
+            break;
+        listed = list(follower, error);
+        settled = load_and_settle(replica, reach, &failure);
+    }
+    settled = settled && weigh_drops(replica, &failure);
+    floe_health_save(replica->health);
+
+    FLOE_LOCK(&follower->lock);
+    if (!settled) {
+        set_error(follower, failure);
+        return listed && floe_fail_with(error, failure);
+    }
+    if (!follower->is_failing)
+        follower->well_ms = started_ms;
+    return listed;
+}
+
+bool floe_follower_poll(floe_follower *follower, GError **error)
+{
+    return poll_once(follower, REACH_NEWEST, error);
+}
+
+/* Fails with a table's error unless some table stands at the point asked for. */
+static bool check_any_loaded(floe_replica *replica, GError **error)
+{
+    g_autoptr(GPtrArray) tables = floe_replica_tables(replica, "");
+    g_autoptr(floe_txn) txn = floe_index_read(replica->index);
+    g_autofree char *why = NULL;
+    for (guint i = 0; i < tables->len; i++) {
+        const floe_table *table = tables->pdata[i];
+        g_autoptr(floe_version) aim = floe_publisher_aim(replica, txn, table);
+        if (aim && g_str_equal(aim->at, replica->config.catalog.at.text))
+            return true;
+        g_autofree char *name = floe_replica_table_name(replica, table);
+        g_autofree char *cause =
+            floe_health_error(replica->health, table->inode, FLOE_CONCERN_LOAD);
+        if (!why && cause)
+            why = g_strjoin(": ", name, cause, NULL);
+    }
+    return floe_fail(error, ENODATA, "%s", why ? why : "no table has a snapshot at that --at");
+}
+
+/* The primary may know of the point; if it is gone, the cache may. */
+static bool repoint(floe_follower *follower, GError **error)
+{
+    floe_replica *replica = follower->replica;
+    bool is_pinned = *replica->config.catalog.at.text;
+    g_autoptr(GError) failure = NULL;
+    if (is_pinned && !floe_follower_poll(follower, &failure) && replica->catalog->handles_at)
+        return floe_fail_with(error, failure);
+    if (!replica->catalog->handles_at &&
+        (!floe_stage_repoint(replica, error) || !load_and_settle(replica, REACH_NEWEST, error)))
+        return false;
+    return !is_pinned || check_any_loaded(replica, error);
+}
+
+static bool prepare_warm(floe_follower *follower, GError **error)
+{
+    floe_replica *replica = follower->replica;
+    if (floe_stage_needs_repointing(replica) && !repoint(follower, error))
+        return false;
+    bool staged = false;
+    if (replica->config.publishes_complete && !floe_stage_fallback(replica, &staged, error))
+        return false;
+    if (staged)
+        return load_and_settle(replica, REACH_CANDIDATES, error) &&
+               floe_publisher_show_fallbacks(replica->publisher, error);
+    /* Other options may show other tables. If that cannot be stored, the old ones serve. */
+    load_and_settle(replica, REACH_CANDIDATES, NULL);
+    return true;
+}
+
+enum probe {
+    PROBE_WAITING,
+    PROBE_READ, /* some metadata file, whether or not its table is fit to serve */
+    PROBE_FAILED,
+};
+
+static enum probe look_at_probes(floe_replica *replica, floe_table *const *tables, size_t count)
+{
+    g_autoptr(floe_txn) txn = floe_index_read(replica->index);
+    enum probe outcome = PROBE_FAILED;
+    for (size_t i = 0; i < count; i++) {
+        if (tables[i]->newest == 0)
+            continue;
+        if (!floe_publisher_should_load(replica->publisher, txn, tables[i]->newest))
+            return PROBE_READ;
+        if (!floe_publisher_has_tried(replica->publisher, tables[i]->newest))
+            outcome = PROBE_WAITING;
+    }
+    return outcome;
+}
+
+/* A store that is slow, and has not failed, counts as read. */
+static bool probe(floe_replica *replica, floe_table *const *tables, size_t count)
+{
+    floe_http *http = floe_stores_http(replica->stores);
+    uint64_t retries = floe_http_counts(http).retries;
+    int64_t due_ms = floe_now_ms() + PROBE_PATIENCE_MS;
+    for (size_t i = 0; i < count; i++) {
+        if (tables[i]->newest != 0)
+            floe_task_unref(floe_publisher_load(replica->publisher, tables[i]->inode,
+                                                tables[i]->newest, FLOE_PRIORITY_READAHEAD));
+    }
+    enum probe outcome;
+    while ((outcome = look_at_probes(replica, tables, count)) == PROBE_WAITING) {
+        if (floe_now_ms() >= due_ms && floe_http_counts(http).retries == retries)
+            return true;
+        floe_follower_refresh(replica->follower);
+        g_usleep(1000);
+    }
+    return outcome == PROBE_READ;
+}
+
+/* A good catalog says nothing of the store's keys. One table that can be read vouches for them. */
+static bool check_store(floe_replica *replica, GError **error)
+{
+    g_autoptr(GPtrArray) tables = floe_replica_tables(replica, "");
+    floe_table *const *all = (floe_table *const *)tables->pdata;
+    int64_t due_ms = floe_now_ms() + replica->config.catalog.timeout_ms;
+    for (guint first = 0; first < tables->len && floe_now_ms() < due_ms; first += PROBED_TABLES) {
+        if (probe(replica, all + first, MIN(PROBED_TABLES, tables->len - first)))
+            return true;
+    }
+    if (tables->len == 0)
+        return true;
+    g_autofree char *name = floe_replica_table_name(replica, all[0]);
+    g_autofree char *cause = floe_health_error(replica->health, all[0]->inode, FLOE_CONCERN_LOAD);
+    return floe_fail(error, EIO, "%s: %s%s", name, cause ? cause : "interrupted",
+                     tables->len > 1 ? "; no other table can be read either" : "");
+}
+
+bool floe_follower_prepare(floe_follower *follower, GError **error)
+{
+    floe_replica *replica = follower->replica;
+    if (floe_replica_has_published(replica))
+        return prepare_warm(follower, error);
+    FLOE_LOCK(&follower->poll_lock);
+    follower->just_listed = list(follower, error);
+    g_autoptr(floe_table) only = floe_table_load(replica->index, FLOE_ROOT_NODE, NULL);
+    if (!follower->just_listed)
+        return false;
+    if (!only && !*replica->config.catalog.at.text)
+        return check_store(replica, error);
+    return load_and_settle(replica, REACH_NEWEST, error) && check_any_loaded(replica, error);
+}
+
+void floe_follower_get_credentials(floe_follower *follower)
+{
+    struct floe_catalog *catalog = follower->replica->catalog;
+    FLOE_LOCK(&follower->catalog_lock);
+    g_autoptr(GError) error = NULL;
+    floe_listing *listing = catalog->refresh ? catalog->list(catalog, &error) : NULL;
+    g_clear_pointer(&listing, floe_listing_free);
+}
+
+void floe_follower_refresh(floe_follower *follower)
+{
+    struct floe_catalog *catalog = follower->replica->catalog;
+    if (!catalog->refresh || pthread_mutex_trylock(&follower->catalog_lock) != 0)
+        return;
+    catalog->refresh(catalog);
+    pthread_mutex_unlock(&follower->catalog_lock);
+}
+
+/* Sleeps a little, and says whether it is time to poll or to stop. */
+static bool doze(floe_follower *follower, int64_t earliest_ms, int64_t due_ms)
+{
+    FLOE_LOCK(&follower->lock);
+    if (follower->pokes != follower->pokes_heard)
+        due_ms = MIN(due_ms, earliest_ms);
+    if (follower->replica->stopping || floe_now_ms() >= due_ms)
+        return true;
+    floe_cond_wait_until(&follower->wake, &follower->lock,
+                         MIN(due_ms, floe_now_ms() + REFRESH_EVERY_MS));
+    return false;
+}
+
+static void *run(void *data)
+{
+    floe_follower *follower = data;
+    floe_replica *replica = follower->replica;
+    /* The copier need not wait for the first poll. */
+    floe_task_unref(floe_publisher_settle(replica->publisher, FLOE_PRIORITY_BACKGROUND));
+    while (!replica->stopping) {
+        int64_t due_ms = floe_now_ms() + replica->config.interval_ms;
+        poll_once(follower, REACH_NEWEST_BRISKLY, NULL);
+        int64_t earliest_ms = floe_now_ms() + MIN(MIN_PAUSE_MS, replica->config.interval_ms);
+        while (!doze(follower, earliest_ms, MAX(due_ms, earliest_ms)))
+            floe_follower_refresh(follower);
+    }
+    return NULL;
+}
+
+void floe_follower_start(floe_follower *follower)
+{
+    follower->thread = floe_thread_start("follower", run, follower);
+    follower->has_thread = true;
+}
+
+uint64_t floe_follower_poke(floe_follower *follower)
+{
+    FLOE_LOCK(&follower->lock);
+    pthread_cond_broadcast(&follower->wake);
+    return ++follower->pokes;
+}
+
+bool floe_follower_has_listed(floe_follower *follower, uint64_t ticket)
+{
+    FLOE_LOCK(&follower->lock);
+    return follower->pokes_answered >= ticket;
+}
+
+void floe_follower_stop(floe_follower *follower)
+{
+    floe_follower_poke(follower);
+    if (follower->has_thread)
+        pthread_join(follower->thread, NULL);
+}
+
+char *floe_follower_error(floe_follower *follower)
+{
+    FLOE_LOCK(&follower->lock);
+    return g_strdup(follower->error);
+}
+
+bool floe_follower_is_failing(floe_follower *follower)
+{
+    FLOE_LOCK(&follower->lock);
+    return follower->is_failing;
+}
+
+int64_t floe_follower_well_ms(floe_follower *follower)
+{
+    FLOE_LOCK(&follower->lock);
+    return follower->well_ms;
+}
+
+/* Without a listing of this run, the cache's tables stand in for the catalog's. */
+char *floe_follower_unmatched(floe_follower *follower)
+{
+    floe_replica *replica = follower->replica;
+    const struct floe_filter *filter = &replica->config.catalog.filter;
+    {
+        FLOE_LOCK(&follower->lock);
+        if (follower->has_asked && !follower->is_failing)
+            return g_strdup(follower->unmatched);
+    }
+    g_autoptr(floe_txn) txn = floe_index_read(replica->index);
+    if (!*filter->include)
+        return replica->config.only_looks ? floe_setting_get(txn, UNMATCHED_SETTING) : NULL;
+    g_autoptr(GPtrArray) tables = floe_table_list(txn, "");
+    g_autoptr(GPtrArray) paths = g_ptr_array_new();
+    for (guint i = 0; i < tables->len; i++) {
+        const floe_table *table = tables->pdata[i];
+        if (table->state != FLOE_TABLE_GONE)
+            g_ptr_array_add(paths, table->path);
+    }
+    return floe_filter_unmatched(filter, paths);
+}
+
+double floe_follower_lag_s(floe_follower *follower, floe_txn *txn, const floe_table *table)
+{
+    int64_t now_ms = floe_wall_ms(), lag_ms = 0;
+    uint64_t next = table->candidate != table->published ? table->candidate : 0;
+    g_autoptr(floe_version) waiting = table->newest != table->published
+                                          ? floe_version_get(txn, next ? next : table->newest, NULL)
+                                          : NULL;
+    if (waiting)
+        lag_ms = now_ms - waiting->staged_ms;
+
+    FLOE_LOCK(&follower->lock);
+    if (follower->polled_ms == 0)
+        return -1;
+    int64_t silence_ms = now_ms - follower->polled_ms;
+    const struct floe_replica_config *config = &follower->replica->config;
+    if (follower->error || config->only_looks || silence_ms > 2 * config->interval_ms)
+        lag_ms = MAX(lag_ms, silence_ms);
+    return (double)MAX(lag_ms, 0) / 1000;
+}

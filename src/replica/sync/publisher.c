@@ -1,0 +1,608 @@
+#include "src/replica/sync/publisher.h"
+
+#include "src/base/log.h"
+#include "src/base/uri.h"
+#include "src/catalog/rollback.h"
+#include "src/catalog/version_names.h"
+#include "src/replica/health.h"
+#include "src/replica/sync/copier.h"
+#include "src/replica/sync/hold.h"
+#include "src/replica/upkeep/retention.h"
+
+/* A table's newest version, which goes back. */
+struct doubt {
+    uint64_t table;
+    uint64_t version;
+    struct floe_rollback rollback;
+    bool is_confirmed;
+};
+
+struct floe_publisher {
+    floe_replica *replica;
+    /* Those who ask before a round begins share it; whoever asks later gets the next. */
+    _Atomic uint64_t next_round;
+
+    uint64_t reviewed_generation; /* of the index; a write transaction guards it */
+
+    pthread_mutex_t lock; /* guards the rest */
+    GHashTable *doubts;   /* table -> struct doubt */
+    /* Sets of versions: */
+    floe_marks *refused;  /* will never load or copy */
+    floe_marks *faltered; /* a copy of it has failed */
+    floe_marks *retried;  /* a load of it has failed */
+};
+
+floe_publisher *floe_publisher_new(floe_replica *replica)
+{
+    floe_publisher *publisher = g_new0(floe_publisher, 1);
+    publisher->replica = replica;
+    pthread_mutex_init(&publisher->lock, NULL);
+    publisher->doubts = g_hash_table_new_full(g_int64_hash, g_int64_equal, NULL, g_free);
+    publisher->refused = floe_marks_new();
+    publisher->faltered = floe_marks_new();
+    publisher->retried = floe_marks_new();
+    return publisher;
+}
+
+void floe_publisher_free(floe_publisher *publisher)
+{
+    g_hash_table_unref(publisher->doubts);
+    floe_marks_free(publisher->refused);
+    floe_marks_free(publisher->faltered);
+    floe_marks_free(publisher->retried);
+    pthread_mutex_destroy(&publisher->lock);
+    g_free(publisher);
+}
+
+static bool is_in(floe_publisher *publisher, const floe_marks *marks, uint64_t version)
+{
+    FLOE_LOCK(&publisher->lock);
+    return floe_marks_has(marks, version);
+}
+
+static void add_to(floe_publisher *publisher, floe_marks *marks, uint64_t version)
+{
+    FLOE_LOCK(&publisher->lock);
+    floe_marks_add(marks, version);
+}
+
+bool floe_publisher_should_load(floe_publisher *publisher, floe_txn *txn, uint64_t version)
+{
+    return version != 0 && version != FLOE_TABLE_DROP && !floe_links_exist(txn, version) &&
+           !is_in(publisher, publisher->refused, version);
+}
+
+bool floe_publisher_has_tried(floe_publisher *publisher, uint64_t version)
+{
+    return is_in(publisher, publisher->retried, version);
+}
+
+void floe_publisher_note_answer(floe_publisher *publisher, uint64_t table, uint64_t version)
+{
+    FLOE_LOCK(&publisher->lock);
+    struct doubt *doubt = g_hash_table_lookup(publisher->doubts, &table);
+    if (doubt && doubt->version == version)
+        doubt->is_confirmed = floe_rollback_confirm(&doubt->rollback);
+    else if (doubt && version == 0)
+        *doubt = (struct doubt){.table = table, .version = doubt->version};
+    else if (doubt)
+        g_hash_table_remove(publisher->doubts, &table);
+}
+
+static void start_again(void *table, void *value, void *unused)
+{
+    struct doubt *doubt = value;
+    *doubt = (struct doubt){.table = doubt->table, .version = doubt->version};
+}
+
+void floe_publisher_note_failed_listing(floe_publisher *publisher)
+{
+    FLOE_LOCK(&publisher->lock);
+    g_hash_table_foreach(publisher->doubts, start_again, NULL);
+}
+
+static gboolean is_half_confirmed(void *table, void *value, void *unused)
+{
+    const struct doubt *doubt = value;
+    return !doubt->is_confirmed && doubt->rollback.answers > 0;
+}
+
+bool floe_publisher_awaits_answers(floe_publisher *publisher)
+{
+    FLOE_LOCK(&publisher->lock);
+    return g_hash_table_find(publisher->doubts, is_half_confirmed, NULL);
+}
+
+/* The first time that it is asked, the listing that named the version counts as one answer. */
+static bool is_confirmed(floe_publisher *publisher, const floe_table *table)
+{
+    FLOE_LOCK(&publisher->lock);
+    struct doubt *doubt = g_hash_table_lookup(publisher->doubts, &table->inode);
+    if (doubt && doubt->version == table->newest)
+        return doubt->is_confirmed;
+    doubt = g_new(struct doubt, 1);
+    *doubt = (struct doubt){.table = table->inode, .version = table->newest};
+    floe_rollback_confirm(&doubt->rollback);
+    g_hash_table_replace(publisher->doubts, &doubt->table, doubt);
+    return false;
+}
+
+static void end_doubt(floe_publisher *publisher, uint64_t table)
+{
+    FLOE_LOCK(&publisher->lock);
+    g_hash_table_remove(publisher->doubts, &table);
+}
+
+/* Naming a table, as the source or by --include, wins over its property. */
+static bool is_disabled(const floe_replica *replica, const floe_table *table,
+                        const floe_version *version)
+{
+    return version->flags & FLOE_VERSION_DISABLED && *table->path &&
+           !floe_filter_names(&replica->config.catalog.filter, table->path);
+}
+
+floe_version *floe_publisher_aim(const floe_replica *replica, floe_txn *txn,
+                                 const floe_table *table)
+{
+    g_autoptr(floe_version) version = floe_version_get(txn, table->candidate, NULL);
+    bool is_fit = version && version->flags & FLOE_VERSION_LOADED && !*version->absence &&
+                  !is_disabled(replica, table, version);
+    return is_fit ? g_steal_pointer(&version) : NULL;
+}
+
+/* One settling, in one write transaction. */
+struct round {
+    floe_publisher *publisher;
+    floe_replica *replica;
+    floe_txn *txn;
+    GError *error;
+    bool has_changes; /* to what is shown */
+};
+
+/* Tables that move together. */
+struct unit {
+    floe_table **tables;
+    size_t count;
+};
+
+static void report(const struct round *round, const floe_table *table, const GError *error)
+{
+    floe_health_report(round->replica->health, table->inode, FLOE_CONCERN_LOAD, error);
+}
+
+/* A rollback writes a newer file, so an older one of the same table is a stale answer. */
+static bool is_stale(const floe_version *next, const floe_version *last)
+{
+    if (!g_str_equal(next->uuid, last->uuid) || !g_str_equal(next->at, last->at))
+        return false;
+    int64_t next_number = floe_metadata_number(floe_uri_name(next->uri));
+    int64_t last_number = floe_metadata_number(floe_uri_name(last->uri));
+    if (next_number < 0 || last_number < 0 || next_number == last_number)
+        return next->updated_ms < last->updated_ms;
+    return next_number < last_number && next->updated_ms <= last->updated_ms;
+}
+
+/* The version that the table's newest would follow, or NULL. */
+static floe_version *last_aim(const struct round *round, const floe_table *table)
+{
+    uint64_t inode = table->candidate == FLOE_TABLE_DROP ? table->published : table->candidate;
+    return floe_version_get(round->txn, inode, NULL);
+}
+
+static bool has_shown(const struct round *round, const floe_table *table, const char *uuid)
+{
+    g_autoptr(GPtrArray) versions = floe_version_list(round->txn, table->inode);
+    for (guint i = 0; i < versions->len; i++) {
+        const floe_version *version = versions->pdata[i];
+        if (version->number > 0 && g_str_equal(version->uuid, uuid))
+            return true;
+    }
+    return false;
+}
+
+/* Where a table's newest version would take it. */
+enum move {
+    MOVE_NONE,
+    MOVE_FORWARD,
+    MOVE_STALE,    /* to an older state of the same table, which no commit vouches for */
+    MOVE_DOUBTFUL, /* as an older answer would, and as a new one may */
+    MOVE_BACK,
+};
+
+static enum move move_of(const struct round *round, const floe_table *table)
+{
+    if (table->candidate == table->newest)
+        return MOVE_NONE;
+    g_autoptr(floe_version) last = last_aim(round, table);
+    bool follows = last && !*last->at && !*round->replica->config.catalog.at.text;
+    if (table->newest == FLOE_TABLE_DROP)
+        return follows && *table->group ? MOVE_DOUBTFUL : MOVE_FORWARD;
+    g_autoptr(floe_version) next = floe_version_get(round->txn, table->newest, NULL);
+    if (!next || !(next->flags & FLOE_VERSION_LOADED))
+        return MOVE_NONE;
+    if (last && !*table->group && is_stale(next, last))
+        return MOVE_STALE;
+    if (!follows)
+        return MOVE_FORWARD;
+    if (!g_str_equal(next->uuid, last->uuid)) {
+        bool is_older = next->updated_ms < last->updated_ms || has_shown(round, table, next->uuid);
+        return is_older ? MOVE_BACK : MOVE_FORWARD;
+    }
+    if (is_stale(next, last))
+        return MOVE_BACK;
+    bool changes_ids = *table->group && g_str_equal(next->uri, last->uri);
+    return table->candidate == FLOE_TABLE_DROP || changes_ids ? MOVE_DOUBTFUL : MOVE_FORWARD;
+}
+
+static void tell_of_move(const struct round *round, const floe_table *table, enum move move)
+{
+    g_autoptr(floe_version) last = last_aim(round, table);
+    g_autoptr(floe_version) next = floe_version_get(round->txn, table->newest, NULL);
+    if (!last || !next)
+        return;
+    if (move == MOVE_STALE) {
+        g_autoptr(GError) error = g_error_new(
+            FLOE_ERROR, ESTALE, "the primary names %s, which is older than %s; the newer one stays",
+            next->uri, last->uri);
+        report(round, table, error);
+        return;
+    }
+    g_autofree char *name = floe_replica_table_name(round->replica, table);
+    floe_log_at(FLOE_LOG_WARNING, "%s goes back from %s to %s, as several answers in a row agree",
+                name, last->uri, next->uri);
+}
+
+static void aim_for_newest(struct round *round, struct unit unit)
+{
+    for (size_t i = 0; i < unit.count; i++) {
+        if (floe_publisher_should_load(round->publisher, round->txn, unit.tables[i]->newest))
+            return;
+    }
+    g_autofree enum move *moves = g_new(enum move, unit.count);
+    bool is_believed = true;
+    for (size_t i = 0; i < unit.count; i++) {
+        moves[i] = move_of(round, unit.tables[i]);
+        if (moves[i] == MOVE_DOUBTFUL || moves[i] == MOVE_BACK)
+            is_believed &= is_confirmed(round->publisher, unit.tables[i]);
+    }
+    for (size_t i = 0; is_believed && i < unit.count; i++) {
+        floe_table *table = unit.tables[i];
+        if (moves[i] == MOVE_STALE || moves[i] == MOVE_BACK)
+            tell_of_move(round, table, moves[i]);
+        if (moves[i] == MOVE_NONE || moves[i] == MOVE_STALE)
+            continue;
+        end_doubt(round->publisher, table->inode);
+        table->candidate = table->newest;
+        floe_table_put(round->txn, table);
+        report(round, table, NULL);
+        round->has_changes = true;
+    }
+}
+
+/* The state of a table whose candidate is not one to show. */
+static enum floe_table_state state_without_version(const struct round *round,
+                                                   const floe_table *table)
+{
+    g_autoptr(floe_version) version = floe_version_get(round->txn, table->candidate, NULL);
+    if (table->candidate != FLOE_TABLE_DROP && !(version && version->flags & FLOE_VERSION_LOADED))
+        return table->state;
+    if (version && *version->absence) {
+        if (version->flags & FLOE_VERSION_UNBORN && *table->path)
+            return FLOE_TABLE_GONE;
+        g_autoptr(GError) error = g_error_new_literal(FLOE_ERROR, ENODATA, version->absence);
+        report(round, table, error);
+        return FLOE_TABLE_WAITING;
+    }
+    return table->published != 0 ? FLOE_TABLE_DROPPED : FLOE_TABLE_GONE;
+}
+
+static bool is_ready(const struct round *round, const floe_table *table, const floe_version *aim)
+{
+    return !round->replica->config.publishes_complete || aim->flags & FLOE_VERSION_COMPLETE ||
+           (aim->inode == table->published && table->state == FLOE_TABLE_SHOWN);
+}
+
+static bool is_held(void *data, const struct floe_reached *file)
+{
+    return file->original.complete && !file->needs_scan;
+}
+
+/* Unlike a tally, it stops at the first file that is missing. */
+static bool is_local(floe_index *index, uint64_t version)
+{
+    g_autoptr(floe_marks) seen = floe_marks_new();
+    return floe_survey_walk(index, version, FLOE_HISTORY_CURRENT, seen, is_held, NULL);
+}
+
+/* A version may have become local by being read, with no copier to say so. This is
+ * the last chance to see it, and to keep it from collection. */
+static void note_if_complete(const struct round *round, floe_table *table)
+{
+    g_autoptr(floe_version) version = floe_version_get(round->txn, table->published, NULL);
+    if (!version || version->flags & FLOE_VERSION_COMPLETE ||
+        !is_local(round->replica->index, version->inode))
+        return;
+    version->flags |= FLOE_VERSION_COMPLETE;
+    floe_version_put(round->txn, version);
+    table->complete = version->inode;
+}
+
+static void show(struct round *round, floe_table *table)
+{
+    g_autoptr(floe_version) aim = floe_publisher_aim(round->replica, round->txn, table);
+    if (aim && !is_ready(round, table, aim))
+        return;
+    enum floe_table_state state = aim ? FLOE_TABLE_SHOWN : state_without_version(round, table);
+    bool is_new = aim && aim->inode != table->published;
+    if (!is_new && state == table->state)
+        return;
+    int64_t now_ms = floe_retention_now_ms(round->replica->retention);
+    if (is_new || state == FLOE_TABLE_DROPPED)
+        note_if_complete(round, table);
+    if (aim)
+        floe_hold_note_version(round->replica, round->txn, table, aim);
+    else if (state == FLOE_TABLE_DROPPED)
+        floe_hold_note_drop(round->replica, round->txn, table);
+    /* A dropped table's time runs from its drop, and not from when another takes its name. */
+    struct floe_drop drop;
+    bool was_dropped = table->dropped_ms != 0 && floe_drop_get(round->txn, table->published, &drop);
+    if (is_new && !round->error)
+        floe_version_publish(round->txn, table, aim, was_dropped ? table->dropped_ms : now_ms,
+                             &round->error);
+    table->state = state;
+    table->dropped_ms = state == FLOE_TABLE_DROPPED ? now_ms : 0;
+    floe_table_put(round->txn, table);
+    round->has_changes = true;
+}
+
+/* A table that has come back counts again while it is being copied. */
+static void revive(const struct round *round, floe_table *table)
+{
+    if (table->state <= FLOE_TABLE_SHOWN)
+        return;
+    table->dropped_ms = table->state == FLOE_TABLE_DROPPED ? table->dropped_ms : 0;
+    table->state = FLOE_TABLE_WAITING;
+    floe_table_put(round->txn, table);
+}
+
+static bool is_worth_finishing(const struct round *round, const floe_table *table,
+                               const floe_version *aim)
+{
+    return table->newest != FLOE_TABLE_DROP &&
+           g_str_equal(aim->at, round->replica->config.catalog.at.text) &&
+           !is_in(round->publisher, round->publisher->faltered, aim->inode);
+}
+
+/* Shows the unit's candidates, unless one is still to be copied. Returns whether
+ * the unit may aim for newer ones. A refused table holds up only itself. */
+static bool show_if_ready(struct round *round, struct unit unit)
+{
+    floe_publisher *publisher = round->publisher;
+    bool is_waiting = false, gives_up = false;
+    for (size_t i = 0; round->replica->config.publishes_complete && i < unit.count; i++) {
+        floe_table *table = unit.tables[i];
+        g_autoptr(floe_version) aim = floe_publisher_aim(round->replica, round->txn, table);
+        if (!aim || is_ready(round, table, aim))
+            continue;
+        revive(round, table);
+        if (is_in(publisher, publisher->refused, aim->inode))
+            continue;
+        is_waiting = true;
+        gives_up |= !is_worth_finishing(round, table, aim);
+    }
+    for (size_t i = 0; !is_waiting && i < unit.count; i++)
+        show(round, unit.tables[i]);
+    return !is_waiting || gives_up;
+}
+
+static void settle_unit(struct round *round, struct unit unit)
+{
+    if (round->replica->config.publishes_complete && !show_if_ready(round, unit))
+        return;
+    aim_for_newest(round, unit);
+    show_if_ready(round, unit);
+}
+
+/* A cold mount shows its tables before they load, all at one commit, and each
+ * then goes ahead by itself. */
+static const char *unit_name(const floe_table *table)
+{
+    return table->state == FLOE_TABLE_SHOWN && table->published == 0 ? "" : table->group;
+}
+
+static int compare_units(const void *a, const void *b)
+{
+    return strcmp(unit_name(*(floe_table *const *)a), unit_name(*(floe_table *const *)b));
+}
+
+static void settle_all(struct round *round, GPtrArray *tables)
+{
+    g_ptr_array_sort(tables, compare_units);
+    floe_table **all = (floe_table **)tables->pdata;
+    for (size_t first = 0, end; first < tables->len; first = end) {
+        const char *name = unit_name(all[first]);
+        for (end = first + 1; *name && end < tables->len && g_str_equal(name, unit_name(all[end]));)
+            end++;
+        settle_unit(round, (struct unit){all + first, end - first});
+    }
+}
+
+static bool may_learn_more(floe_publisher *publisher, floe_txn *txn, const GPtrArray *tables)
+{
+    for (guint i = 0; i < tables->len; i++) {
+        uint64_t newest = ((const floe_table *)tables->pdata[i])->newest;
+        if (floe_publisher_should_load(publisher, txn, newest) &&
+            !floe_publisher_has_tried(publisher, newest))
+            return true;
+    }
+    g_autoptr(GArray) unmeasured = floe_hold_unmeasured(publisher->replica, txn);
+    return unmeasured->len > 0;
+}
+
+bool floe_publisher_review(floe_publisher *publisher, bool insists, GError **error)
+{
+    floe_replica *replica = publisher->replica;
+    g_autoptr(floe_txn) txn = floe_index_write(replica->index);
+    g_autoptr(GPtrArray) tables = floe_replica_wanted_tables(replica, txn, "");
+    /* Cache format 1 has no records of its drops. */
+    for (guint i = 0; i < tables->len; i++) {
+        const floe_table *table = tables->pdata[i];
+        if (table->state == FLOE_TABLE_DROPPED)
+            floe_hold_note_drop(replica, txn, table);
+    }
+    return floe_hold_review(replica, txn, insists || !may_learn_more(publisher, txn, tables),
+                            error);
+}
+
+/* `all` is every table that is wanted, or NULL if the round has seen only some. A drop and the hold
+ * that it begins are one commit, so that nobody sees the first alone and calls the replica ok. */
+static bool commit(const struct round *round, const GPtrArray *all, GError **error)
+{
+    floe_publisher *publisher = round->publisher;
+    if (round->error) {
+        g_propagate_error(error, round->error);
+        return false;
+    }
+    uint64_t generation = floe_index_generation(round->replica->index);
+    if (!all || (!round->has_changes && generation == publisher->reviewed_generation))
+        return floe_txn_commit(round->txn, error);
+    publisher->reviewed_generation = generation;
+    return floe_hold_review(round->replica, round->txn, !may_learn_more(publisher, round->txn, all),
+                            error);
+}
+
+static enum floe_step settle(floe_publisher *publisher, floe_txn *txn, GPtrArray *tables,
+                             bool are_all, GError **error)
+{
+    floe_replica *replica = publisher->replica;
+    struct round round = {.publisher = publisher, .replica = replica, .txn = txn};
+    settle_all(&round, tables);
+    if (!commit(&round, are_all ? tables : NULL, error))
+        return FLOE_STEP_FAILED;
+    if (replica->copier && replica->is_serving)
+        floe_copier_offer(replica->copier, tables);
+    return FLOE_STEP_DONE;
+}
+
+static enum floe_step settle_step(floe_task *task, void *owner, uint64_t number, GError **error)
+{
+    floe_publisher *publisher = owner;
+    g_autoptr(floe_txn) txn = floe_index_write(publisher->replica->index);
+    publisher->next_round++;
+    g_autoptr(GPtrArray) tables = floe_replica_wanted_tables(publisher->replica, txn, "");
+    return settle(publisher, txn, tables, true, error);
+}
+
+/* One table that has yet to show a version, if it is still a unit by itself. */
+static enum floe_step settle_alone_step(floe_task *task, void *owner, uint64_t inode,
+                                        GError **error)
+{
+    floe_publisher *publisher = owner;
+    g_autoptr(floe_txn) txn = floe_index_write(publisher->replica->index);
+    g_autoptr(floe_table) table = floe_table_get(txn, inode, error);
+    if (!table)
+        return FLOE_STEP_FAILED;
+    g_autoptr(GPtrArray) tables = g_ptr_array_new();
+    if (!*unit_name(table))
+        g_ptr_array_add(tables, table);
+    return settle(publisher, txn, tables, false, error);
+}
+
+floe_task *floe_publisher_settle(floe_publisher *publisher, enum floe_priority priority)
+{
+    return floe_task_start(publisher->replica->plan->scheduler, settle_step, publisher,
+                           publisher->next_round, priority);
+}
+
+bool floe_publisher_show_fallbacks(floe_publisher *publisher, GError **error)
+{
+    floe_replica *replica = publisher->replica;
+    g_autoptr(floe_txn) txn = floe_index_write(replica->index);
+    g_autoptr(GPtrArray) tables = floe_replica_wanted_tables(replica, txn, "");
+    struct round round = {.publisher = publisher, .replica = replica, .txn = txn};
+    for (guint i = 0; i < tables->len; i++) {
+        floe_table *table = tables->pdata[i];
+        if (table->state == FLOE_TABLE_WAITING && table->published != 0)
+            show(&round, table);
+    }
+    return commit(&round, tables, error);
+}
+
+struct load {
+    floe_publisher *publisher;
+    floe_task *promise;
+    uint64_t table;
+    uint64_t version;
+    bool settles;
+};
+
+static void on_scanned(void *data, const GError *error)
+{
+    g_autofree struct load *load = data;
+    floe_publisher *publisher = load->publisher;
+    if (error) {
+        floe_health_report(publisher->replica->health, load->table, FLOE_CONCERN_LOAD, error);
+        add_to(publisher, floe_error_is_refusal(error) ? publisher->refused : publisher->retried,
+               load->version);
+    }
+    if (load->settles)
+        floe_task_then(floe_task_start(publisher->replica->plan->scheduler, settle_alone_step,
+                                       publisher, load->table, FLOE_PRIORITY_READ),
+                       floe_promise_end, load->promise);
+    else
+        floe_promise_end(load->promise, NULL);
+}
+
+static floe_task *start_load(struct load load, enum floe_priority priority)
+{
+    floe_plan *plan = load.publisher->replica->plan;
+    load.promise = floe_promise_new(plan->scheduler, priority, NULL, NULL);
+    floe_task_then(floe_plan_scan(plan, load.version, priority), on_scanned,
+                   g_memdup2(&load, sizeof load));
+    return load.promise;
+}
+
+floe_task *floe_publisher_load(floe_publisher *publisher, uint64_t table, uint64_t version,
+                               enum floe_priority priority)
+{
+    return start_load((struct load){publisher, NULL, table, version, false}, priority);
+}
+
+floe_task *floe_publisher_load_now(floe_publisher *publisher, uint64_t table, uint64_t version)
+{
+    return start_load((struct load){publisher, NULL, table, version, true}, FLOE_PRIORITY_READ);
+}
+
+struct copy {
+    uint64_t table;
+    uint64_t version;
+};
+
+static bool mark_complete(void *data, floe_txn *txn, GError **error)
+{
+    const struct copy *copy = data;
+    g_autoptr(floe_table) table = floe_table_get(txn, copy->table, error);
+    g_autoptr(floe_version) version = table ? floe_version_get(txn, copy->version, error) : NULL;
+    if (!version || version->flags & FLOE_VERSION_COMPLETE)
+        return version;
+    version->flags |= FLOE_VERSION_COMPLETE;
+    floe_version_put(txn, version);
+    if (version->number > 0)
+        table->complete = MAX(table->complete, copy->version);
+    floe_table_put(txn, table);
+    return true;
+}
+
+bool floe_publisher_note_copy(floe_publisher *publisher, uint64_t table, uint64_t version,
+                              const GError *failure, GError **error)
+{
+    floe_replica *replica = publisher->replica;
+    struct floe_change mark = {mark_complete, .data = &(struct copy){table, version}};
+    if (failure)
+        add_to(publisher, floe_error_is_refusal(failure) ? publisher->refused : publisher->faltered,
+               version);
+    else if (!floe_task_join(floe_committer_add(replica->plan->committer, mark), error))
+        return false;
+    return !replica->config.publishes_complete ||
+           floe_task_join(floe_publisher_settle(publisher, FLOE_PRIORITY_READAHEAD), error);
+}

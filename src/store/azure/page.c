@@ -1,0 +1,101 @@
+#include "src/store/azure/page.h"
+
+#include "src/base/text.h"
+#include "src/base/uri.h"
+#include "src/format/xml.h"
+
+#include <curl/curl.h>
+
+/* "Sun, 06 Nov 1994 08:49:37 GMT"; 0 for anything else. */
+static int64_t parse_date_ms(const char *text)
+{
+    return MAX((int64_t)curl_getdate(text, NULL), 0) * 1000;
+}
+
+/* floefs never sets a locale, so the names are English. */
+char *floe_azure_date_header(time_t time)
+{
+    struct tm utc;
+    char header[64];
+    strftime(header, sizeof header, "x-ms-date: %a, %d %b %Y %H:%M:%S GMT", gmtime_r(&time, &utc));
+    return g_strdup(header);
+}
+
+struct page_reader {
+    floe_cloud_entry_fn *visit;
+    void *data;
+    char **next_token;
+    bool is_listing;
+
+    char *name;
+    char *tag;
+    bool is_folder;
+    bool is_stand_in;
+    bool is_archived;
+    uint64_t size;
+    int64_t modified_ms;
+};
+
+static void end_entry(struct page_reader *reader, bool is_prefix)
+{
+    const char *tag = reader->tag ? reader->tag : "";
+    struct floe_cloud_entry entry = {reader->name, is_prefix || reader->is_folder ? NULL : tag,
+                                     reader->size, reader->modified_ms, reader->is_archived};
+    if (reader->name && !reader->is_stand_in)
+        reader->visit(reader->data, &entry);
+    g_free(reader->name);
+    g_free(reader->tag);
+    *reader = (struct page_reader){
+        .visit = reader->visit, .data = reader->data, .next_token = reader->next_token};
+}
+
+/* A hierarchical namespace lists each folder as a blob, and Hadoop marks its own likewise. */
+static void on_blob_element(struct page_reader *reader, const char *path, const char *text)
+{
+    if (g_str_equal(path, "Name"))
+        floe_text_set(&reader->name, text);
+    else if (g_str_equal(path, "Properties/Etag"))
+        floe_text_set(&reader->tag, text);
+    else if (g_str_equal(path, "Properties/Content-Length"))
+        reader->size = g_ascii_strtoull(text, NULL, 10);
+    else if (g_str_equal(path, "Properties/Last-Modified"))
+        reader->modified_ms = parse_date_ms(text);
+    else if (g_str_equal(path, "Properties/AccessTier"))
+        reader->is_archived = g_str_equal(text, "Archive");
+    else if (g_str_equal(path, "Properties/ResourceType"))
+        reader->is_folder |= g_str_equal(text, "directory");
+    else if (g_ascii_strcasecmp(path, "Metadata/hdi_isfolder") == 0)
+        reader->is_folder |= g_ascii_strcasecmp(text, "true") == 0;
+    else if (g_ascii_strcasecmp(path, "Metadata/" FLOE_AZURE_STAND_IN) == 0)
+        reader->is_stand_in = true;
+}
+
+static void on_page_element(void *data, const char *path, const char *text)
+{
+    struct page_reader *reader = data;
+    const char *rest = floe_uri_below(path, "/EnumerationResults");
+    const char *in_blob = floe_uri_below(path, "/EnumerationResults/Blobs/Blob");
+    if (!rest)
+        return;
+    if (!*rest)
+        reader->is_listing = true;
+    else if (in_blob && *in_blob)
+        on_blob_element(reader, in_blob, text);
+    else if (in_blob || g_str_equal(rest, "Blobs/BlobPrefix"))
+        end_entry(reader, !in_blob);
+    else if (g_str_equal(rest, "Blobs/BlobPrefix/Name"))
+        floe_text_set(&reader->name, text);
+    else if (g_str_equal(rest, "NextMarker") && *text)
+        floe_text_set(reader->next_token, text);
+}
+
+bool floe_azure_page_parse(struct floe_span xml, floe_cloud_entry_fn *visit, void *data,
+                           char **next_token, GError **error)
+{
+    struct page_reader reader = {.visit = visit, .data = data, .next_token = next_token};
+    bool parsed = floe_xml_read(xml, on_page_element, &reader);
+    g_free(reader.name);
+    g_free(reader.tag);
+    return (parsed && reader.is_listing) ||
+           floe_fail(error, EPROTO, "the reply is not an Azure listing; check the endpoint");
+}

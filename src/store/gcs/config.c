@@ -1,0 +1,185 @@
+#include "src/store/gcs/config.h"
+
+#include "src/base/json.h"
+#include "src/base/setting.h"
+#include "src/base/uri.h"
+#include "src/http/buffered_request.h"
+#include "src/store/gcs/assertion.h"
+
+#define HOST "gcs.service.host"
+#define TOKEN "gcs.oauth2.token"
+#define NO_AUTH "gcs.no-auth"
+#define USER_PROJECT "gcs.user-project"
+#define HMAC_ID "gcs.hmac.access-key-id"
+#define HMAC_SECRET "gcs.hmac.secret"
+#define KEY_FILE "gcs.credentials-file"
+#define KEY_FILE_VARIABLE "GOOGLE_APPLICATION_CREDENTIALS"
+#define TOKEN_VARIABLE "GOOGLE_OAUTH_ACCESS_TOKEN"
+
+#define USUAL_ENDPOINT "https://storage.googleapis.com"
+#define USUAL_TOKEN_URL "https://oauth2.googleapis.com/token"
+
+void floe_gcs_setting_names(GPtrArray *names)
+{
+    /* Iceberg's last two are accepted and have no effect. */
+    static const char *const all[] = {HOST,
+                                      TOKEN,
+                                      NO_AUTH,
+                                      USER_PROJECT,
+                                      HMAC_ID,
+                                      HMAC_SECRET,
+                                      KEY_FILE,
+                                      "gcs.project-id",
+                                      "gcs.oauth2.token-expires-at"};
+    for (size_t i = 0; i < G_N_ELEMENTS(all); i++)
+        g_ptr_array_add(names, (char *)all[i]);
+}
+
+const char *floe_gcs_user_project(GHashTable *settings)
+{
+    return floe_setting(settings, USER_PROJECT, NULL);
+}
+
+/* Google's libraries take an emulator's address with or without a scheme. */
+char *floe_gcs_endpoint(GHashTable *settings, const char *uri)
+{
+    const char *given = floe_setting(settings, HOST, "STORAGE_EMULATOR_HOST");
+    if (!given)
+        return NULL;
+    bool is_bare = floe_uri_scheme_length(given) == 0 && !floe_setting(settings, HOST, NULL);
+    g_autofree char *url = g_strconcat(is_bare ? "http://" : "", given, NULL);
+    return floe_uri_folder(url);
+}
+
+/* Where `gcloud auth application-default login` leaves its file. */
+static char *gcloud_file(void)
+{
+    const char *folder = floe_variable("CLOUDSDK_CONFIG");
+    return g_build_filename(folder ? folder : g_get_home_dir(), folder ? "" : ".config/gcloud",
+                            "application_default_credentials.json", NULL);
+}
+
+static bool take_login(floe_cloud_pass *pass, enum floe_login login, const char *value,
+                       const char *origin)
+{
+    if (!value)
+        return false;
+    pass->login = login;
+    pass->origin = origin;
+    pass->secret = login == FLOE_LOGIN_LEASED ? NULL : g_strdup(value);
+    return true;
+}
+
+static bool find_set_login(GHashTable *settings, floe_cloud_pass *pass)
+{
+    const char *no_auth = floe_setting(settings, NO_AUTH, NULL);
+    if (no_auth && g_ascii_strcasecmp(no_auth, "true") == 0)
+        return true;
+    if (take_login(pass, FLOE_LOGIN_BEARER, floe_setting(settings, TOKEN, NULL), TOKEN))
+        return true;
+    pass->name = g_strdup(floe_setting(settings, HMAC_ID, NULL));
+    return take_login(pass, FLOE_LOGIN_KEY, floe_setting(settings, HMAC_SECRET, NULL),
+                      HMAC_SECRET) ||
+           pass->name ||
+           take_login(pass, FLOE_LOGIN_LEASED, floe_setting(settings, KEY_FILE, NULL), KEY_FILE);
+}
+
+/* As in Google's libraries, an emulator that the variable names is sent nothing of ours. */
+static void find_ambient_login(GHashTable *settings, floe_cloud_pass *pass)
+{
+    if ((floe_variable("STORAGE_EMULATOR_HOST") && !floe_setting(settings, HOST, NULL)) ||
+        take_login(pass, FLOE_LOGIN_BEARER, floe_variable(TOKEN_VARIABLE), TOKEN_VARIABLE) ||
+        take_login(pass, FLOE_LOGIN_LEASED, floe_variable(KEY_FILE_VARIABLE), KEY_FILE_VARIABLE))
+        return;
+    g_autofree char *file = gcloud_file();
+    if (g_file_test(file, G_FILE_TEST_EXISTS))
+        take_login(pass, FLOE_LOGIN_LEASED, file, "gcloud's login");
+}
+
+bool floe_gcs_has_login(GHashTable *settings, const char *uri)
+{
+    g_auto(floe_cloud_pass) pass = {0};
+    return find_set_login(settings, &pass);
+}
+
+bool floe_gcs_has_hmac_key(GHashTable *settings)
+{
+    g_auto(floe_cloud_pass) pass = {0};
+    return find_set_login(settings, &pass) && pass.login == FLOE_LOGIN_KEY;
+}
+
+/* These go into headers and paths, where a stray character changes the request. */
+static bool check_word(const char *word, const char *origin, GError **error)
+{
+    for (const char *c = word; c && *c; c++) {
+        if (!g_ascii_isgraph(*c))
+            return floe_fail(error, EINVAL, "%s holds a space or other stray character", origin);
+    }
+    return true;
+}
+
+static bool check_bucket(const char *uri, GError **error)
+{
+    const char *bucket = floe_uri_after_scheme(uri);
+    size_t length = strcspn(bucket, "/");
+    return (g_ascii_isalnum(*bucket) &&
+            strspn(bucket, G_CSET_a_2_z G_CSET_DIGITS "._-") == length) ||
+           floe_fail(error, EINVAL, "\"%.*s\" is not a bucket name", (int)length, bucket);
+}
+
+bool floe_gcs_admit(GHashTable *settings, GHashTable *vended, const char *uri,
+                    floe_cloud_pass *pass, GError **error)
+{
+    if (!find_set_login(vended ? vended : settings, pass))
+        find_ambient_login(settings, pass);
+    pass->endpoint = floe_gcs_endpoint(settings, uri);
+    if (!pass->endpoint && vended)
+        pass->endpoint = floe_gcs_endpoint(vended, uri);
+    if (pass->endpoint && !floe_is_plain_url(pass->endpoint))
+        return floe_fail(error, EINVAL,
+                         HOST " (or STORAGE_EMULATOR_HOST) must look like https://HOST[:PORT]");
+    if (!pass->endpoint)
+        pass->endpoint = g_strdup(USUAL_ENDPOINT);
+    if ((pass->name != NULL) != (pass->login == FLOE_LOGIN_KEY))
+        return floe_fail(error, EINVAL, HMAC_ID " and " HMAC_SECRET " must be set together");
+    return check_bucket(uri, error) && check_word(pass->name, HMAC_ID, error) &&
+           check_word(pass->secret, pass->origin, error) &&
+           check_word(floe_gcs_user_project(settings), USER_PROJECT, error);
+}
+
+static void add_refresh_token(const json_t *file, GString *form)
+{
+    static const char *const fields[] = {"client_id", "client_secret", "refresh_token"};
+    g_string_append(form, "grant_type=refresh_token");
+    for (size_t i = 0; i < G_N_ELEMENTS(fields); i++)
+        floe_form_add(form, fields[i], floe_json_string(file, fields[i]));
+}
+
+/* A parser's message stays out of errors: it quotes the file. */
+bool floe_gcs_token_form(GHashTable *settings, const char *cwd, char **url, GString *form,
+                         GError **error)
+{
+    g_auto(floe_cloud_pass) pass = {.origin = KEY_FILE_VARIABLE};
+    if (!find_set_login(settings, &pass))
+        find_ambient_login(settings, &pass);
+    g_autofree char *usual = gcloud_file();
+    const char *path = floe_setting(settings, KEY_FILE, KEY_FILE_VARIABLE);
+    g_autofree char *text = floe_token_file_read(path ? path : usual, cwd, pass.origin, error);
+    if (!text)
+        return false;
+    g_autoptr(json_t) file = floe_json_parse(floe_span_of_string(text), NULL);
+    const char *type = floe_json_string(file, "type"), *given = floe_json_string(file, "token_uri");
+    *url = g_strdup(given ? given : USUAL_TOKEN_URL);
+    if (g_strcmp0(type, "authorized_user") == 0) {
+        add_refresh_token(file, form);
+        return true;
+    }
+    if (g_strcmp0(type, "service_account") != 0)
+        return floe_fail(error, EINVAL,
+                         "the file that %s names is neither a service account's JSON key nor a "
+                         "user's login; for other kinds, --set " TOKEN,
+                         pass.origin);
+    return floe_gcs_add_assertion(file, *url, form) ||
+           floe_fail(error, EINVAL, "the file that %s names lacks a client_email or an RSA key",
+                     pass.origin);
+}

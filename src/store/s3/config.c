@@ -1,0 +1,210 @@
+#include "src/store/s3/config.h"
+
+#include "src/base/setting.h"
+#include "src/base/uri.h"
+
+#include <string.h>
+
+enum setting {
+    ENDPOINT,
+    REGION,
+    KEY_ID,
+    SECRET,
+    SESSION_TOKEN,
+    PATH_STYLE,
+    VIRTUAL_STYLE,
+    ANONYMOUS,
+    CHECKSUM,
+    SETTINGS,
+};
+
+/* The first that is set wins. */
+static const struct {
+    const char *keys[2];
+    const char *variable;
+} sources[SETTINGS] = {
+    [ENDPOINT] = {{"s3.endpoint"}, NULL},
+    [REGION] = {{"s3.region", "client.region"}, "AWS_REGION"},
+    [KEY_ID] = {{"s3.access-key-id", "client.access-key-id"}, "AWS_ACCESS_KEY_ID"},
+    [SECRET] = {{"s3.secret-access-key", "client.secret-access-key"}, "AWS_SECRET_ACCESS_KEY"},
+    [SESSION_TOKEN] = {{"s3.session-token", "client.session-token"}, "AWS_SESSION_TOKEN"},
+    [PATH_STYLE] = {{"s3.path-style-access"}, NULL},
+    [VIRTUAL_STYLE] = {{"s3.force-virtual-addressing"}, NULL},
+    [ANONYMOUS] = {{"s3.anonymous"}, NULL},
+    [CHECKSUM] = {{"s3.checksum-algorithm"}, NULL},
+};
+
+static const char *from_keys(GHashTable *settings, enum setting setting)
+{
+    const char *const *keys = sources[setting].keys;
+    const char *value = floe_setting(settings, keys[0], NULL);
+    /* The token in client.session-token belongs to the client's key, not to one for S3 alone. */
+    if (setting == SESSION_TOKEN && floe_setting(settings, sources[KEY_ID].keys[0], NULL) &&
+        floe_setting(settings, sources[SECRET].keys[0], NULL))
+        return value;
+    return value || !keys[1] ? value : floe_setting(settings, keys[1], NULL);
+}
+
+static const char *value_of(GHashTable *settings, enum setting setting)
+{
+    const char *value = from_keys(settings, setting);
+    return value ? value : floe_variable(sources[setting].variable);
+}
+
+const char *floe_s3_endpoint(GHashTable *settings, const floe_aws_config *aws)
+{
+    const char *given = from_keys(settings, ENDPOINT);
+    return given ? given : floe_aws_endpoint(aws, "s3");
+}
+
+bool floe_s3_settings_have_keys(GHashTable *settings)
+{
+    return from_keys(settings, KEY_ID);
+}
+
+static bool is_left_open(GHashTable *own, const floe_aws_config *aws, enum setting setting)
+{
+    if (from_keys(own, setting))
+        return false;
+    if (setting == KEY_ID || setting == SECRET || setting == SESSION_TOKEN)
+        return !floe_s3_settings_have_keys(own);
+    return setting == REGION || !floe_s3_endpoint(own, aws);
+}
+
+GHashTable *floe_s3_settings_merge(GHashTable *own, GHashTable *vended, const floe_aws_config *aws)
+{
+    GHashTable *merged = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, g_free);
+    for (int setting = 0; setting < SETTINGS; setting++) {
+        const char *value = from_keys(is_left_open(own, aws, setting) ? vended : own, setting);
+        if (value)
+            g_hash_table_insert(merged, (char *)sources[setting].keys[0], g_strdup(value));
+    }
+    return merged;
+}
+
+bool floe_s3_knows_setting(const char *key)
+{
+    for (int setting = 0; setting < SETTINGS; setting++) {
+        if (g_strcmp0(key, sources[setting].keys[0]) == 0 ||
+            g_strcmp0(key, sources[setting].keys[1]) == 0)
+            return true;
+    }
+    return false;
+}
+
+void floe_s3_setting_names(GPtrArray *names)
+{
+    for (int setting = 0; setting < SETTINGS; setting++) {
+        for (int i = 0; i < 2 && sources[setting].keys[i]; i++)
+            g_ptr_array_add(names, (char *)sources[setting].keys[i]);
+    }
+}
+
+/* These go into a header or a host name, where a stray character changes the request. */
+static bool check_word(const char *value, enum setting setting, const char *refused, GError **error)
+{
+    for (const char *c = value; c && *c; c++) {
+        if (!g_ascii_isgraph(*c) || strchr(refused, *c))
+            return floe_fail(error, EINVAL, "%s (or %s) holds a space or other stray character",
+                             sources[setting].variable, sources[setting].keys[0]);
+    }
+    return true;
+}
+
+static bool load_credentials(struct floe_credentials *credentials, GHashTable *settings,
+                             GError **error)
+{
+    credentials->key_id = value_of(settings, KEY_ID);
+    credentials->secret = value_of(settings, SECRET);
+    /* The environment's token belongs to the environment's key. */
+    credentials->session_token = from_keys(settings, KEY_ID) ? from_keys(settings, SESSION_TOKEN)
+                                                             : value_of(settings, SESSION_TOKEN);
+    if (!credentials->key_id != !credentials->secret)
+        return floe_fail(error, EINVAL,
+                         "only one of AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY is set; "
+                         "set both, or neither");
+    return check_word(credentials->key_id, KEY_ID, "", error) &&
+           check_word(credentials->session_token, SESSION_TOKEN, "", error);
+}
+
+static bool load_endpoint(struct floe_s3_config *config, const char *given, GError **error)
+{
+    config->is_aws = !given;
+    config->endpoint = given ? floe_uri_folder(given) : floe_aws_own_endpoint("s3", config->region);
+    size_t scheme_length = floe_uri_scheme_length(config->endpoint);
+    config->scheme = g_ascii_strdown(config->endpoint, (gssize)scheme_length);
+    /* The value stays out of the message: it may hold a password. */
+    if ((strcmp(config->scheme, "http") != 0 && strcmp(config->scheme, "https") != 0) ||
+        strpbrk(config->endpoint, "@?# \t\r\n"))
+        return floe_fail(error, EINVAL,
+                         "AWS_ENDPOINT_URL (or s3.endpoint) must look like https://HOST[:PORT]");
+    return true;
+}
+
+static bool load_flag(GHashTable *settings, enum setting setting, bool *flag, GError **error)
+{
+    const char *value = from_keys(settings, setting);
+    if (!value)
+        return true;
+    *flag = g_ascii_strcasecmp(value, "true") == 0;
+    return *flag || g_ascii_strcasecmp(value, "false") == 0 ||
+           floe_fail(error, EINVAL, "%s must be true or false", sources[setting].keys[0]);
+}
+
+static bool load_checksum(struct floe_s3_config *config, GHashTable *settings, GError **error)
+{
+    const char *value = from_keys(settings, CHECKSUM);
+    config->wants_md5 = value && g_ascii_strcasecmp(value, "md5") == 0;
+    return !value || config->wants_md5 || g_ascii_strcasecmp(value, "crc32") == 0 ||
+           floe_fail(error, EINVAL, "%s must be crc32 or md5", sources[CHECKSUM].keys[0]);
+}
+
+static bool names_an_address(const char *endpoint)
+{
+    g_autofree char *host = NULL;
+    g_uri_split_network(endpoint, G_URI_FLAGS_NONE, NULL, &host, NULL, NULL);
+    return host && g_hostname_is_ip_address(host);
+}
+
+/* A bucket cannot be put before an IP address, whatever the profile prefers. */
+static bool load_style(struct floe_s3_config *config, GHashTable *settings,
+                       const floe_aws_config *aws, GError **error)
+{
+    const char *style = floe_aws_option(aws, NULL, "s3.addressing_style");
+    bool virtual_style =
+        config->is_aws ? g_strcmp0(style, "path") != 0
+                       : g_strcmp0(style, "virtual") == 0 && !names_an_address(config->endpoint);
+    if (!load_flag(settings, VIRTUAL_STYLE, &virtual_style, error))
+        return false;
+    config->path_style = !virtual_style;
+    return load_flag(settings, PATH_STYLE, &config->path_style, error);
+}
+
+bool floe_s3_config_load(struct floe_s3_config *config, GHashTable *settings,
+                         const floe_aws_config *aws, GError **error)
+{
+    const char *region = from_keys(settings, REGION);
+    region = region ? region : aws->region;
+    *config = (struct floe_s3_config){.region = region ? region : FLOE_AWS_USUAL_REGION,
+                                      .ca_file = aws->ca_file};
+    if (!check_word(region, REGION, "/:@?#", error) ||
+        !load_endpoint(config, floe_s3_endpoint(settings, aws), error) ||
+        !load_style(config, settings, aws, error) || !load_checksum(config, settings, error) ||
+        !load_flag(settings, ANONYMOUS, &config->is_anonymous, error))
+        return false;
+    /* With an endpoint of their own, requests need the profile for keys at most. */
+    if (aws->error && config->is_aws)
+        return floe_fail_with(error, aws->error);
+    return config->is_anonymous || load_credentials(&config->credentials, settings, error);
+}
+
+char *floe_s3_config_endpoint(const struct floe_s3_config *config, const char *region)
+{
+    return config->is_aws ? floe_aws_own_endpoint("s3", region) : g_strdup(config->endpoint);
+}
+
+void floe_s3_config_clear(struct floe_s3_config *config)
+{
+    g_free(config->scheme);
+    g_free(config->endpoint);
+}

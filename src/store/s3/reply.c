@@ -1,0 +1,258 @@
+#include "src/store/s3/reply.h"
+
+#include "src/auth/aws/reply.h"
+#include "src/base/iso_time.h"
+#include "src/base/text.h"
+#include "src/base/uri.h"
+#include "src/format/xml.h"
+
+char *floe_s3_page_query(const char *prefix, const char *token, bool is_one_level)
+{
+    GString *query = g_string_new(NULL);
+    if (token) {
+        g_autofree char *encoded = floe_uri_encode(token, NULL);
+        g_string_append_printf(query, "continuation-token=%s&", encoded);
+    }
+    g_autofree char *encoded = floe_uri_encode(prefix, NULL);
+    g_string_append_printf(query, "%sencoding-type=url&list-type=2&prefix=%s",
+                           is_one_level ? "delimiter=%2F&" : "", encoded);
+    return g_string_free(query, FALSE);
+}
+
+struct page_reader {
+    struct floe_s3_page *page;
+    char *key;
+    char *tag;
+    int64_t modified_ms;
+    uint64_t size;
+    bool is_archived;
+    bool is_listing;
+    bool truncated;
+    bool url_encoded;
+};
+
+static void on_page_element(void *data, const char *path, const char *text)
+{
+    struct page_reader *reader = data;
+    if (!g_str_has_prefix(path, "/ListBucketResult"))
+        return;
+    path += strlen("/ListBucketResult");
+    if (*path == '\0') {
+        reader->is_listing = true;
+    } else if (g_str_equal(path, "/Contents/Key") || g_str_equal(path, "/CommonPrefixes/Prefix")) {
+        floe_text_set(&reader->key, text);
+    } else if (g_str_equal(path, "/Contents/ETag")) {
+        floe_text_set(&reader->tag, text);
+    } else if (g_str_equal(path, "/Contents/Size")) {
+        reader->size = g_ascii_strtoull(text, NULL, 10);
+    } else if (g_str_equal(path, "/Contents/StorageClass")) {
+        reader->is_archived = g_str_equal(text, "GLACIER") || g_str_equal(text, "DEEP_ARCHIVE");
+    } else if (g_str_equal(path, "/Contents/LastModified")) {
+        reader->modified_ms = floe_iso_time_ms(text);
+    } else if (reader->key &&
+               (g_str_equal(path, "/Contents") || g_str_equal(path, "/CommonPrefixes"))) {
+        g_ptr_array_add(reader->page->keys, g_steal_pointer(&reader->key));
+        g_ptr_array_add(reader->page->tags,
+                        reader->tag ? g_steal_pointer(&reader->tag) : g_strdup(""));
+        g_array_append_val(reader->page->times_ms, reader->modified_ms);
+        g_array_append_val(reader->page->sizes, reader->size);
+        g_array_append_val(reader->page->archived, reader->is_archived);
+        reader->is_archived = false;
+        reader->modified_ms = 0;
+        reader->size = 0;
+    } else if (g_str_equal(path, "/NextContinuationToken") && *text) {
+        floe_text_set(&reader->page->next_token, text);
+    } else if (g_str_equal(path, "/IsTruncated")) {
+        reader->truncated = g_str_equal(text, "true");
+    } else if (g_str_equal(path, "/EncodingType")) {
+        reader->url_encoded = g_str_equal(text, "url");
+    }
+}
+
+static bool decode_keys(GPtrArray *keys)
+{
+    for (guint i = 0; i < keys->len; i++) {
+        char *key = g_uri_unescape_string(g_strdelimit(keys->pdata[i], "+", ' '), NULL);
+        if (!key)
+            return false;
+        g_free(keys->pdata[i]);
+        keys->pdata[i] = key;
+    }
+    return true;
+}
+
+bool floe_s3_page_parse(struct floe_s3_page *page, struct floe_span xml, GError **error)
+{
+    *page = (struct floe_s3_page){.keys = g_ptr_array_new_with_free_func(g_free),
+                                  .tags = g_ptr_array_new_with_free_func(g_free),
+                                  .times_ms = g_array_new(FALSE, FALSE, sizeof(int64_t)),
+                                  .sizes = g_array_new(FALSE, FALSE, sizeof(uint64_t)),
+                                  .archived = g_array_new(FALSE, FALSE, sizeof(bool))};
+    struct page_reader reader = {.page = page};
+    bool parsed = floe_xml_read(xml, on_page_element, &reader);
+    g_free(reader.key);
+    g_free(reader.tag);
+    if (!parsed || !reader.is_listing || (reader.url_encoded && !decode_keys(page->keys)))
+        return floe_fail(error, EPROTO,
+                         "the reply is not an S3 listing; check " FLOE_S3_ENDPOINT_NAMES);
+    if (reader.truncated && !page->next_token)
+        return floe_fail(error, EPROTO, "the listing is cut short and has no continuation token");
+    if (!reader.truncated)
+        g_clear_pointer(&page->next_token, g_free);
+    return true;
+}
+
+void floe_s3_page_clear(struct floe_s3_page *page)
+{
+    g_ptr_array_unref(page->keys);
+    g_ptr_array_unref(page->tags);
+    g_array_unref(page->times_ms);
+    g_array_unref(page->sizes);
+    g_array_unref(page->archived);
+    g_free(page->next_token);
+}
+
+#define KEY_ID_NAMES "AWS_ACCESS_KEY_ID (or s3.access-key-id)"
+#define SECRET_NAMES "AWS_SECRET_ACCESS_KEY (or s3.secret-access-key)"
+#define TOKEN_NAMES "AWS_SESSION_TOKEN (or s3.session-token)"
+#define DAMAGED "keeps receiving bytes that fail their checksum; check the network and any proxy"
+
+static const struct {
+    const char *code;
+    int number;
+    const char *message;
+} known_codes[] = {
+    {"NoSuchKey", ENOENT, "has no such object"},
+    {"InvalidAccessKeyId", EACCES, "does not know the access key; check " KEY_ID_NAMES},
+    {"SignatureDoesNotMatch", EACCES, "rejects the signature; check " SECRET_NAMES},
+    {"InvalidToken", EACCES, "rejects the session token; check " TOKEN_NAMES},
+    {"InvalidTokenId", EACCES, "rejects the session token; check " TOKEN_NAMES},
+    {"ExpiredToken", EACCES, "says that the session token has expired; renew " TOKEN_NAMES},
+    {"RequestTimeTooSkewed", EACCES, "disagrees about the time; set this machine's clock"},
+    {"InvalidObjectState", EACCES, "has archived the object; restore it first"},
+    {"SlowDown", EAGAIN, "keeps asking for fewer requests"},
+    {"ThrottlingException", EAGAIN, "keeps asking for fewer requests"},
+    {"KMS.ThrottlingException", EAGAIN, "keeps meeting the rate limit of KMS; use a bucket key"},
+    {"RequestTimeout", EAGAIN, "keeps timing requests out"},
+    {"PreconditionFailed", EEXIST, "already has an object of that name"},
+    {"NoSuchUpload", ECONNABORTED, "no longer has the upload; someone else has aborted it"},
+    {"BadDigest", EAGAIN, DAMAGED},
+    {"XAmzContentChecksumMismatch", EAGAIN, DAMAGED},
+    {"IncompleteBody", EAGAIN, DAMAGED},
+    {"XMinioStorageFull", ENOSPC, "is full"},
+    {"QuotaExceeded", ENOSPC, "says that the quota is used up"},
+};
+
+static const char *rights_for(const struct floe_s3_refusal *refusal)
+{
+    return refusal->is_written ? "s3:GetObject, s3:PutObject, s3:DeleteObject, s3:ListBucket, "
+                                 "s3:AbortMultipartUpload and s3:ListBucketMultipartUploads"
+                               : "s3:GetObject and s3:ListBucket";
+}
+
+static bool explain_status(const struct floe_s3_refusal *refusal, const char *code, GError **error)
+{
+    long status = refusal->status;
+    if (status == 403 && refusal->anonymous)
+        return floe_fail(error, EACCES,
+                         "bucket %s is not public and no keys were given; set AWS_ACCESS_KEY_ID "
+                         "and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE%s%s",
+                         refusal->bucket, refusal->origin ? "; " : "",
+                         refusal->origin ? refusal->origin : "");
+    if (status == 403)
+        return floe_fail(error, EACCES,
+                         "access to bucket %s is denied; the key in " KEY_ID_NAMES " needs %s",
+                         refusal->bucket, rights_for(refusal));
+    if (refusal->is_written && status == 412)
+        return floe_fail(error, EEXIST, "%s already has an object of that name", refusal->endpoint);
+    if (status == 408 || (status == 409 && refusal->is_written) || status == 429 ||
+        (status >= 500 && status != 501))
+        return floe_fail(error, EAGAIN, "%s keeps answering HTTP %ld%s%s", refusal->endpoint,
+                         status, *code ? " " : "", code);
+    if (status / 100 == 3)
+        return floe_fail(
+            error, EPROTO,
+            "%s redirects with HTTP %ld, which floefs does not follow; set " FLOE_S3_ENDPOINT_NAMES
+            " to the bucket's own server",
+            refusal->endpoint, status);
+    return floe_fail(error, EPROTO, "%s answers HTTP %ld%s%s; check " FLOE_S3_ENDPOINT_NAMES "%s",
+                     refusal->endpoint, status, *code ? " " : "", code,
+                     refusal->is_written && (status == 400 || status == 501)
+                         ? ", or for an older server --set s3.checksum-algorithm=md5"
+                         : "");
+}
+
+static char *code_of(const struct floe_s3_refusal *refusal)
+{
+    return floe_aws_error_code(refusal->body, refusal->session_token);
+}
+
+static bool is_denial(const struct floe_s3_refusal *refusal, const char *code)
+{
+    if (g_str_equal(code, "RequestTimeTooSkewed") || g_str_equal(code, "InvalidObjectState"))
+        return false;
+    return refusal->status == 401 || refusal->status == 403 || strstr(code, "Token");
+}
+
+bool floe_s3_blames_keys(const struct floe_s3_refusal *refusal)
+{
+    g_autofree char *code = code_of(refusal);
+    /* Fresh keys of the same role would have no more rights. */
+    return is_denial(refusal, code) && (refusal->anonymous || !g_str_equal(code, "AccessDenied"));
+}
+
+char *floe_s3_other_region(const struct floe_s3_refusal *refusal)
+{
+    g_autofree char *region = refusal->bucket_region
+                                  ? g_strdup(refusal->bucket_region)
+                                  : floe_xml_find(refusal->body, "/Error/Region");
+    bool is_other = refusal->status <= 400 &&
+                    floe_aws_is_fit_to_show(region, refusal->session_token) &&
+                    !g_str_equal(region, refusal->region);
+    return is_other ? g_steal_pointer(&region) : NULL;
+}
+
+/* The usual advice, to check the AWS_* variables, would mislead. */
+static bool explain_fetched_keys(const struct floe_s3_refusal *refusal, const char *code,
+                                 GError **error)
+{
+    g_autofree char *answer =
+        g_strdup_printf("HTTP %ld%s%s", refusal->status, *code ? " " : "", code);
+    if (refusal->has_vended_keys)
+        return floe_fail(error, EACCES,
+                         "%s rejects the keys that the catalog vends (%s); check the catalog's "
+                         "rights, or --set s3.access-key-id and s3.secret-access-key",
+                         refusal->endpoint, answer);
+    return floe_fail(
+        error, EACCES,
+        "%s rejects the keys from %s (%s); they must be valid, and have %s on bucket %s",
+        refusal->endpoint, refusal->origin, answer, rights_for(refusal), refusal->bucket);
+}
+
+bool floe_s3_explain(const struct floe_s3_refusal *refusal, GError **error)
+{
+    g_autofree char *code = code_of(refusal);
+    bool has_fetched_keys = refusal->has_vended_keys || (refusal->origin && !refusal->anonymous);
+    if (has_fetched_keys && is_denial(refusal, code))
+        return explain_fetched_keys(refusal, code, error);
+    for (size_t i = 0; i < G_N_ELEMENTS(known_codes); i++) {
+        if (g_str_equal(code, known_codes[i].code))
+            return floe_fail(error, known_codes[i].number, "%s %s", refusal->endpoint,
+                             known_codes[i].message);
+    }
+    if (g_str_has_prefix(code, FLOE_KMS_PREFIX) && refusal->status < 500)
+        return floe_fail(error, EACCES,
+                         "%s cannot use the KMS key (%s); check its state and policy",
+                         refusal->endpoint, code);
+    if (g_str_equal(code, "NoSuchBucket") || g_str_equal(code, "InvalidBucketName"))
+        return floe_fail(error, ENXIO,
+                         "%s has no bucket %s; check its name and " FLOE_S3_ENDPOINT_NAMES,
+                         refusal->endpoint, refusal->bucket);
+
+    g_autofree char *region = floe_s3_other_region(refusal);
+    if (region)
+        return floe_fail(error, ENXIO,
+                         "bucket %s is not in region %s; set AWS_REGION=%s (or s3.region)",
+                         refusal->bucket, refusal->region, region);
+    return explain_status(refusal, code, error);
+}

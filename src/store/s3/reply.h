@@ -1,0 +1,48 @@
+/* What S3 says: listings and error documents. Bytes in, no I/O. */
+#pragma once
+
+#include "src/base/error.h"
+#include "src/base/span.h"
+
+/* Advice names the setting too: on a push's target, the variable is usually the source's. */
+#define FLOE_S3_ENDPOINT_NAMES "AWS_ENDPOINT_URL (or s3.endpoint)"
+
+struct floe_s3_page {
+    GPtrArray *keys;  /* decoded; a common prefix ends in '/' */
+    GPtrArray *tags;  /* for each key, its ETag or "" */
+    GArray *times_ms; /* for each key, an int64_t; 0 if it has none */
+    GArray *sizes;    /* for each key, a uint64_t */
+    GArray *archived; /* for each key, a bool: its storage class cannot be read at once */
+    char *next_token; /* NULL on the last page */
+};
+
+/* The query of a ListObjectsV2. `token` is NULL for the first page. */
+char *floe_s3_page_query(const char *prefix, const char *token, bool is_one_level);
+
+/* Parses a ListObjectsV2 result. Clear the page even after a failure. */
+bool floe_s3_page_parse(struct floe_s3_page *page, struct floe_span xml, GError **error);
+void floe_s3_page_clear(struct floe_s3_page *page);
+
+struct floe_s3_refusal {
+    long status;
+    struct floe_span body;
+    const char *bucket_region; /* the x-amz-bucket-region header, or NULL */
+    /* What was asked: */
+    const char *endpoint;
+    const char *bucket;
+    const char *region;
+    bool anonymous;
+    bool is_written;
+    bool has_vended_keys;
+    const char *origin;        /* of fetched keys, as in floe_keys; else NULL */
+    const char *session_token; /* which the server may echo; or NULL */
+};
+
+/* Whether other keys might be let in. */
+bool floe_s3_blames_keys(const struct floe_s3_refusal *refusal);
+
+/* The region that the request should have gone to; NULL if that was not its fault. */
+char *floe_s3_other_region(const struct floe_s3_refusal *refusal);
+
+/* Sets an error that names cause and cure; EAGAIN if a retry may help. Returns false. */
+bool floe_s3_explain(const struct floe_s3_refusal *refusal, GError **error);

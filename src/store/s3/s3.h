@@ -1,0 +1,10 @@
+/* S3, and servers that speak its API, as a store. */
+#pragma once
+
+#include "src/auth/provider.h"
+#include "src/http/http.h"
+#include "src/store/backend.h"
+#include "src/store/vended.h"
+
+/* Borrows its arguments. Bad settings are reported only when S3 is asked for. */
+struct floe_backend *floe_s3_store_new(floe_http *http, floe_grants *grants, floe_lease *lease);

@@ -1,0 +1,40 @@
+#include "cache/space.h"
+#include "tests/unit/object_support.h"
+
+static void test_size_limit_stops_data_but_not_metadata(void)
+{
+    g_auto(fixture) f = bound_object();
+    floe_cache_limit(f.cache, 2 * BLOCK);
+    ASSERT_OK(floe_object_claim(f.object, FLOE_CLAIM_DATA, WHOLE, SIZE, &error));
+    put(&f, (struct floe_range){0, 2 * BLOCK});
+    struct floe_range rest = {2 * BLOCK, SIZE - 2 * BLOCK};
+    {
+        g_autoptr(floe_writer) writer = floe_writer_new(f.object, rest.offset);
+        ASSERT_FAILS(floe_writer_append(writer, slice(f.content, rest), &error), ENOSPC,
+                     "--cache-size");
+    }
+    ASSERT_FAILS(floe_object_claim(f.object, FLOE_CLAIM_DATA, WHOLE, SIZE, &error), ENOSPC,
+                 "--cache-size");
+    ASSERT_OK(floe_object_claim(f.object, FLOE_CLAIM_METADATA, WHOLE, SIZE, &error));
+    put(&f, rest);
+    assert_present(&f, WHOLE);
+}
+
+static void test_unfinished_blocks_give_their_room_back(void)
+{
+    g_auto(fixture) f = bound_object();
+    floe_cache_limit(f.cache, 3 * BLOCK);
+    put(&f, (struct floe_range){0, BLOCK + 1});
+    g_assert_cmpuint(floe_cache_vacancy(f.cache).bytes, ==, BLOCK);
+    flush(&f);
+    g_clear_pointer(&f.object, floe_object_unref);
+    g_assert_cmpuint(floe_cache_vacancy(f.cache).bytes, ==, 2 * BLOCK);
+}
+
+int main(int argc, char **argv)
+{
+    g_test_init(&argc, &argv, NULL);
+    ADD_TEST("room", size_limit_stops_data_but_not_metadata);
+    ADD_TEST("room", unfinished_blocks_give_their_room_back);
+    return g_test_run();
+}
