@@ -92,7 +92,7 @@ bool floe_cache_has_damage(floe_txn *txn)
     return first.is_found;
 }
 
-char *floe_ledger_tag(floe_txn *txn, struct floe_object_id id)
+char *floe_block_map_tag(floe_txn *txn, struct floe_object_id id)
 {
     struct header header;
     struct floe_span tag;
@@ -116,8 +116,8 @@ static bool visit_group(void *data, struct floe_span key, struct floe_span value
     return true;
 }
 
-void floe_ledger_each_block(floe_txn *txn, struct floe_object_id id, floe_block_fn *visit,
-                            void *data)
+void floe_block_map_each_block(floe_txn *txn, struct floe_object_id id, floe_block_fn *visit,
+                               void *data)
 {
     struct floe_key prefix = floe_key_of_object(HELD, id);
     floe_txn_scan(txn, prefix, prefix.size, visit_group, &(struct block_visitor){visit, data});
@@ -132,8 +132,8 @@ static bool get_group(floe_txn *txn, struct floe_key key, uint64_t *sums)
     return is_there;
 }
 
-void floe_ledger_sums(floe_txn *txn, struct floe_object_id id, uint64_t group,
-                      struct floe_sums *sums)
+void floe_block_map_sums(floe_txn *txn, struct floe_object_id id, uint64_t group,
+                         struct floe_sums *sums)
 {
     *sums = (struct floe_sums){0};
     sums->has_any = get_group(txn, group_key(HELD, id, group), sums->held);
@@ -183,7 +183,7 @@ static uint64_t change_blocks(floe_txn *txn, const floe_object *object, const GA
     for (guint i = 0; i < blocks->len;) {
         uint64_t group = all[i].block / FLOE_GROUP_BLOCKS;
         struct floe_sums sums;
-        floe_ledger_sums(txn, object->id, group, &sums);
+        floe_block_map_sums(txn, object->id, group, &sums);
         for (; i < blocks->len && all[i].block / FLOE_GROUP_BLOCKS == group; i++) {
             size_t slot = all[i].block % FLOE_GROUP_BLOCKS;
             if (change(&sums.held[slot], &sums.lost[slot], all[i].sum))
@@ -201,21 +201,21 @@ static int compare_blocks(const void *a, const void *b)
     return (left->block > right->block) - (left->block < right->block);
 }
 
-void floe_ledger_add(floe_txn *txn, floe_object *object, GArray *blocks)
+void floe_block_map_add(floe_txn *txn, floe_object *object, GArray *blocks)
 {
     g_array_sort(blocks, compare_blocks);
     uint64_t added = change_blocks(txn, object, blocks, add_block);
     put_header(txn, object, floe_object_peek(txn, object->id).local_bytes + added);
 }
 
-uint64_t floe_ledger_lose(floe_txn *txn, floe_object *object, const GArray *blocks)
+uint64_t floe_block_map_lose(floe_txn *txn, floe_object *object, const GArray *blocks)
 {
     uint64_t lost = change_blocks(txn, object, blocks, lose_block);
     put_header(txn, object, floe_object_peek(txn, object->id).local_bytes - lost);
     return lost;
 }
 
-void floe_ledger_remove(floe_txn *txn, struct floe_object_id id)
+void floe_block_map_remove(floe_txn *txn, struct floe_object_id id)
 {
     uint64_t blocks = floe_block_count(floe_object_peek(txn, id).size);
     for (uint64_t group = 0; group * FLOE_GROUP_BLOCKS < blocks; group++) {
@@ -281,7 +281,7 @@ static bool add_footprint(void *total, struct floe_span key, struct floe_span va
     return true;
 }
 
-uint64_t floe_ledger_footprint(floe_txn *txn)
+uint64_t floe_block_map_footprint(floe_txn *txn)
 {
     uint64_t total = 0;
     floe_txn_scan(txn, floe_key_of(HEADER), 1, add_footprint, &total);

@@ -10,7 +10,7 @@
 #define FORMAT_VERSION 2
 
 /* Long enough for a passing `status` to let go. */
-#define OWNER_PATIENCE_MS 500
+#define OWNER_TIMEOUT_MS 500
 
 bool floe_cache_exists(const char *folder)
 {
@@ -50,7 +50,7 @@ static bool take_ownership(floe_cache *cache, const char *folder, GError **error
     cache->folder_fd = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (cache->folder_fd < 0)
         return floe_fail_errno(error, "cannot open it");
-    int64_t deadline_ms = floe_now_ms() + OWNER_PATIENCE_MS;
+    int64_t deadline_ms = floe_now_ms() + OWNER_TIMEOUT_MS;
     while (flock(cache->folder_fd, LOCK_EX | LOCK_NB) != 0) {
         if (errno != EWOULDBLOCK)
             return floe_fail_errno(error, "cannot lock it");
@@ -90,7 +90,7 @@ static bool write_format(const char *folder, const char *path, GError **error)
 }
 
 /* Format 2 only adds records, but an older floefs would free what they protect. The digit is
- * overwritten in place, which is atomic and takes no room on a full disk. */
+ * overwritten in place, which is atomic and takes no space on a full disk. */
 static bool upgrade_format(const char *path, GError **error)
 {
     g_auto(floe_fd) file = open(path, O_WRONLY | O_CLOEXEC);
@@ -163,9 +163,9 @@ floe_cache *floe_cache_open(const char *folder, GError **error)
         g_prefix_error(error, "cache %s: ", folder);
         return NULL;
     }
-    cache->ballast = floe_ballast_new(cache->folder_fd);
-    floe_index_use_ballast(cache->index, cache->ballast);
-    cache->room = floe_room_new(cache->ballast);
+    cache->reserve = floe_reserve_new(cache->folder_fd);
+    floe_index_use_reserve(cache->index, cache->reserve);
+    cache->space = floe_space_new(cache->reserve);
     cache->flusher = floe_flusher_new(cache);
     cache->write_back = floe_pool_new("write-back", 1, NULL);
     return g_steal_pointer(&cache);
@@ -190,7 +190,7 @@ static void remove_cache(const floe_cache *cache)
 {
     unlinkat(cache->folder_fd, FLOE_INDEX_FILE, 0);
     unlinkat(cache->folder_fd, FLOE_INDEX_FILE "-lock", 0);
-    unlinkat(cache->folder_fd, FLOE_BALLAST_FILE, 0);
+    unlinkat(cache->folder_fd, FLOE_RESERVE_FILE, 0);
     for (unsigned shard = 0; shard < FLOE_SHARDS; shard++)
         remove_shard(cache, shard);
     unlinkat(cache->folder_fd, "objects", AT_REMOVEDIR);
@@ -206,8 +206,8 @@ void floe_cache_close(floe_cache *cache)
     g_clear_pointer(&cache->write_back, floe_pool_free);
     g_clear_pointer(&cache->flusher, floe_flusher_free);
     g_clear_pointer(&cache->index, floe_index_close);
-    g_clear_pointer(&cache->room, floe_room_free);
-    g_clear_pointer(&cache->ballast, floe_ballast_free);
+    g_clear_pointer(&cache->space, floe_space_free);
+    g_clear_pointer(&cache->reserve, floe_reserve_free);
     if (cache->abandoned)
         remove_cache(cache);
     g_hash_table_unref(cache->objects);

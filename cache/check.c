@@ -53,7 +53,7 @@ static bool load_sums(floe_object *object, uint64_t block, struct floe_sums *sum
     uint64_t fresh[FLOE_GROUP_BLOCKS] = {0};
     floe_object_fresh_sums(object, block / FLOE_GROUP_BLOCKS, fresh);
     g_autoptr(floe_txn) txn = floe_index_read(object->cache->index);
-    floe_ledger_sums(txn, object->id, block / FLOE_GROUP_BLOCKS, sums);
+    floe_block_map_sums(txn, object->id, block / FLOE_GROUP_BLOCKS, sums);
     memcpy(sums->fresh, fresh, sizeof fresh);
     return floe_txn_check(txn, error);
 }
@@ -188,7 +188,7 @@ static bool lose(floe_object *object, const GArray *blocks, GError **error)
         return true;
     object->was_damaged = true;
     g_autoptr(floe_txn) txn = floe_index_write(object->cache->index);
-    uint64_t bytes = floe_ledger_lose(txn, object, blocks);
+    uint64_t bytes = floe_block_map_lose(txn, object, blocks);
     bool is_recorded = floe_txn_commit(txn, error);
     floe_object_distrust(object, blocks);
     if (bytes > 0)
@@ -223,7 +223,7 @@ bool floe_object_lose_all(floe_object *object, GError **error)
 {
     g_auto(inspection) self = inspection_of(object);
     g_autoptr(floe_txn) txn = floe_index_read(object->cache->index);
-    floe_ledger_each_block(txn, object->id, add_block, self.damaged);
+    floe_block_map_each_block(txn, object->id, add_block, self.damaged);
     return floe_txn_check(txn, error) && lose(object, self.damaged, error);
 }
 

@@ -48,7 +48,7 @@ static void close_idle(floe_descriptors *all, floe_object *object)
 
 /* The kernel may forget a failed write once nobody has the file open, so a file that has been
  * written to is synced first, and chosen last. */
-static void make_room(floe_descriptors *all)
+static void make_space(floe_descriptors *all)
 {
     while (all->open >= all->limit && all->idle.head) {
         GList *link = all->idle.head;
@@ -65,7 +65,7 @@ static bool open_idle(floe_descriptors *all, floe_object *object, int flags)
 {
     if (object->fd >= 0)
         return true;
-    make_room(all);
+    make_space(all);
     object->fd = floe_object_open_by_name(object, flags);
     if (object->fd < 0)
         return false;

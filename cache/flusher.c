@@ -62,7 +62,7 @@ static bool record(floe_cache *cache, const struct member *batch, size_t count, 
     g_autoptr(floe_txn) txn = floe_index_write(cache->index);
     for (size_t i = 0; i < count; i++) {
         if (!batch[i].object->condemnation && batch[i].withdrawals == batch[i].object->withdrawals)
-            floe_ledger_add(txn, batch[i].object, batch[i].blocks);
+            floe_block_map_add(txn, batch[i].object, batch[i].blocks);
     }
     return floe_txn_commit(txn, error);
 }

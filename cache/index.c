@@ -14,7 +14,7 @@
 /* A cache line for each reader, and a header. */
 #define LOCK_FILE_BYTES (MAX_READERS * 64 + 4096)
 /* How long a transaction waits for older ones to end, so that the index can be reopened. */
-#define REOPEN_PATIENCE_MS 1000
+#define REOPEN_TIMEOUT_MS 1000
 
 /* Once it has failed to write a meta page, LMDB refuses every transaction, even to read.
  * The index is then broken, and is opened again as soon as nobody is in it. */
@@ -26,7 +26,7 @@ struct floe_index {
     bool is_broken;
     MDB_env *env;
     MDB_dbi db;
-    floe_ballast *ballast; /* or NULL */
+    floe_reserve *reserve; /* or NULL */
 };
 
 struct floe_txn {
@@ -35,7 +35,7 @@ struct floe_txn {
     pthread_t thread;
     MDB_txn *lmdb;
     MDB_dbi db;
-    floe_ballast *ballast;
+    floe_reserve *reserve;
     bool has_changes;
     int failure;
 };
@@ -172,9 +172,9 @@ void floe_index_close(floe_index *index)
     g_free(index);
 }
 
-void floe_index_use_ballast(floe_index *index, floe_ballast *ballast)
+void floe_index_use_reserve(floe_index *index, floe_reserve *reserve)
 {
-    index->ballast = ballast;
+    index->reserve = reserve;
 }
 
 static bool is_used_by_this_thread(const floe_index *index)
@@ -189,7 +189,7 @@ static bool is_used_by_this_thread(const floe_index *index)
 /* With the lock held. */
 static int mend(floe_index *index)
 {
-    int64_t deadline_ms = floe_now_ms() + REOPEN_PATIENCE_MS;
+    int64_t deadline_ms = floe_now_ms() + REOPEN_TIMEOUT_MS;
     while (index->is_broken && index->users.length > 0) {
         if (is_used_by_this_thread(index) || floe_now_ms() >= deadline_ms)
             return MDB_PANIC;
@@ -206,7 +206,7 @@ static bool enter(floe_index *index, floe_txn *txn)
         return false;
     txn->index = index;
     txn->db = index->db;
-    txn->ballast = index->ballast;
+    txn->reserve = index->reserve;
     g_queue_push_tail_link(&index->users, &txn->link);
     return true;
 }
@@ -269,12 +269,12 @@ bool floe_txn_commit(floe_txn *txn, GError **error)
 {
     if (!check(txn->failure, error))
         return false;
-    floe_ballast *ballast = txn->has_changes ? txn->ballast : NULL;
-    if (ballast)
-        floe_ballast_lend(ballast);
+    floe_reserve *reserve = txn->has_changes ? txn->reserve : NULL;
+    if (reserve)
+        floe_reserve_release(reserve);
     int result = mdb_txn_commit(g_steal_pointer(&txn->lmdb));
-    if (ballast)
-        floe_ballast_reclaim(ballast, result != 0);
+    if (reserve)
+        floe_reserve_reclaim(reserve, result != 0);
     leave(txn);
     return check(result, error);
 }

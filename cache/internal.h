@@ -1,5 +1,5 @@
 /* What the files of cache/ share. Under the cache's lock others may be taken, and no two of
- * those at once, but for the ballast's and the descriptors'. */
+ * those at once, but for the reserve's and the descriptors'. */
 #pragma once
 
 #include "cache/reserve.h"
@@ -15,7 +15,7 @@
 
 typedef struct floe_descriptors floe_descriptors;
 typedef struct floe_flusher floe_flusher;
-typedef struct floe_room floe_room;
+typedef struct floe_space floe_space;
 
 #define FLOE_INDEX_FILE "index"
 
@@ -32,8 +32,8 @@ struct floe_cache {
     floe_index *index;
     floe_flusher *flusher;
     floe_pool *write_back; /* for writer.c */
-    floe_ballast *ballast;
-    floe_room *room;
+    floe_reserve *reserve;
+    floe_space *space;
     floe_descriptors *descriptors;
     pthread_mutex_t lock;  /* guards the two tables, and the objects' first paragraphs */
     GHashTable *withdrawn; /* a set of ids; see floe_object_was_withdrawn */
@@ -78,7 +78,7 @@ struct floe_object {
     atomic_bool was_damaged;      /* so the index may hold the checksums of lost blocks */
     GError *_Atomic condemnation; /* set once, with the lock held */
     _Atomic enum floe_claim claim;
-    uint64_t charged_bytes; /* guarded by the room's lock */
+    uint64_t charged_bytes; /* guarded by the lock of floe_space */
     bool queued;            /* for the next batch; guarded by the flusher's lock */
     bool linked;            /* the file's folder entry is durable; only the flusher changes it */
 };
@@ -142,10 +142,10 @@ bool floe_object_sync_file(floe_object *object, GError **error);
 int floe_object_open_by_name(const floe_object *object, int flags);
 bool floe_object_make_file(floe_object *object, GError **error);
 bool floe_object_has_file(floe_object *object);
-/* Gives back the room of absent blocks that have been written. */
+/* Gives back the space of absent blocks that have been written. */
 void floe_object_free_range(floe_object *object, struct floe_range range);
 bool floe_object_size_file(floe_object *object, GError **error);
-/* Takes room for the bytes and writes them, but never over a block that is present. */
+/* Takes space for the bytes and writes them, but never over a block that is present. */
 bool floe_object_write(floe_object *object, uint64_t offset, struct floe_span bytes,
                        GError **error);
 void floe_object_queue_for_sync(floe_object *object);
@@ -182,16 +182,16 @@ bool floe_object_lose_all(floe_object *object, GError **error);
 bool floe_object_has_lost(floe_object *object, uint64_t block);
 
 /* space.c */
-floe_room *floe_room_new(floe_ballast *ballast);
-void floe_room_free(floe_room *room);
-/* Makes sure of room for a write of `range`, and charges the object for it. */
-bool floe_room_take(floe_object *object, struct floe_range range, GError **error);
-void floe_room_settle(const floe_object *object);
-void floe_room_refund(floe_object *object, uint64_t bytes);
-void floe_room_give_back(floe_room *room, int64_t bytes);
+floe_space *floe_space_new(floe_reserve *reserve);
+void floe_space_free(floe_space *space);
+/* Makes sure of space for a write of `range`, and charges the object for it. */
+bool floe_space_take(floe_object *object, struct floe_range range, GError **error);
+void floe_space_reconcile(const floe_object *object);
+void floe_space_refund(floe_object *object, uint64_t bytes);
+void floe_space_give_back(floe_space *space, int64_t bytes);
 
-/* index.c: has each commit borrow the ballast. */
-void floe_index_use_ballast(floe_index *index, floe_ballast *ballast);
+/* index.c: has each commit borrow the reserve. */
+void floe_index_use_reserve(floe_index *index, floe_reserve *reserve);
 
 /* block_map.c: an object's durable state, in the index. */
 #define FLOE_GROUP_BLOCKS 64
@@ -202,18 +202,18 @@ struct floe_sums {
     uint64_t fresh[FLOE_GROUP_BLOCKS]; /* not from the index: written, and yet to be synced */
     bool has_any;
 };
-void floe_ledger_sums(floe_txn *txn, struct floe_object_id id, uint64_t group,
-                      struct floe_sums *sums);
+void floe_block_map_sums(floe_txn *txn, struct floe_object_id id, uint64_t group,
+                         struct floe_sums *sums);
 typedef void floe_block_fn(void *data, uint64_t block);
-char *floe_ledger_tag(floe_txn *txn, struct floe_object_id id);
-void floe_ledger_each_block(floe_txn *txn, struct floe_object_id id, floe_block_fn *visit,
-                            void *data);
-void floe_ledger_add(floe_txn *txn, floe_object *object, GArray *blocks);
-void floe_ledger_remove(floe_txn *txn, struct floe_object_id id);
+char *floe_block_map_tag(floe_txn *txn, struct floe_object_id id);
+void floe_block_map_each_block(floe_txn *txn, struct floe_object_id id, floe_block_fn *visit,
+                               void *data);
+void floe_block_map_add(floe_txn *txn, floe_object *object, GArray *blocks);
+void floe_block_map_remove(floe_txn *txn, struct floe_object_id id);
 /* Returns how many bytes were held until now. */
-uint64_t floe_ledger_lose(floe_txn *txn, floe_object *object, const GArray *blocks);
+uint64_t floe_block_map_lose(floe_txn *txn, floe_object *object, const GArray *blocks);
 /* Of all objects. */
-uint64_t floe_ledger_footprint(floe_txn *txn);
+uint64_t floe_block_map_footprint(floe_txn *txn);
 
 /* flusher.c */
 floe_flusher *floe_flusher_new(floe_cache *cache);

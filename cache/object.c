@@ -25,14 +25,14 @@ static bool load_record(floe_object *object, GError **error)
     struct floe_object_state state = floe_object_peek(txn, object->id);
     if (!state.size_known)
         return floe_txn_check(txn, error);
-    g_autofree char *tag = floe_ledger_tag(txn, object->id);
+    g_autofree char *tag = floe_block_map_tag(txn, object->id);
     set_identity(object, state.size, tag);
     object->charged_bytes = floe_footprint(state.local_bytes);
     if (state.complete) {
         memset(object->present, 0xff, object->absent_blocks / 8 + 1);
         object->absent_blocks = 0;
     } else {
-        floe_ledger_each_block(txn, object->id, floe_object_mark_present, object);
+        floe_block_map_each_block(txn, object->id, floe_object_mark_present, object);
         g_autoptr(GArray) damage = floe_object_damage(txn, object->id);
         object->was_damaged = damage->len > 0;
     }
@@ -121,7 +121,7 @@ static bool unlink_file(const floe_cache *cache, struct floe_object_id id, GErro
 static bool remove_record(const floe_object *object)
 {
     g_autoptr(floe_txn) txn = floe_index_write(object->cache->index);
-    floe_ledger_remove(txn, object->id);
+    floe_block_map_remove(txn, object->id);
     return floe_txn_commit(txn, NULL);
 }
 
@@ -161,7 +161,7 @@ void floe_object_withdraw(floe_object *object, const GError *cause)
     {
         g_autoptr(floe_txn) txn = floe_index_write(object->cache->index);
         dropped = floe_object_drop_present(object);
-        floe_ledger_remove(txn, object->id);
+        floe_block_map_remove(txn, object->id);
         is_recorded = floe_txn_commit(txn, NULL);
     }
     if (!is_recorded) {
@@ -188,7 +188,7 @@ void floe_object_unref(floe_object *object)
         g_hash_table_remove(object->cache->objects, &object->id);
         if (object->discarded && remove_record(object))
             unlink_file(object->cache, object->id, NULL);
-        floe_room_settle(object);
+        floe_space_reconcile(object);
     }
     object_free(object);
 }
@@ -221,11 +221,11 @@ static bool remove_unused(floe_cache *cache, GArray *ids, char mark, GError **er
             continue;
         }
         freed += floe_footprint(floe_object_peek(txn, id).local_bytes);
-        floe_ledger_remove(txn, id);
+        floe_block_map_remove(txn, id);
     }
     if (!floe_txn_commit(txn, error))
         return false;
-    floe_room_give_back(cache->room, (int64_t)freed);
+    floe_space_give_back(cache->space, (int64_t)freed);
     for (guint i = 0; i < ids->len; i++) {
         if (!unlink_file(cache, g_array_index(ids, struct floe_object_id, i), error))
             return false;
@@ -284,7 +284,7 @@ void floe_object_free_range(floe_object *object, struct floe_range range)
     g_auto(floe_file_use) file = floe_object_use_file(object, 0);
     if (fallocate(file.fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)range.offset,
                   (off_t)floe_footprint(range.size)) == 0)
-        floe_room_refund(object, range.size);
+        floe_space_refund(object, range.size);
 }
 
 static bool check_identity(const floe_object *object, uint64_t size, const char *tag,
@@ -357,16 +357,16 @@ static bool write_all(floe_object *object, uint64_t offset, struct floe_span byt
 static bool write_absent(floe_object *object, uint64_t offset, struct floe_span bytes,
                          GError **error)
 {
-    if (!floe_room_take(object, (struct floe_range){offset, bytes.size}, error))
+    if (!floe_space_take(object, (struct floe_range){offset, bytes.size}, error))
         return false;
     g_autoptr(GError) cause = NULL;
     if (write_all(object, offset, bytes, &cause))
         return true;
-    if (object->claim != FLOE_CLAIM_URGENT || !floe_error_is_lack_of_room(cause))
+    if (object->claim != FLOE_CLAIM_URGENT || !floe_error_is_lack_of_space(cause))
         return floe_fail_with(error, cause);
-    floe_ballast_lend(object->cache->ballast);
+    floe_reserve_release(object->cache->reserve);
     bool is_written = write_all(object, offset, bytes, error);
-    floe_ballast_reclaim(object->cache->ballast, !is_written);
+    floe_reserve_reclaim(object->cache->reserve, !is_written);
     return is_written;
 }
 

@@ -1,17 +1,17 @@
 /* Who may use what is left of the disk and of the cache's size limit. Nothing is
- * evicted: a write for which there is no room fails with ENOSPC. */
+ * evicted: a write for which there is no space fails with ENOSPC. */
 #pragma once
 
 #include "cache/object.h"
 
-/* Files take up room in pages. */
+/* Files take up space in pages. */
 #define FLOE_PAGE_BYTES ((uint64_t)4 << 10)
 
 enum floe_claim {
-    /* What a reader cannot do without. It may use half of the ballast too. An object
+    /* What a reader cannot do without. It may use half of the reserve too. An object
      * has this claim until it is given another. */
     FLOE_CLAIM_URGENT,
-    /* May pass the size limit, and use half of the room below the floor. */
+    /* May pass the size limit, and use half of the space below the floor. */
     FLOE_CLAIM_METADATA,
     /* Stops at the size limit, and at a floor of free space. */
     FLOE_CLAIM_DATA,
@@ -20,15 +20,15 @@ enum floe_claim {
 /* Sets how much the objects may take up in all; 0 for no limit. At any time. */
 void floe_cache_limit(floe_cache *cache, uint64_t limit_bytes);
 
-struct floe_vacancy {
+struct floe_free_space {
     uint64_t bytes;
     bool is_limited; /* by the size limit, rather than by the disk */
 };
 
-/* How much more data there is room for. */
-struct floe_vacancy floe_cache_vacancy(floe_cache *cache);
+/* How much more data there is space for. */
+struct floe_free_space floe_cache_free_space(floe_cache *cache);
 
-/* Gives the object's writes their claim. Fails if there is no room for the first
+/* Gives the object's writes their claim. Fails if there is no space for the first
  * block that `range` lacks, which spares a request. `likely_size` stands in for the
  * size of an unbound object. */
 bool floe_object_claim(floe_object *object, enum floe_claim claim, struct floe_range range,
@@ -39,7 +39,7 @@ static inline uint64_t floe_footprint(uint64_t bytes)
     return (bytes + FLOE_PAGE_BYTES - 1) / FLOE_PAGE_BYTES * FLOE_PAGE_BYTES;
 }
 
-static inline bool floe_error_is_lack_of_room(const GError *error)
+static inline bool floe_error_is_lack_of_space(const GError *error)
 {
     return error->code == ENOSPC || error->code == EDQUOT;
 }

@@ -119,7 +119,7 @@ static bool advance(floe_writer *writer, struct floe_span bytes, GError **error)
     return true;
 }
 
-/* A begun block has its room. Left unfinished, it would take up the disk uncounted. */
+/* A begun block has its space. Left unfinished, it would take up the disk uncounted. */
 static void finish_begun_block(floe_writer *writer, struct floe_span refused)
 {
     struct floe_span rest = {refused.data, FLOE_BLOCK_BYTES - writer->offset % FLOE_BLOCK_BYTES};
@@ -135,7 +135,7 @@ bool floe_writer_append(floe_writer *writer, struct floe_span bytes, GError **er
     g_autoptr(GError) cause = NULL;
     if (floe_object_write(writer->object, writer->offset, bytes, &cause))
         return advance(writer, bytes, error);
-    if (floe_error_is_lack_of_room(cause))
+    if (floe_error_is_lack_of_space(cause))
         finish_begun_block(writer, bytes);
     return floe_fail_with(error, cause);
 }

@@ -284,14 +284,14 @@ struct listing {
     fuse_req_t kernel;
     char *buffer;
     size_t size;
-    size_t room;
+    size_t space;
 };
 
 static bool add_at(struct listing *listing, const char *name, uint64_t inode, mode_t type,
                    uint64_t next_offset)
 {
     struct stat attr = {.st_ino = inode, .st_mode = type};
-    size_t left = listing->room - listing->size;
+    size_t left = listing->space - listing->size;
     size_t size = fuse_add_direntry(listing->kernel, listing->buffer + listing->size, left, name,
                                     &attr, (off_t)next_offset);
     if (size > left)
@@ -306,12 +306,12 @@ static bool add_entry(void *listing, const char *name, uint64_t inode, bool is_f
     return add_at(listing, name, inode, is_folder ? S_IFDIR : S_IFREG, cursor + OWN_ENTRIES);
 }
 
-static void on_readdir(fuse_req_t kernel, fuse_ino_t folder, size_t room, off_t offset,
+static void on_readdir(fuse_req_t kernel, fuse_ino_t folder, size_t space, off_t offset,
                        struct fuse_file_info *info)
 {
     const floe_server *server = fuse_req_userdata(kernel);
-    g_autofree char *buffer = g_malloc(room);
-    struct listing listing = {.kernel = kernel, .buffer = buffer, .room = room};
+    g_autofree char *buffer = g_malloc(space);
+    struct listing listing = {.kernel = kernel, .buffer = buffer, .space = space};
     for (; offset < DOT_ENTRIES; offset++)
         add_at(&listing, offset == 0 ? "." : "..", folder, S_IFDIR, (uint64_t)offset + 1);
     if (offset == DOT_ENTRIES && info->fh == INCOMPLETE_FOLDER)
@@ -349,15 +349,15 @@ static void on_release(fuse_req_t kernel, fuse_ino_t inode, struct fuse_file_inf
     fuse_reply_err(kernel, 0);
 }
 
-static void on_getxattr(fuse_req_t kernel, fuse_ino_t inode, const char *name, size_t room)
+static void on_getxattr(fuse_req_t kernel, fuse_ino_t inode, const char *name, size_t space)
 {
     const floe_server *server = fuse_req_userdata(kernel);
     g_autofree char *value = server->ops->getxattr(server->tree, inode, name);
     if (!value)
         fuse_reply_err(kernel, ENODATA);
-    else if (room == 0)
+    else if (space == 0)
         fuse_reply_xattr(kernel, strlen(value));
-    else if (room < strlen(value))
+    else if (space < strlen(value))
         fuse_reply_err(kernel, ERANGE);
     else
         fuse_reply_buf(kernel, value, strlen(value));

@@ -130,7 +130,7 @@ void floe_server_forget(void *server, uint64_t folder, const char *name)
 
 struct stale_file {
     uint64_t inode;
-    struct floe_latch *pending;
+    struct floe_semaphore *pending;
 };
 
 static void send_stale_file(void *owner, void *data)
@@ -138,13 +138,13 @@ static void send_stale_file(void *owner, void *data)
     floe_server *server = owner;
     g_autofree struct stale_file *stale = data;
     fuse_lowlevel_notify_inval_inode(server->session, stale->inode, 0, 0);
-    floe_latch_leave(stale->pending, 1);
+    floe_semaphore_leave(stale->pending, 1);
     server->notices--;
 }
 
-void floe_server_drop_pages(void *server, uint64_t inode, struct floe_latch *pending)
+void floe_server_drop_pages(void *server, uint64_t inode, struct floe_semaphore *pending)
 {
-    floe_latch_enter(pending, 1, G_MAXUINT);
+    floe_semaphore_enter(pending, 1, G_MAXUINT);
     struct stale_file stale = {inode, pending};
     floe_server_notify(server, FLOE_PRIORITY_BACKGROUND, send_stale_file,
                        g_memdup2(&stale, sizeof stale));

@@ -30,7 +30,7 @@ void floe_server_forget(void *server, uint64_t folder, const char *name);
 
 /* Has the kernel drop what it holds of a file's bytes. Never waits, but counts in
  * `pending` until that is done. */
-void floe_server_drop_pages(void *server, uint64_t inode, struct floe_latch *pending);
+void floe_server_drop_pages(void *server, uint64_t inode, struct floe_semaphore *pending);
 
 /* Waits until the tree has ended every request, closes its files and unmounts. */
 void floe_server_free(floe_server *server);

@@ -12,10 +12,10 @@
 #define OPCODE_STATX 52
 
 /* libfuse takes EINTR as a reason to read again. */
-static ssize_t read_request(int fd, void *buffer, size_t room, void *server)
+static ssize_t read_request(int fd, void *buffer, size_t space, void *server)
 {
     struct fuse_in_header request;
-    ssize_t size = read(fd, buffer, room);
+    ssize_t size = read(fd, buffer, space);
     if (size < (ssize_t)sizeof request)
         return size;
     memcpy(&request, buffer, sizeof request);

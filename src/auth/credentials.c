@@ -1,29 +1,29 @@
 #include "src/auth/credentials.h"
 
-floe_keys *floe_keys_new(struct floe_credentials credentials, int64_t expiry_ms)
+floe_credentials *floe_credentials_new(struct floe_access_key access_key, int64_t expiry_ms)
 {
-    floe_keys *keys = g_new0(floe_keys, 1);
-    keys->references = 1;
-    keys->credentials =
-        (struct floe_credentials){g_strdup(credentials.key_id), g_strdup(credentials.secret),
-                                  g_strdup(credentials.session_token)};
-    keys->expiry_ms = expiry_ms;
-    return keys;
+    floe_credentials *credentials = g_new0(floe_credentials, 1);
+    credentials->references = 1;
+    credentials->access_key =
+        (struct floe_access_key){g_strdup(access_key.key_id), g_strdup(access_key.secret),
+                                 g_strdup(access_key.session_token)};
+    credentials->expiry_ms = expiry_ms;
+    return credentials;
 }
 
-floe_keys *floe_keys_ref(floe_keys *keys)
+floe_credentials *floe_credentials_ref(floe_credentials *credentials)
 {
-    keys->references++;
-    return keys;
+    credentials->references++;
+    return credentials;
 }
 
-void floe_keys_unref(floe_keys *keys)
+void floe_credentials_unref(floe_credentials *credentials)
 {
-    if (--keys->references > 0)
+    if (--credentials->references > 0)
         return;
-    g_free((char *)keys->credentials.key_id);
-    g_free((char *)keys->credentials.secret);
-    g_free((char *)keys->credentials.session_token);
-    g_free(keys->origin);
-    g_free(keys);
+    g_free((char *)credentials->access_key.key_id);
+    g_free((char *)credentials->access_key.secret);
+    g_free((char *)credentials->access_key.session_token);
+    g_free(credentials->origin);
+    g_free(credentials);
 }

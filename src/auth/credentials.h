@@ -9,15 +9,15 @@
 
 #define FLOE_NEVER INT64_MAX
 
-typedef struct floe_keys {
+typedef struct floe_credentials {
     atomic_uint references;
-    struct floe_credentials credentials; /* all NULL: anonymous */
-    int64_t expiry_ms;                   /* by the wall clock, or FLOE_NEVER */
+    struct floe_access_key access_key; /* all NULL: anonymous */
+    int64_t expiry_ms;                 /* by the wall clock, or FLOE_NEVER */
     char *origin; /* for messages: where they came from, or why there are none */
-} floe_keys;
+} floe_credentials;
 
 /* Copies the credentials. */
-floe_keys *floe_keys_new(struct floe_credentials credentials, int64_t expiry_ms);
-floe_keys *floe_keys_ref(floe_keys *keys);
-void floe_keys_unref(floe_keys *keys);
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(floe_keys, floe_keys_unref)
+floe_credentials *floe_credentials_new(struct floe_access_key access_key, int64_t expiry_ms);
+floe_credentials *floe_credentials_ref(floe_credentials *credentials);
+void floe_credentials_unref(floe_credentials *credentials);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(floe_credentials, floe_credentials_unref)

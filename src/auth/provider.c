@@ -6,15 +6,15 @@
 /* Between two fetches. A failure is repeated for this long, so that a queue of
  * requests asks only once. */
 #define REST_MS 500
-/* Keys that come expired may work all the same: our clock may be wrong, and AWS
- * extends an instance's keys during an outage. */
+/* Credentials that come expired may work all the same: our clock may be wrong, and AWS
+ * extends an instance's credentials during an outage. */
 #define GRACE_MS 60000
 /* Waits go by a clock that stands still while the machine sleeps. */
 #define LONGEST_WAIT_MS 60000
-#define THREAD_PATIENCE_MS 5000
+#define THREAD_TIMEOUT_MS 5000
 
-struct floe_lease {
-    struct floe_key_source *source;
+struct floe_credential_provider {
+    struct floe_credential_source *source;
     atomic_bool stopping;
 
     pthread_mutex_t lock; /* guards the rest */
@@ -22,7 +22,7 @@ struct floe_lease {
     bool has_thread;
     pthread_t thread;
     int64_t refused_ms; /* when the thread could first not be started */
-    floe_keys *keys;
+    floe_credentials *credentials;
     GError *failure; /* of the latest fetch */
     bool is_wanted;  /* until the next fetch ends */
     int64_t rest_until_ms;
@@ -32,123 +32,129 @@ struct floe_lease {
     int64_t renew_ms;
 };
 
-floe_lease *floe_lease_new(struct floe_key_source *source)
+floe_credential_provider *floe_credential_provider_new(struct floe_credential_source *source)
 {
-    floe_lease *lease = g_new0(floe_lease, 1);
-    lease->source = source;
-    pthread_mutex_init(&lease->lock, NULL);
-    pthread_cond_init(&lease->changed, NULL);
-    return lease;
+    floe_credential_provider *provider = g_new0(floe_credential_provider, 1);
+    provider->source = source;
+    pthread_mutex_init(&provider->lock, NULL);
+    pthread_cond_init(&provider->changed, NULL);
+    return provider;
 }
 
 /* Returns false when it is time to stop. */
-static bool wait_until_due(floe_lease *lease)
+static bool wait_until_due(floe_credential_provider *provider)
 {
-    FLOE_LOCK(&lease->lock);
-    while (!lease->stopping) {
-        int64_t due_in_ms = lease->is_wanted ? 0 : lease->renew_ms - floe_wall_ms();
-        int64_t wait_ms = MAX(due_in_ms, lease->rest_until_ms - floe_now_ms());
+    FLOE_LOCK(&provider->lock);
+    while (!provider->stopping) {
+        int64_t due_in_ms = provider->is_wanted ? 0 : provider->renew_ms - floe_wall_ms();
+        int64_t wait_ms = MAX(due_in_ms, provider->rest_until_ms - floe_now_ms());
         if (wait_ms <= 0)
             return true;
-        floe_cond_wait_until(&lease->changed, &lease->lock,
+        floe_cond_wait_until(&provider->changed, &provider->lock,
                              floe_now_ms() + MIN(wait_ms, LONGEST_WAIT_MS));
     }
     return false;
 }
 
 /* Takes whichever of the two there is. */
-static void settle(floe_lease *lease, floe_keys *keys, GError *failure)
+static void note_fetch(floe_credential_provider *provider, floe_credentials *credentials,
+                       GError *failure)
 {
-    FLOE_LOCK(&lease->lock);
+    FLOE_LOCK(&provider->lock);
     int64_t wall_ms = floe_wall_ms();
-    if (keys) {
-        g_clear_pointer(&lease->keys, floe_keys_unref);
-        lease->keys = keys;
-        lease->expiry_ms = keys->expiry_ms > wall_ms ? keys->expiry_ms : wall_ms + GRACE_MS;
+    if (credentials) {
+        g_clear_pointer(&provider->credentials, floe_credentials_unref);
+        provider->credentials = credentials;
+        provider->expiry_ms =
+            credentials->expiry_ms > wall_ms ? credentials->expiry_ms : wall_ms + GRACE_MS;
     }
-    g_clear_error(&lease->failure);
-    lease->failure = failure;
-    lease->is_wanted = false;
-    lease->rest_until_ms = floe_now_ms() + REST_MS;
-    int64_t life_ms = lease->expiry_ms - wall_ms;
-    lease->renew_ms = life_ms > 0 ? wall_ms + life_ms / 2 : FLOE_NEVER;
+    g_clear_error(&provider->failure);
+    provider->failure = failure;
+    provider->is_wanted = false;
+    provider->rest_until_ms = floe_now_ms() + REST_MS;
+    int64_t life_ms = provider->expiry_ms - wall_ms;
+    provider->renew_ms = life_ms > 0 ? wall_ms + life_ms / 2 : FLOE_NEVER;
 }
 
 static void *run(void *data)
 {
-    floe_lease *lease = data;
-    while (wait_until_due(lease)) {
+    floe_credential_provider *provider = data;
+    while (wait_until_due(provider)) {
         GError *failure = NULL;
-        floe_keys *keys = lease->source->fetch(lease->source, &lease->stopping, &failure);
-        settle(lease, keys, failure);
+        floe_credentials *credentials =
+            provider->source->fetch(provider->source, &provider->stopping, &failure);
+        note_fetch(provider, credentials, failure);
     }
     return NULL;
 }
 
 /* With the lock held, as for the next. Callers ask again soon, by when pools may have made way. */
-static void start_thread(floe_lease *lease)
+static void start_thread(floe_credential_provider *provider)
 {
-    lease->has_thread = floe_thread_try(&lease->thread, "keys", run, lease);
-    if (lease->has_thread)
+    provider->has_thread = floe_thread_try(&provider->thread, "keys", run, provider);
+    if (provider->has_thread)
         return;
-    if (lease->refused_ms == 0)
-        lease->refused_ms = floe_now_ms();
-    if (floe_now_ms() < lease->refused_ms + THREAD_PATIENCE_MS)
+    if (provider->refused_ms == 0)
+        provider->refused_ms = floe_now_ms();
+    if (floe_now_ms() < provider->refused_ms + THREAD_TIMEOUT_MS)
         return;
-    g_clear_error(&lease->failure);
-    floe_fail(&lease->failure, EHOSTDOWN,
+    g_clear_error(&provider->failure);
+    floe_fail(&provider->failure, EHOSTDOWN,
               "cannot start the thread that fetches keys; raise the limit on threads");
-    lease->rest_until_ms = floe_now_ms() + REST_MS;
+    provider->rest_until_ms = floe_now_ms() + REST_MS;
 }
 
-static void want(floe_lease *lease)
+static void want(floe_credential_provider *provider)
 {
-    if (lease->is_wanted)
+    if (provider->is_wanted)
         return;
-    if (!lease->has_thread)
-        start_thread(lease);
-    lease->is_wanted = lease->has_thread;
-    pthread_cond_signal(&lease->changed);
+    if (!provider->has_thread)
+        start_thread(provider);
+    provider->is_wanted = provider->has_thread;
+    pthread_cond_signal(&provider->changed);
 }
 
-floe_keys *floe_lease_take(floe_lease *lease, const floe_keys *rejected, GError **error)
+floe_credentials *floe_credential_provider_take(floe_credential_provider *provider,
+                                                const floe_credentials *rejected, GError **error)
 {
-    FLOE_LOCK(&lease->lock);
+    FLOE_LOCK(&provider->lock);
     /* A fetch that is under way may have read the settings before they changed. */
-    if (lease->generation != floe_settings_generation() && !lease->is_wanted) {
-        lease->generation = floe_settings_generation();
-        want(lease);
+    if (provider->generation != floe_settings_generation() && !provider->is_wanted) {
+        provider->generation = floe_settings_generation();
+        want(provider);
     }
-    if (lease->keys && lease->keys != rejected && floe_wall_ms() < lease->expiry_ms)
-        return floe_keys_ref(lease->keys);
-    if (lease->failure && floe_now_ms() < lease->rest_until_ms)
-        floe_fail(error, lease->failure->code == EHOSTDOWN ? EHOSTDOWN : EACCES, "%s",
-                  lease->failure->message);
+    if (provider->credentials && provider->credentials != rejected &&
+        floe_wall_ms() < provider->expiry_ms)
+        return floe_credentials_ref(provider->credentials);
+    if (provider->failure && floe_now_ms() < provider->rest_until_ms)
+        floe_fail(error, provider->failure->code == EHOSTDOWN ? EHOSTDOWN : EACCES, "%s",
+                  provider->failure->message);
     else
-        want(lease);
+        want(provider);
     return NULL;
 }
 
-void floe_lease_reject(floe_lease *lease, const floe_keys *keys)
+void floe_credential_provider_reject(floe_credential_provider *provider,
+                                     const floe_credentials *credentials)
 {
-    FLOE_LOCK(&lease->lock);
-    if (keys == lease->keys)
-        want(lease);
+    FLOE_LOCK(&provider->lock);
+    if (credentials == provider->credentials)
+        want(provider);
 }
 
-void floe_lease_free(floe_lease *lease)
+void floe_credential_provider_free(floe_credential_provider *provider)
 {
     {
-        FLOE_LOCK(&lease->lock);
-        lease->stopping = true;
-        pthread_cond_signal(&lease->changed);
+        FLOE_LOCK(&provider->lock);
+        provider->stopping = true;
+        pthread_cond_signal(&provider->changed);
     }
-    if (lease->has_thread)
-        pthread_join(lease->thread, NULL);
-    lease->source->free(lease->source);
-    g_clear_pointer(&lease->keys, floe_keys_unref);
-    g_clear_error(&lease->failure);
-    pthread_cond_destroy(&lease->changed);
-    pthread_mutex_destroy(&lease->lock);
-    g_free(lease);
+    if (provider->has_thread)
+        pthread_join(provider->thread, NULL);
+    provider->source->free(provider->source);
+    g_clear_pointer(&provider->credentials, floe_credentials_unref);
+    g_clear_error(&provider->failure);
+    pthread_cond_destroy(&provider->changed);
+    pthread_mutex_destroy(&provider->lock);
+    g_free(provider);
 }

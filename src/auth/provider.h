@@ -1,7 +1,7 @@
-/* Keys that are kept fresh. Nothing is fetched until someone first asks. From then on
- * a thread renews them halfway to their expiry, when a server rejects them, and when
- * settings are replaced. Keys
- * whose renewal fails serve until they expire. Thread-safe; only _free blocks. */
+/* Credentials that are kept fresh. Nothing is fetched until someone first asks. From then on a
+ * thread renews them halfway to their expiry, when a server rejects them, and when settings are
+ * replaced. If a renewal fails, the old ones serve until they expire. Thread-safe; only _free
+ * blocks. */
 #pragma once
 
 #include "src/auth/credentials.h"
@@ -9,24 +9,26 @@
 
 #include <stdatomic.h>
 
-typedef struct floe_lease floe_lease;
+typedef struct floe_credential_provider floe_credential_provider;
 
-struct floe_key_source {
-    /* Runs on the lease's thread. It may block, but not for long once `*stopping`. */
-    floe_keys *(*fetch)(struct floe_key_source *source, const atomic_bool *stopping,
-                        GError **error);
-    void (*free)(struct floe_key_source *source);
+struct floe_credential_source {
+    /* Runs on the provider's thread. It may block, but not for long once `*stopping`. */
+    floe_credentials *(*fetch)(struct floe_credential_source *source, const atomic_bool *stopping,
+                               GError **error);
+    void (*free)(struct floe_credential_source *source);
 };
 
 /* Takes `source`. */
-floe_lease *floe_lease_new(struct floe_key_source *source);
-void floe_lease_free(floe_lease *lease);
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(floe_lease, floe_lease_free)
+floe_credential_provider *floe_credential_provider_new(struct floe_credential_source *source);
+void floe_credential_provider_free(floe_credential_provider *provider);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(floe_credential_provider, floe_credential_provider_free)
 
-/* The keys to use in place of `rejected`, which may be NULL. NULL with no error means
+/* The credentials to use in place of `rejected`, which may be NULL. NULL with no error means
  * that they are being fetched: ask again soon. The code is EHOSTDOWN if the source is failing
  * for now, and else EACCES, so that a missing token file is never taken for a missing object. */
-floe_keys *floe_lease_take(floe_lease *lease, const floe_keys *rejected, GError **error);
+floe_credentials *floe_credential_provider_take(floe_credential_provider *provider,
+                                                const floe_credentials *rejected, GError **error);
 
-/* Asks for a renewal, unless `keys` have been replaced already. */
-void floe_lease_reject(floe_lease *lease, const floe_keys *keys);
+/* Asks for a renewal, unless `credentials` have been replaced already. */
+void floe_credential_provider_reject(floe_credential_provider *provider,
+                                     const floe_credentials *credentials);

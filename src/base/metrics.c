@@ -9,7 +9,7 @@
 #define LOOPBACK "127.0.0.1"
 #define MAX_CONNECTIONS 64u
 /* A client that neither speaks nor listens is dropped after this long. */
-#define CLIENT_PATIENCE_S 10u
+#define CLIENT_TIMEOUT_S 10u
 
 struct floe_metrics {
     struct MHD_Daemon *daemon;
@@ -111,7 +111,7 @@ static bool start(floe_metrics *metrics, int listener, GError **error)
     metrics->daemon = MHD_start_daemon(
         MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC, 0, NULL, NULL, answer, metrics,
         MHD_OPTION_LISTEN_SOCKET, listener, MHD_OPTION_CONNECTION_LIMIT, MAX_CONNECTIONS,
-        MHD_OPTION_CONNECTION_TIMEOUT, CLIENT_PATIENCE_S, MHD_OPTION_END);
+        MHD_OPTION_CONNECTION_TIMEOUT, CLIENT_TIMEOUT_S, MHD_OPTION_END);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     return metrics->daemon || floe_fail(error, EIO, "libmicrohttpd does not start");
 }

@@ -1,4 +1,4 @@
-/* Answers GET /metrics, with libmicrohttpd on a thread of its own. It knows no figures:
+/* Answers GET /metrics, with libmicrohttpd on a thread of its own. It knows no metric:
  * its owner writes them, with exposition.h. */
 #pragma once
 

@@ -2,61 +2,62 @@
 
 #include "src/base/semaphore.h"
 
-struct crew {
+struct loop {
     floe_pool *pool;
     size_t count;
-    floe_turn_fn *turn;
+    floe_iteration_fn *iteration;
     void *data;
-    struct floe_latch lanes;
+    struct floe_semaphore lanes;
     pthread_mutex_t lock; /* guards the rest */
     size_t next;
     GError *error;
 };
 
-/* Takes `failure`, which is that of the lane's last turn. */
-static bool take_turn(struct crew *crew, GError *failure, size_t *index)
+/* Takes `failure`, which is that of the lane's last iteration. */
+static bool take_turn(struct loop *loop, GError *failure, size_t *index)
 {
-    FLOE_LOCK(&crew->lock);
-    if (failure && !crew->error)
-        crew->error = g_steal_pointer(&failure);
+    FLOE_LOCK(&loop->lock);
+    if (failure && !loop->error)
+        loop->error = g_steal_pointer(&failure);
     g_clear_error(&failure);
-    *index = crew->next++;
-    return !crew->error && *index < crew->count;
+    *index = loop->next++;
+    return !loop->error && *index < loop->count;
 }
 
 struct lane {
-    struct crew *crew;
+    struct loop *loop;
     size_t index;
 };
 
-/* Each turn queues anew, behind those of other loops. */
+/* Each iteration queues anew, behind those of other loops. */
 static void run_lane(void *owner, void *data)
 {
     struct lane *lane = data;
-    struct crew *crew = lane->crew;
+    struct loop *loop = lane->loop;
     GError *failure = NULL;
-    crew->turn(crew->data, lane->index, &failure);
-    if (take_turn(crew, failure, &lane->index))
-        floe_pool_push(crew->pool, FLOE_PRIORITY_PREFETCH, run_lane, lane);
+    loop->iteration(loop->data, lane->index, &failure);
+    if (take_turn(loop, failure, &lane->index))
+        floe_pool_push(loop->pool, FLOE_PRIORITY_PREFETCH, run_lane, lane);
     else
-        floe_latch_leave(&crew->lanes, 1);
+        floe_semaphore_leave(&loop->lanes, 1);
 }
 
-bool floe_crew_run(floe_pool *pool, unsigned width, size_t count, floe_turn_fn *turn, void *data,
-                   GError **error)
+bool floe_parallel_for(floe_pool *pool, unsigned width, size_t count, floe_iteration_fn *iteration,
+                       void *data, GError **error)
 {
     width = (unsigned)MIN(width, count);
-    struct crew crew = {pool,         count, turn, data, FLOE_LATCH_INIT, PTHREAD_MUTEX_INITIALIZER,
-                        .next = width};
+    struct loop loop = {
+        pool,         count, iteration, data, FLOE_SEMAPHORE_INIT, PTHREAD_MUTEX_INITIALIZER,
+        .next = width};
     g_autofree struct lane *lanes = g_new(struct lane, width);
-    floe_latch_enter(&crew.lanes, width, width);
+    floe_semaphore_enter(&loop.lanes, width, width);
     for (unsigned i = 0; i < width; i++) {
-        lanes[i] = (struct lane){&crew, i};
+        lanes[i] = (struct lane){&loop, i};
         floe_pool_push(pool, FLOE_PRIORITY_PREFETCH, run_lane, &lanes[i]);
     }
     floe_pool_help(pool);
-    floe_latch_drain(&crew.lanes);
-    if (crew.error)
-        g_propagate_error(error, crew.error);
-    return !crew.error;
+    floe_semaphore_drain(&loop.lanes);
+    if (loop.error)
+        g_propagate_error(error, loop.error);
+    return !loop.error;
 }

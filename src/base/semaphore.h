@@ -5,47 +5,48 @@
 
 #include <stdbool.h>
 
-struct floe_latch {
+struct floe_semaphore {
     pthread_mutex_t lock; /* guards `count` */
     pthread_cond_t fell;
     unsigned count;
 };
 
-#define FLOE_LATCH_INIT                                                                            \
-    ((struct floe_latch){PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, 0})
+#define FLOE_SEMAPHORE_INIT                                                                        \
+    ((struct floe_semaphore){PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, 0})
 
 /* Waits until `weight` more would not pass `limit`, and adds it. */
-static inline void floe_latch_enter(struct floe_latch *latch, unsigned weight, unsigned limit)
+static inline void floe_semaphore_enter(struct floe_semaphore *semaphore, unsigned weight,
+                                        unsigned limit)
 {
-    FLOE_LOCK(&latch->lock);
-    while (latch->count + weight > limit)
-        pthread_cond_wait(&latch->fell, &latch->lock);
-    latch->count += weight;
+    FLOE_LOCK(&semaphore->lock);
+    while (semaphore->count + weight > limit)
+        pthread_cond_wait(&semaphore->fell, &semaphore->lock);
+    semaphore->count += weight;
 }
 
-/* The same, but false if there is no room within `patience_ms`. */
-static inline bool floe_latch_try_enter(struct floe_latch *latch, unsigned weight, unsigned limit,
-                                        int64_t patience_ms)
+/* The same, but false if that takes longer than `timeout_ms`. */
+static inline bool floe_semaphore_try_enter(struct floe_semaphore *semaphore, unsigned weight,
+                                            unsigned limit, int64_t timeout_ms)
 {
-    FLOE_LOCK(&latch->lock);
-    int64_t deadline_ms = floe_now_ms() + patience_ms;
-    while (latch->count + weight > limit) {
+    FLOE_LOCK(&semaphore->lock);
+    int64_t deadline_ms = floe_now_ms() + timeout_ms;
+    while (semaphore->count + weight > limit) {
         if (floe_now_ms() >= deadline_ms)
             return false;
-        floe_cond_wait_until(&latch->fell, &latch->lock, deadline_ms);
+        floe_cond_wait_until(&semaphore->fell, &semaphore->lock, deadline_ms);
     }
-    latch->count += weight;
+    semaphore->count += weight;
     return true;
 }
 
-static inline void floe_latch_leave(struct floe_latch *latch, unsigned weight)
+static inline void floe_semaphore_leave(struct floe_semaphore *semaphore, unsigned weight)
 {
-    FLOE_LOCK(&latch->lock);
-    latch->count -= weight;
-    pthread_cond_broadcast(&latch->fell);
+    FLOE_LOCK(&semaphore->lock);
+    semaphore->count -= weight;
+    pthread_cond_broadcast(&semaphore->fell);
 }
 
-static inline void floe_latch_drain(struct floe_latch *latch)
+static inline void floe_semaphore_drain(struct floe_semaphore *semaphore)
 {
-    floe_latch_enter(latch, 0, 0);
+    floe_semaphore_enter(semaphore, 0, 0);
 }

@@ -9,7 +9,7 @@
 #define CGROUP_FOLDER "/sys/fs/cgroup"
 #define MEASURE_EVERY_MS 1000
 #define REFUSAL_HOLD_MS 5000
-#define START_PATIENCE_MS 2000
+#define START_TIMEOUT_MS 2000
 #define START_RETRY_US 10000
 
 /* Like the limit itself, this belongs to the process. */
@@ -121,7 +121,7 @@ bool floe_thread_try(pthread_t *thread, const char *name, void *(*run)(void *), 
 
 pthread_t floe_thread_start(const char *name, void *(*run)(void *), void *data)
 {
-    int64_t deadline_ms = floe_now_ms() + START_PATIENCE_MS;
+    int64_t deadline_ms = floe_now_ms() + START_TIMEOUT_MS;
     pthread_t thread;
     while (!floe_thread_try(&thread, name, run, data)) {
         if (floe_now_ms() >= deadline_ms) {

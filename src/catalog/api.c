@@ -46,7 +46,7 @@ struct floe_api {
     struct floe_inbox inbox;
 };
 
-/* Only while no call is under way, since exchanges borrow from `auth`. */
+/* Only while no call is under way, since requests borrow from `auth`. */
 static void load_auth(floe_api *api)
 {
     GHashTable *settings = floe_settings_current(api->settings);
@@ -137,36 +137,36 @@ static void end_call(struct call *call, const struct floe_api_reply *reply)
     g_free(call);
 }
 
-static floe_exchange *exchange_for(floe_api *api, struct call *call, GError **error)
+static floe_buffered_request *request_for(floe_api *api, struct call *call, GError **error)
 {
     if (api->config_error) {
         floe_fail_with(error, api->config_error);
         return NULL;
     }
-    g_autoptr(floe_exchange) exchange =
-        floe_exchange_new(api->server, api->cure, floe_auth_ca_file(api->auth));
-    exchange->url = g_strdup(call->url);
-    exchange->body = call->body;
-    exchange->method = call->method;
-    exchange->data = call;
-    g_ptr_array_add(exchange->headers, g_strdup("accept: application/json"));
+    g_autoptr(floe_buffered_request) request =
+        floe_buffered_request_new(api->server, api->cure, floe_auth_ca_file(api->auth));
+    request->url = g_strdup(call->url);
+    request->body = call->body;
+    request->method = call->method;
+    request->data = call;
+    g_ptr_array_add(request->headers, g_strdup("accept: application/json"));
     for (char **header = call->headers; header && *header; header++)
-        g_ptr_array_add(exchange->headers, g_strdup(*header));
+        g_ptr_array_add(request->headers, g_strdup(*header));
     if (call->etag)
-        g_ptr_array_add(exchange->headers, g_strconcat("if-none-match: ", call->etag, NULL));
-    return floe_auth_apply(api->auth, exchange, error) ? g_steal_pointer(&exchange) : NULL;
+        g_ptr_array_add(request->headers, g_strconcat("if-none-match: ", call->etag, NULL));
+    return floe_auth_apply(api->auth, request, error) ? g_steal_pointer(&request) : NULL;
 }
 
 static void start_call(floe_api *api, struct call *call)
 {
     g_autoptr(GError) error = NULL;
-    floe_exchange *exchange = exchange_for(api, call, &error);
-    if (!exchange) {
+    floe_buffered_request *request = request_for(api, call, &error);
+    if (!request) {
         end_call(call, &(struct floe_api_reply){.error = error});
         return;
     }
     api->under_way++;
-    floe_exchange_start(exchange, api->http, &api->inbox);
+    floe_buffered_request_start(request, api->http, &api->inbox);
 }
 
 static int compare_retries(const void *a, const void *b, void *unused)
@@ -187,12 +187,12 @@ static int64_t last_chance_ms(const floe_api *api)
 }
 
 /* Once a whole budget of calls has failed for good, retries would only slow the rest. */
-static bool try_again(floe_api *api, const floe_exchange *exchange, const GError *error)
+static bool try_again(floe_api *api, const floe_buffered_request *request, const GError *error)
 {
-    struct call *call = exchange->data;
+    struct call *call = request->data;
     if (api->failures_in_a_row >= MAX_CALLS)
         return false;
-    if (exchange->retry_after_ms > 0) {
+    if (request->retry_after_ms > 0) {
         if (floe_now_ms() >= last_chance_ms(api))
             return false;
         rest(api, call, FIRST_BACKOFF_MS);
@@ -202,30 +202,30 @@ static bool try_again(floe_api *api, const floe_exchange *exchange, const GError
         rest(api, call, FIRST_BACKOFF_MS << call->retries++);
         return true;
     }
-    if (!floe_api_blames_login(exchange) || call->was_rejected ||
-        !floe_auth_rejected(api->auth, exchange))
+    if (!floe_api_blames_login(request) || call->was_rejected ||
+        !floe_auth_rejected(api->auth, request))
         return false;
     call->was_rejected = true;
     rest(api, call, 0);
     return true;
 }
 
-static bool read_answer(const floe_api *api, const floe_exchange *exchange, json_t **json,
+static bool read_answer(const floe_api *api, const floe_buffered_request *request, json_t **json,
                         GError **error)
 {
-    const struct call *call = exchange->data;
-    if (exchange->error)
-        return floe_fail_with(error, exchange->error);
-    if (exchange->status == 304 && call->etag)
+    const struct call *call = request->data;
+    if (request->error)
+        return floe_fail_with(error, request->error);
+    if (request->status == 304 && call->etag)
         return true;
-    if (exchange->status / 100 != 2)
-        return floe_api_explain(exchange, api->auth, error);
-    if (exchange->status == 204 && (call->body || call->method)) {
+    if (request->status / 100 != 2)
+        return floe_api_explain(request, api->auth, error);
+    if (request->status == 204 && (call->body || call->method)) {
         *json = json_object();
         return true;
     }
-    /* The parser's own message quotes the text, which may hold keys. */
-    g_autoptr(json_t) parsed = floe_json_parse(floe_span_of_bytes(exchange->answer), NULL);
+    /* The parser's own message quotes the text, which may hold credentials. */
+    g_autoptr(json_t) parsed = floe_json_parse(floe_span_of_bytes(request->answer), NULL);
     if (!json_is_object(parsed))
         return floe_fail(error, EBADMSG, "%s sent a reply that is not a JSON object; %s",
                          api->server, api->cure);
@@ -233,22 +233,21 @@ static bool read_answer(const floe_api *api, const floe_exchange *exchange, json
     return true;
 }
 
-static void conclude(floe_api *api, const floe_exchange *exchange)
+static void conclude(floe_api *api, const floe_buffered_request *request)
 {
     g_autoptr(GError) error = NULL;
     g_autoptr(json_t) json = NULL;
-    if (exchange->retry_after_ms > 0)
+    if (request->retry_after_ms > 0)
         api->busy_until_ms =
-            floe_now_ms() + MIN(exchange->retry_after_ms, floe_http_timeout_ms(api->http));
-    if (!read_answer(api, exchange, &json, &error) && try_again(api, exchange, error))
+            floe_now_ms() + MIN(request->retry_after_ms, floe_http_timeout_ms(api->http));
+    if (!read_answer(api, request, &json, &error) && try_again(api, request, error))
         return;
     if (error && error->code == EAGAIN)
         error->code = EHOSTDOWN;
     if (!error || error->code != EHOSTDOWN)
         api->progress_ms = floe_now_ms();
     api->failures_in_a_row = error ? api->failures_in_a_row + 1 : 0;
-    end_call(exchange->data,
-             &(struct floe_api_reply){error, exchange->status, json, exchange->etag});
+    end_call(request->data, &(struct floe_api_reply){error, request->status, json, request->etag});
 }
 
 static int64_t next_retry_ms(floe_api *api)
@@ -267,8 +266,8 @@ static struct call *next_call(floe_api *api)
 {
     if (next_retry_ms(api) <= floe_now_ms())
         return g_queue_pop_head(&api->resting);
-    bool has_room = api->under_way + api->resting.length < MAX_CALLS;
-    return has_room ? g_queue_pop_head(&api->waiting) : NULL;
+    bool has_space = api->under_way + api->resting.length < MAX_CALLS;
+    return has_space ? g_queue_pop_head(&api->waiting) : NULL;
 }
 
 void floe_api_run(floe_api *api)
@@ -283,10 +282,10 @@ void floe_api_run(floe_api *api)
         if (api->under_way + api->resting.length + api->waiting.length == 0)
             return;
         int64_t due_ms = waits ? floe_now_ms() + CANCEL_CHECK_MS : next_retry_ms(api);
-        g_autoptr(floe_exchange) exchange = floe_inbox_take(&api->inbox, due_ms);
-        if (exchange) {
+        g_autoptr(floe_buffered_request) request = floe_inbox_take(&api->inbox, due_ms);
+        if (request) {
             api->under_way--;
-            conclude(api, exchange);
+            conclude(api, request);
         }
     }
 }

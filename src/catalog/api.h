@@ -25,7 +25,7 @@ struct floe_api_request {
 struct floe_api_reply {
     /* EACCES: 401 or 403. ENOENT: 404. EBADMSG: not a JSON object. EINVAL: bad settings.
      * EHOSTDOWN: no answer for now, or only 5xx or 429, from the catalog or the source of its
-     * token or keys. EPROTO: any other refusal. */
+     * token or credentials. EPROTO: any other refusal. */
     const GError *error;
     long status;      /* 0 without an answer */
     json_t *json;     /* an object; NULL after an error or a 304 */

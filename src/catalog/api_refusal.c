@@ -59,10 +59,10 @@ static int code_of(long status, const char *type)
 
 /* A proxy that has lost its route answers 404 with a page of its own. Some catalogs send no
  * words at all. */
-static bool is_from_stranger(const floe_exchange *exchange, const json_t *json)
+static bool is_from_stranger(const floe_buffered_request *request, const json_t *json)
 {
     if (!json_is_object(json))
-        return floe_span_of_bytes(exchange->answer).size > 0;
+        return floe_span_of_bytes(request->answer).size > 0;
     if (type_of(json) || json_is_object(json_object_get(json, "error")))
         return false;
     return json_object_size(json) > 0 && !json_object_get(json, "error_code");
@@ -81,14 +81,14 @@ static char *quote(const floe_auth *auth, const char *type, const char *message)
     return g_strdup_printf(" (%s)", line);
 }
 
-bool floe_api_explain(const floe_exchange *exchange, const floe_auth *auth, GError **error)
+bool floe_api_explain(const floe_buffered_request *request, const floe_auth *auth, GError **error)
 {
-    const char *server = exchange->server;
-    long status = exchange->status;
-    g_autoptr(json_t) json = floe_json_parse(floe_span_of_bytes(exchange->answer), NULL);
+    const char *server = request->server;
+    long status = request->status;
+    g_autoptr(json_t) json = floe_json_parse(floe_span_of_bytes(request->answer), NULL);
     const char *type = type_of(json);
     int code = code_of(status, type);
-    if (code == ENOENT && is_from_stranger(exchange, json))
+    if (code == ENOENT && is_from_stranger(request, json))
         code = EPROTO;
     /* A complaint about a login may quote it in any spelling. */
     g_autofree char *words = quote(auth, type, code == EACCES ? NULL : message_of(json));
@@ -104,18 +104,18 @@ bool floe_api_explain(const floe_exchange *exchange, const floe_auth *auth, GErr
                          server, status);
     if (*words)
         return floe_fail(error, code, "%s answers HTTP %ld%s", server, status, words);
-    return floe_fail(error, code, "%s answers HTTP %ld; %s", server, status, exchange->cure);
+    return floe_fail(error, code, "%s answers HTTP %ld; %s", server, status, request->cure);
 }
 
-bool floe_api_blames_login(const floe_exchange *exchange)
+bool floe_api_blames_login(const floe_buffered_request *request)
 {
-    if (exchange->status == 401 || exchange->status == 419)
+    if (request->status == 401 || request->status == 419)
         return true;
-    if (exchange->status / 100 != 4)
+    if (request->status / 100 != 4)
         return false;
-    g_autoptr(json_t) json = floe_json_parse(floe_span_of_bytes(exchange->answer), NULL);
+    g_autoptr(json_t) json = floe_json_parse(floe_span_of_bytes(request->answer), NULL);
     const char *type = type_of(json);
-    return code_of(exchange->status, type) == EACCES &&
+    return code_of(request->status, type) == EACCES &&
            g_strcmp0(type, "AccessDeniedException") != 0 &&
            g_strcmp0(type, "ForbiddenException") != 0;
 }

@@ -169,17 +169,17 @@ static void put_header(const floe_auth *auth, GPtrArray *headers, const char *he
         g_ptr_array_add(headers, g_steal_pointer(&line));
 }
 
-static bool sign(floe_auth *auth, floe_exchange *exchange, GError **error)
+static bool sign(floe_auth *auth, floe_buffered_request *request, GError **error)
 {
-    const struct floe_credentials *keys = floe_signer_sign(auth->signer, exchange, error);
-    if (!keys)
+    const struct floe_access_key *credentials = floe_signer_sign(auth->signer, request, error);
+    if (!credentials)
         return false;
-    remember_token(auth, keys->secret);
-    remember_token(auth, keys->session_token);
+    remember_token(auth, credentials->secret);
+    remember_token(auth, credentials->session_token);
     return true;
 }
 
-bool floe_auth_apply(floe_auth *auth, floe_exchange *exchange, GError **error)
+bool floe_auth_apply(floe_auth *auth, floe_buffered_request *request, GError **error)
 {
     const char *token = auth->token;
     if (!token && auth->oauth) {
@@ -189,31 +189,31 @@ bool floe_auth_apply(floe_auth *auth, floe_exchange *exchange, GError **error)
         remember_token(auth, token);
     }
     for (guint i = 0; i < auth->headers->len; i++)
-        put_header(auth, exchange->headers, auth->headers->pdata[i]);
+        put_header(auth, request->headers, auth->headers->pdata[i]);
     if (token) {
         g_autofree char *header = g_strconcat(AUTHORIZATION "Bearer ", token, NULL);
-        put_header(auth, exchange->headers, header);
+        put_header(auth, request->headers, header);
     }
-    return !auth->signer || sign(auth, exchange, error);
+    return !auth->signer || sign(auth, request, error);
 }
 
-static bool bears(const floe_exchange *exchange, const char *token)
+static bool bears(const floe_buffered_request *request, const char *token)
 {
     g_autofree char *ending = g_strconcat(AUTHORIZATION "Bearer ", token, NULL);
-    for (guint i = 0; token && i < exchange->headers->len; i++) {
-        if (g_str_has_suffix(exchange->headers->pdata[i], ending))
+    for (guint i = 0; token && i < request->headers->len; i++) {
+        if (g_str_has_suffix(request->headers->pdata[i], ending))
             return true;
     }
     return false;
 }
 
-bool floe_auth_rejected(floe_auth *auth, const floe_exchange *exchange)
+bool floe_auth_rejected(floe_auth *auth, const floe_buffered_request *request)
 {
-    if (!auth->oauth || (exchange->status != 401 && exchange->status != 419))
-        return auth->signer && floe_signer_rejected(auth->signer, exchange);
+    if (!auth->oauth || (request->status != 401 && request->status != 419))
+        return auth->signer && floe_signer_rejected(auth->signer, request);
     auth->token = NULL;
     /* Calls that were under way with an older token say nothing of this one. */
-    if (bears(exchange, floe_oauth_current(auth->oauth)))
+    if (bears(request, floe_oauth_current(auth->oauth)))
         floe_oauth_forget(auth->oauth);
     return true;
 }

@@ -18,12 +18,12 @@ floe_auth *floe_auth_new(enum floe_dialect dialect, const char *url, GHashTable 
                          floe_stores *stores, GError **error);
 void floe_auth_free(floe_auth *auth);
 
-/* Adds the headers that authenticate an exchange which is otherwise complete,
- * and whose query is sorted. Blocks if it must fetch a token or keys first. */
-bool floe_auth_apply(floe_auth *auth, floe_exchange *exchange, GError **error);
+/* Adds the headers that authenticate a request which is otherwise complete,
+ * and whose query is sorted. Blocks if it must fetch a token or credentials first. */
+bool floe_auth_apply(floe_auth *auth, floe_buffered_request *request, GError **error);
 
-/* Notes that the server rejected the login of `exchange`. True if a new one may mend that. */
-bool floe_auth_rejected(floe_auth *auth, const floe_exchange *exchange);
+/* Notes that the server rejected the login of `request`. True if a new one may mend that. */
+bool floe_auth_rejected(floe_auth *auth, const floe_buffered_request *request);
 
 /* What to do about a rejection. */
 const char *floe_auth_cure(const floe_auth *auth);

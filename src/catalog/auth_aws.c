@@ -9,8 +9,8 @@ struct floe_signer {
     floe_stores *stores;
     const char *service;
     char *region;
-    struct floe_credentials given; /* no key_id: the chain's serve */
-    floe_keys *keys;               /* the chain's, as last used */
+    struct floe_access_key given;  /* no key_id: the chain's serve */
+    floe_credentials *credentials; /* the chain's, as last used */
     bool are_rejected;
 };
 
@@ -21,29 +21,30 @@ static const char *family_setting(GHashTable *settings, const char *family, cons
 }
 
 /* The three come from one place, since a token belongs to its key. */
-static struct floe_credentials find_credentials(GHashTable *settings, const char *family)
+static struct floe_access_key find_credentials(GHashTable *settings, const char *family)
 {
     const char *families[] = {family, "client"};
     for (size_t i = 0; i < G_N_ELEMENTS(families); i++) {
-        struct floe_credentials found = {family_setting(settings, families[i], "access-key-id"),
-                                         family_setting(settings, families[i], "secret-access-key"),
-                                         family_setting(settings, families[i], "session-token")};
+        struct floe_access_key found = {family_setting(settings, families[i], "access-key-id"),
+                                        family_setting(settings, families[i], "secret-access-key"),
+                                        family_setting(settings, families[i], "session-token")};
         if (found.key_id || found.secret)
             return found;
     }
     return floe_aws_environment_credentials();
 }
 
-static bool check_credentials(const struct floe_credentials *keys, const char *family,
-                              GError **error)
+static bool check_access_key(const struct floe_access_key *credentials, const char *family,
+                             GError **error)
 {
-    if (!keys->key_id != !keys->secret)
+    if (!credentials->key_id != !credentials->secret)
         return floe_fail(error, EINVAL,
                          "the catalog has half of its AWS keys; set both AWS_ACCESS_KEY_ID and "
                          "AWS_SECRET_ACCESS_KEY (or %s.access-key-id and %s.secret-access-key)",
                          family, family);
-    if (keys->key_id && (!floe_is_header_value(keys->key_id) ||
-                         (keys->session_token && !floe_is_header_value(keys->session_token))))
+    if (credentials->key_id &&
+        (!floe_is_header_value(credentials->key_id) ||
+         (credentials->session_token && !floe_is_header_value(credentials->session_token))))
         return floe_fail(error, EINVAL,
                          "the catalog's AWS key or session token holds a control character");
     return true;
@@ -76,7 +77,7 @@ static floe_signer *signer_new(const char *service, const char *family, const ch
 {
     floe_signer signer = {
         .stores = stores, .service = service, .given = find_credentials(settings, family)};
-    if (check_credentials(&signer.given, family, error))
+    if (check_access_key(&signer.given, family, error))
         signer.region = load_region(settings, region_key, error);
     return signer.region ? g_memdup2(&signer, sizeof signer) : NULL;
 }
@@ -100,55 +101,58 @@ floe_signer *floe_signer_for_rest(GHashTable *settings, floe_stores *stores, GEr
 void floe_signer_free(floe_signer *signer)
 {
     g_free(signer->region);
-    g_clear_pointer(&signer->keys, floe_keys_unref);
+    g_clear_pointer(&signer->credentials, floe_credentials_unref);
     g_free(signer);
 }
 
 /* The chain ends each search within the timeout. */
-static floe_keys *await_keys(floe_stores *stores, const floe_keys *rejected, GError **error)
+static floe_credentials *await_credentials(floe_stores *stores, const floe_credentials *rejected,
+                                           GError **error)
 {
     for (; !floe_stores_are_cancelled(stores); g_usleep(TICK_MS * G_TIME_SPAN_MILLISECOND)) {
         g_autoptr(GError) cause = NULL;
-        floe_keys *keys = floe_lease_take(floe_stores_aws_keys(stores), rejected, &cause);
+        floe_credentials *credentials =
+            floe_credential_provider_take(floe_stores_aws_credentials(stores), rejected, &cause);
         if (cause)
             floe_fail_with(error, cause);
-        if (keys || cause)
-            return keys;
+        if (credentials || cause)
+            return credentials;
     }
     floe_fail(error, ECANCELED, "floefs is stopping");
     return NULL;
 }
 
-static const struct floe_credentials *chain_credentials(floe_signer *signer, GError **error)
+static const struct floe_access_key *chain_credentials(floe_signer *signer, GError **error)
 {
-    floe_keys *keys = await_keys(signer->stores, signer->are_rejected ? signer->keys : NULL, error);
-    g_clear_pointer(&signer->keys, floe_keys_unref);
-    signer->keys = keys;
-    signer->are_rejected = keys && !keys->credentials.key_id;
+    floe_credentials *credentials =
+        await_credentials(signer->stores, signer->are_rejected ? signer->credentials : NULL, error);
+    g_clear_pointer(&signer->credentials, floe_credentials_unref);
+    signer->credentials = credentials;
+    signer->are_rejected = credentials && !credentials->access_key.key_id;
     if (signer->are_rejected)
         floe_fail(error, EINVAL,
                   "the catalog needs AWS keys; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, "
                   "or AWS_PROFILE; %s",
-                  keys->origin);
-    return keys && !signer->are_rejected ? &keys->credentials : NULL;
+                  credentials->origin);
+    return credentials && !signer->are_rejected ? &credentials->access_key : NULL;
 }
 
-const struct floe_credentials *floe_signer_sign(floe_signer *signer, floe_exchange *exchange,
-                                                GError **error)
+const struct floe_access_key *floe_signer_sign(floe_signer *signer, floe_buffered_request *request,
+                                               GError **error)
 {
-    const struct floe_credentials *credentials =
+    const struct floe_access_key *access_key =
         signer->given.key_id ? &signer->given : chain_credentials(signer, error);
-    if (credentials)
-        floe_exchange_sign(exchange, credentials, signer->service, signer->region);
-    return credentials;
+    if (access_key)
+        floe_buffered_request_sign(request, access_key, signer->service, signer->region);
+    return access_key;
 }
 
-bool floe_signer_rejected(floe_signer *signer, const floe_exchange *exchange)
+bool floe_signer_rejected(floe_signer *signer, const floe_buffered_request *request)
 {
-    /* Calls that were under way with older keys say nothing of these. */
-    const char *key_id = signer->keys ? signer->keys->credentials.key_id : NULL;
+    /* Calls that were under way with older credentials say nothing of these. */
+    const char *key_id = signer->credentials ? signer->credentials->access_key.key_id : NULL;
     g_autofree char *scope = key_id ? g_strconcat("Credential=", key_id, "/", NULL) : NULL;
-    for (guint i = 0; scope && i < exchange->headers->len; i++)
-        signer->are_rejected |= strstr(exchange->headers->pdata[i], scope) != NULL;
+    for (guint i = 0; scope && i < request->headers->len; i++)
+        signer->are_rejected |= strstr(request->headers->pdata[i], scope) != NULL;
     return !signer->given.key_id;
 }

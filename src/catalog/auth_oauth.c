@@ -88,25 +88,25 @@ static int64_t life_s(const json_t *json)
 
 static bool fetch(floe_oauth *oauth, GError **error)
 {
-    g_autoptr(floe_exchange) exchange =
-        floe_exchange_new(oauth->server, "check the network and oauth2-server-uri", oauth->ca_file);
-    exchange->url = g_strdup(oauth->url);
-    exchange->body = oauth->form;
-    g_ptr_array_add(exchange->headers, g_strdup("content-type: application/x-www-form-urlencoded"));
+    g_autoptr(floe_buffered_request) request = floe_buffered_request_new(
+        oauth->server, "check the network and oauth2-server-uri", oauth->ca_file);
+    request->url = g_strdup(oauth->url);
+    request->body = oauth->form;
+    g_ptr_array_add(request->headers, g_strdup("content-type: application/x-www-form-urlencoded"));
     int64_t asked_ms = floe_now_ms();
     /* While the old token serves, a busy endpoint is not waited for. */
     int64_t timeout_ms = floe_http_timeout_ms(oauth->http);
     bool has_token = oauth->token && asked_ms < oauth->expiry_ms;
-    floe_exchange_run(exchange, oauth->http, asked_ms + (has_token ? 0 : timeout_ms));
+    floe_buffered_request_run(request, oauth->http, asked_ms + (has_token ? 0 : timeout_ms));
     oauth->hold_until_ms =
-        floe_now_ms() + MAX(MIN(exchange->retry_after_ms, timeout_ms), FAILURE_HOLD_MS);
-    if (exchange->error)
-        return floe_fail_with(error, exchange->error);
+        floe_now_ms() + MAX(MIN(request->retry_after_ms, timeout_ms), FAILURE_HOLD_MS);
+    if (request->error)
+        return floe_fail_with(error, request->error);
 
-    g_autoptr(json_t) json = floe_json_parse(floe_span_of_bytes(exchange->answer), NULL);
+    g_autoptr(json_t) json = floe_json_parse(floe_span_of_bytes(request->answer), NULL);
     const char *token = floe_json_string(json, "access_token");
-    if (exchange->status != 200 || !token || !*token || !floe_is_header_value(token))
-        return explain(oauth, exchange->status, json, error);
+    if (request->status != 200 || !token || !*token || !floe_is_header_value(token))
+        return explain(oauth, request->status, json, error);
     g_free(oauth->token);
     oauth->token = g_strdup(token);
     int64_t life_ms = life_s(json) * 1000;

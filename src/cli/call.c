@@ -112,7 +112,7 @@ static json_t *call_path(const char *path, const struct floe_call *call, bool *i
     return call_owner(cache_folder, call, error);
 }
 
-json_t *floe_target_call(const char *path, const struct floe_call *given)
+json_t *floe_call_owner(const char *path, const struct floe_call *given)
 {
     g_autoptr(json_t) request = json_copy(given->request);
     struct floe_call call = *given;

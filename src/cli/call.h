@@ -22,7 +22,7 @@ struct floe_call {
 /* Returns the answer. One that stands for a failure to get any has that as its error.
  * "unowned" is true in it if no other process had the cache, and "foreign" if the path is in the
  * mount of another user. */
-json_t *floe_target_call(const char *path, const struct floe_call *given);
+json_t *floe_call_owner(const char *path, const struct floe_call *given);
 
 /* Prints an answer's warnings and errors. False if it has errors. */
 bool floe_answer_report(const json_t *answer);

@@ -102,8 +102,8 @@ static bool add_operand(GPtrArray *all, const floe_options *options, const char 
     return true;
 }
 
-static bool check_apart(const struct floe_destination *one, const struct floe_destination *other,
-                        GError **error)
+static bool check_disjoint(const struct floe_destination *one, const struct floe_destination *other,
+                           GError **error)
 {
     if (!floe_store_overlaps(floe_store_servers(one->settings, one->uri), one->uri,
                              floe_store_servers(other->settings, other->uri), other->uri))
@@ -129,7 +129,7 @@ static bool check_all(const floe_options *options, const GPtrArray *all, GError 
                              "the target %s is not a folder; a catalog goes after --register",
                              destination->uri);
         for (guint j = 0; j < i; j++) {
-            if (!check_apart(all->pdata[j], destination, error))
+            if (!check_disjoint(all->pdata[j], destination, error))
                 return false;
         }
     }

@@ -10,7 +10,7 @@ static void ask(floe_overview *overview, const char *path, const floe_options *o
                 bool needs_owner)
 {
     g_autoptr(json_t) request = json_pack("{ss}", "command", "status");
-    g_autoptr(json_t) answer = floe_target_call(
+    g_autoptr(json_t) answer = floe_call_owner(
         path,
         &(struct floe_call){.options = options, .request = request, .needs_owner = needs_owner});
     if (overview->is_of_all && json_is_true(json_object_get(answer, "foreign")))

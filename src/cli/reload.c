@@ -98,8 +98,8 @@ static GHashTable *add_place(GArray *places, char *name, GHashTable *settings, G
     return place.fresh;
 }
 
-/* Keys that are meant for another server must not be sent to this one. An Azure connection string
- * is both a key and an address. */
+/* Credentials that are meant for another server must not be sent to this one. An Azure connection
+ * string is both a key and an address. */
 static bool has_same_server(GHashTable *settings, GHashTable *fresh, const char *uri)
 {
     const char *probe = floe_store_exists(uri) ? uri : "abfss://container/";
@@ -143,15 +143,16 @@ static bool is_key(const char *setting)
            g_str_equal(setting, FLOE_RELOADED_ADDRESS);
 }
 
-/* A setting that the two tables do not agree on, among the keys or among the rest; or NULL. */
-static const char *find_difference(GHashTable *one, GHashTable *other, bool among_keys)
+/* A setting that the two tables do not agree on, among the credentials or among the rest; or NULL.
+ */
+static const char *find_difference(GHashTable *one, GHashTable *other, bool among_credentials)
 {
     GHashTable *tables[] = {one, other};
     for (size_t i = 0; i < G_N_ELEMENTS(tables); i++) {
         GHashTableIter iter;
         g_hash_table_iter_init(&iter, tables[i]);
         for (void *name, *value; g_hash_table_iter_next(&iter, &name, &value);) {
-            if (is_key(name) == among_keys &&
+            if (is_key(name) == among_credentials &&
                 g_strcmp0(value, g_hash_table_lookup(tables[1 - i], name)) != 0)
                 return name;
         }
@@ -208,7 +209,7 @@ static floe_options *read_file(const floe_reload *reload, GArray *places, GError
     return check_places(places, error) ? g_steal_pointer(&fresh) : NULL;
 }
 
-static void take_keys(struct place *place, GPtrArray *changes)
+static void take_credentials(struct place *place, GPtrArray *changes)
 {
     const char *other = place->fresh ? find_difference(place->settings, place->fresh, false) : NULL;
     if (!place->fresh || other) {
@@ -280,7 +281,7 @@ void floe_reload_run(floe_reload *reload)
 
     g_autoptr(GPtrArray) changes = g_ptr_array_new_null_terminated(1, g_free, TRUE);
     for (guint i = 0; i < places->len; i++)
-        take_keys(&g_array_index(places, struct place, i), changes);
+        take_credentials(&g_array_index(places, struct place, i), changes);
     note_limit(changes, "--bwlimit", &reload->bwlimit, fresh->bwlimit);
     note_limit(changes, "--cache-size", &reload->cache_size, fresh->cache_size);
     reload->set_limits(reload->data, fresh);

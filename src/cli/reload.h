@@ -1,5 +1,5 @@
-/* What a daemon does on SIGHUP: reads its --config file again, and takes keys and limits from it.
- * The command line still wins. A file with any fault changes nothing. */
+/* What a daemon does on SIGHUP: reads its --config file again, and takes credentials and limits
+ * from it. The command line still wins. A file with any fault changes nothing. */
 #pragma once
 
 #include "src/cli/config/options.h"

@@ -15,12 +15,12 @@
 #define SOCKET_NAME "control"
 #define MAX_LINE_BYTES ((size_t)256 << 20)
 /* A client that neither speaks nor listens is dropped after this long. */
-#define CLIENT_PATIENCE_S 10
+#define CLIENT_TIMEOUT_S 10
 #define HEARTBEAT_MS 200
 /* Several heartbeats, whatever --timeout says. */
-#define MIN_PATIENCE_MS 1000
+#define MIN_TIMEOUT_MS 1000
 /* A connection is made at once, unless thousands lie unaccepted. */
-#define CONNECT_PATIENCE_MS 1000
+#define CONNECT_TIMEOUT_MS 1000
 
 struct floe_control {
     floe_replica *replica;
@@ -52,44 +52,44 @@ union envelope {
     char bytes[CMSG_SPACE(sizeof(int))];
 };
 
-/* Like send, and passes `loan` too unless it is -1. */
-static ssize_t send_some(int connection, struct iovec bytes, int loan)
+/* Like send, and passes `fd` too unless it is -1. */
+static ssize_t send_some(int connection, struct iovec bytes, int fd)
 {
     union envelope envelope = {0};
     struct msghdr message = {.msg_iov = &bytes, .msg_iovlen = 1};
-    if (loan >= 0) {
+    if (fd >= 0) {
         envelope.header = (struct cmsghdr){
-            .cmsg_len = CMSG_LEN(sizeof loan), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
-        memcpy(CMSG_DATA(&envelope.header), &loan, sizeof loan);
+            .cmsg_len = CMSG_LEN(sizeof fd), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
+        memcpy(CMSG_DATA(&envelope.header), &fd, sizeof fd);
         message.msg_control = &envelope;
         message.msg_controllen = sizeof envelope;
     }
     return sendmsg(connection, &message, MSG_NOSIGNAL);
 }
 
-/* Like recv. The kernel closes any descriptor for which `loan` has no room. */
-static ssize_t receive_some(int connection, struct iovec bytes, int *loan)
+/* Like recv. The kernel closes any descriptor for which `fd` has no place. */
+static ssize_t receive_some(int connection, struct iovec bytes, int *fd)
 {
     union envelope envelope = {0};
     struct msghdr message = {.msg_iov = &bytes, .msg_iovlen = 1};
-    if (loan && *loan < 0) {
+    if (fd && *fd < 0) {
         message.msg_control = &envelope;
-        message.msg_controllen = CMSG_LEN(sizeof *loan);
+        message.msg_controllen = CMSG_LEN(sizeof *fd);
     }
     ssize_t got = recvmsg(connection, &message, MSG_CMSG_CLOEXEC);
-    if (loan && got > 0 && envelope.header.cmsg_type == SCM_RIGHTS &&
-        envelope.header.cmsg_len == CMSG_LEN(sizeof *loan))
-        memcpy(loan, CMSG_DATA(&envelope.header), sizeof *loan);
+    if (fd && got > 0 && envelope.header.cmsg_type == SCM_RIGHTS &&
+        envelope.header.cmsg_len == CMSG_LEN(sizeof *fd))
+        memcpy(fd, CMSG_DATA(&envelope.header), sizeof *fd);
     return got;
 }
 
-static bool send_line(int connection, const json_t *message, int loan)
+static bool send_line(int connection, const json_t *message, int fd)
 {
     g_autofree char *text = floe_json_format(message);
     g_autofree char *line = g_strconcat(text, "\n", NULL);
     for (size_t done = 0, size = strlen(line); done < size;) {
         ssize_t sent =
-            send_some(connection, (struct iovec){line + done, size - done}, done == 0 ? loan : -1);
+            send_some(connection, (struct iovec){line + done, size - done}, done == 0 ? fd : -1);
         if (sent < 0 && errno != EINTR)
             return false;
         done += (size_t)MAX(sent, 0);
@@ -99,12 +99,12 @@ static bool send_line(int connection, const json_t *message, int loan)
 
 /* `buffer` carries what was read past the line over to the next call. NULL with errno at
  * EAGAIN means that the other side has been silent for too long. */
-static json_t *receive_line(int connection, GString *buffer, int *loan)
+static json_t *receive_line(int connection, GString *buffer, int *fd)
 {
     const char *end;
     while (!(end = memchr(buffer->str, '\n', buffer->len))) {
         char chunk[65536];
-        ssize_t got = receive_some(connection, (struct iovec){chunk, sizeof chunk}, loan);
+        ssize_t got = receive_some(connection, (struct iovec){chunk, sizeof chunk}, fd);
         if (got < 0 && errno != EINTR)
             return NULL;
         if (got == 0 || buffer->len > MAX_LINE_BYTES) {
@@ -127,12 +127,12 @@ static struct ucred peer_of(int connection)
     return peer;
 }
 
-static void set_patience(int connection, int patience_ms)
+static void set_timeout(int connection, int timeout_ms)
 {
-    struct timeval patience = {.tv_sec = patience_ms / 1000,
-                               .tv_usec = (suseconds_t)(patience_ms % 1000) * 1000};
-    setsockopt(connection, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience);
-    setsockopt(connection, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience);
+    struct timeval timeout = {.tv_sec = timeout_ms / 1000,
+                              .tv_usec = (suseconds_t)(timeout_ms % 1000) * 1000};
+    setsockopt(connection, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof timeout);
+    setsockopt(connection, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof timeout);
 }
 
 struct session {
@@ -142,7 +142,7 @@ struct session {
 };
 
 /* A client that is only slow, such as one stopped by Ctrl-Z, just misses what is not its answer. */
-static bool has_room(const struct session *session)
+static bool has_space(const struct session *session)
 {
     struct pollfd state = {session->connection, POLLOUT, 0};
     return poll(&state, 1, 0) > 0;
@@ -151,7 +151,7 @@ static bool has_room(const struct session *session)
 static bool send_progress(void *data, const json_t *report)
 {
     struct session *session = data;
-    if (!has_room(session))
+    if (!has_space(session))
         return true;
     g_autoptr(json_t) message = json_pack("{sO}", "progress", report);
     FLOE_LOCK(&session->sending);
@@ -163,7 +163,7 @@ static void send_heartbeat(void *data, void *value, void *unused)
     struct session *session = data;
     if (pthread_mutex_trylock(&session->sending) != 0)
         return;
-    if (has_room(session))
+    if (has_space(session))
         send(session->connection, " ", 1, MSG_NOSIGNAL | MSG_DONTWAIT);
     pthread_mutex_unlock(&session->sending);
 }
@@ -171,7 +171,7 @@ static void send_heartbeat(void *data, void *value, void *unused)
 static void serve_session(const floe_control *control, struct session *session)
 {
     struct pollfd events[] = {{session->connection, POLLIN, 0}, {control->stop_fd, POLLIN, 0}};
-    if (poll(events, G_N_ELEMENTS(events), CLIENT_PATIENCE_S * 1000) <= 0 || events[1].revents)
+    if (poll(events, G_N_ELEMENTS(events), CLIENT_TIMEOUT_S * 1000) <= 0 || events[1].revents)
         return;
     /* A command that gave up on a stopped daemon has failed, and must not run after all. */
     if (events[0].revents & POLLHUP)
@@ -183,9 +183,9 @@ static void serve_session(const floe_control *control, struct session *session)
 
     g_autoptr(json_t) answer =
         floe_service_run(control->replica, request, &(struct floe_client){send_progress, session});
-    g_auto(floe_fd) loan = (int)floe_json_integer(answer, "loan", -1);
+    g_auto(floe_fd) fd = (int)floe_json_integer(answer, "fd", -1);
     FLOE_LOCK(&session->sending);
-    send_line(session->connection, answer, loan);
+    send_line(session->connection, answer, fd);
 }
 
 static void *run_session(void *data)
@@ -233,7 +233,7 @@ static void accept_client(floe_control *control)
     uid_t user = peer_of(connection).uid;
     if (user != geteuid() && user != 0)
         return;
-    set_patience(connection, CLIENT_PATIENCE_S * 1000);
+    set_timeout(connection, CLIENT_TIMEOUT_S * 1000);
     struct session *session = g_new(struct session, 1);
     *session = (struct session){.control = control,
                                 .connection = g_steal_fd(&connection),
@@ -337,13 +337,13 @@ void floe_control_free(floe_control *control)
 int floe_control_connect(const char *cache_folder, GError **error)
 {
     g_auto(floe_fd) connection = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
-    set_patience(connection, CONNECT_PATIENCE_MS);
+    set_timeout(connection, CONNECT_TIMEOUT_MS);
     g_auto(floe_fd) folder_fd = open(cache_folder, O_PATH | O_DIRECTORY | O_CLOEXEC);
     struct sockaddr_un address = address_in(folder_fd);
     if (folder_fd >= 0 && connect(connection, (struct sockaddr *)&address, sizeof address) == 0)
         return g_steal_fd(&connection);
     if (errno == EAGAIN)
-        floe_control_fail_silent(cache_folder, CONNECT_PATIENCE_MS, error);
+        floe_control_fail_silent(cache_folder, CONNECT_TIMEOUT_MS, error);
     else
         floe_fail_errno(error, "cannot reach the floefs that owns the cache %s", cache_folder);
     return -1;
@@ -355,16 +355,16 @@ pid_t floe_control_peer(int connection)
 }
 
 /* The number in the answer was the other process's. It is -1 if no descriptor arrived. */
-static json_t *take_loan(json_t *answer, int *loan)
+static json_t *take_fd(json_t *answer, int *fd)
 {
-    if (json_object_get(answer, "loan"))
-        json_object_set_new(answer, "loan", json_integer(g_steal_fd(loan)));
+    if (json_object_get(answer, "fd"))
+        json_object_set_new(answer, "fd", json_integer(g_steal_fd(fd)));
     return answer;
 }
 
-int floe_control_patience_ms(int64_t timeout_ms)
+int floe_control_timeout_ms(int64_t timeout_ms)
 {
-    return (int)CLAMP(timeout_ms, MIN_PATIENCE_MS, G_MAXINT);
+    return (int)CLAMP(timeout_ms, MIN_TIMEOUT_MS, G_MAXINT);
 }
 
 bool floe_control_fail_silent(const char *place, int64_t timeout_ms, GError **error)
@@ -372,23 +372,23 @@ bool floe_control_fail_silent(const char *place, int64_t timeout_ms, GError **er
     return floe_fail(error, ETIMEDOUT,
                      "the daemon of %s has not answered for %gs (see --timeout); it may be stopped "
                      "or frozen",
-                     place, floe_control_patience_ms(timeout_ms) / 1000.0);
+                     place, floe_control_timeout_ms(timeout_ms) / 1000.0);
 }
 
 json_t *floe_control_call(int connection, const json_t *request, const struct floe_client *client,
                           int64_t timeout_ms, GError **error)
 {
-    set_patience(connection, floe_control_patience_ms(timeout_ms));
+    set_timeout(connection, floe_control_timeout_ms(timeout_ms));
     g_autoptr(GString) buffer = g_string_new(NULL);
-    g_auto(floe_fd) loan = -1;
+    g_auto(floe_fd) fd = -1;
     bool is_open = send_line(connection, request, -1);
     bool is_silent = !is_open && errno == EAGAIN;
     while (is_open) {
-        g_autoptr(json_t) message = receive_line(connection, buffer, &loan);
+        g_autoptr(json_t) message = receive_line(connection, buffer, &fd);
         is_silent = !message && errno == EAGAIN;
         const json_t *report = json_object_get(message, "progress");
         if (message && !report)
-            return take_loan(g_steal_pointer(&message), &loan);
+            return take_fd(g_steal_pointer(&message), &fd);
         is_open = message && client->progress(client->data, report);
     }
     if (is_silent)

@@ -1,7 +1,7 @@
 /* How other processes reach the one that owns a cache: a Unix socket in the
  * cache's folder, which serves only its owner and root. Each side sends JSON, an
  * object a line: one request, then any number of {"progress": ...}, then the answer,
- * whose "loan" travels beside it. Between its lines the owner sends spaces as a heartbeat,
+ * whose "fd" travels beside it. Between its lines the owner sends spaces as a heartbeat,
  * so that a client can tell a long command from a process that has been stopped. */
 #pragma once
 
@@ -30,7 +30,7 @@ json_t *floe_control_call(int connection, const json_t *request, const struct fl
                           int64_t timeout_ms, GError **error);
 
 /* How long any call on a daemon waits for a sign of life. */
-int floe_control_patience_ms(int64_t timeout_ms);
+int floe_control_timeout_ms(int64_t timeout_ms);
 
 /* Fails with ETIMEDOUT, in words about the daemon of `place`, a mountpoint or a cache. */
 bool floe_control_fail_silent(const char *place, int64_t timeout_ms, GError **error);

@@ -46,8 +46,8 @@ struct reading {
     floe_replica *replica;
     struct floe_goal goal;
     struct floe_reporter reporter;
-    floe_marks *tried;
-    struct floe_latch requests;
+    floe_inode_set *tried;
+    struct floe_semaphore requests;
     bool found_more;
     atomic_bool is_futile; /* a request has failed, and not by its own file's fault */
 };
@@ -57,7 +57,7 @@ static void on_answered(void *data, const GError *error)
     struct reading *reading = data;
     if (error && error->code != ENOENT && !floe_error_is_refusal(error))
         reading->is_futile = true;
-    floe_latch_leave(&reading->requests, 1);
+    floe_semaphore_leave(&reading->requests, 1);
 }
 
 static void report(struct reading *reading)
@@ -68,12 +68,12 @@ static void report(struct reading *reading)
     floe_reporter_send(&reading->reporter, floe_goal_sum_up(reading->replica, reading->goal));
 }
 
-static floe_task *ask_size(floe_plan *plan, uint64_t inode)
+static floe_task *ask_size(floe_loader *loader, uint64_t inode)
 {
     g_autoptr(GError) error = NULL;
-    g_autoptr(floe_node) node = floe_node_load(plan->index, inode, &error);
-    return node ? floe_plan_fetch(plan, node, FLOE_SIZE_ONLY, FLOE_PRIORITY_PREFETCH)
-                : floe_task_failed(plan->scheduler, error);
+    g_autoptr(floe_node) node = floe_node_load(loader->index, inode, &error);
+    return node ? floe_loader_fetch(loader, node, FLOE_SIZE_ONLY, FLOE_PRIORITY_PREFETCH)
+                : floe_task_failed(loader->scheduler, error);
 }
 
 static bool look_into(void *data, const struct floe_reached *file)
@@ -83,15 +83,15 @@ static bool look_into(void *data, const struct floe_reached *file)
     if (reading->is_futile || reading->reporter.is_unheard)
         return false;
     bool is_doubted = !file->original.size_known && file->link.size > MAX_BELIEVED_BYTES;
-    if (!(hides_files(file) || is_doubted) || !floe_marks_add(reading->tried, file->link.inode))
+    if (!(hides_files(file) || is_doubted) || !floe_inode_set_add(reading->tried, file->link.inode))
         return true;
     reading->found_more |= hides_files(file);
     floe_cache_throttle(reading->replica->cache);
-    floe_latch_enter(&reading->requests, 1, MAX_REQUESTS);
-    floe_plan *plan = reading->replica->plan;
+    floe_semaphore_enter(&reading->requests, 1, MAX_REQUESTS);
+    floe_loader *loader = reading->replica->loader;
     floe_task_then(hides_files(file)
-                       ? floe_plan_scan(plan, file->link.inode, FLOE_PRIORITY_PREFETCH)
-                       : ask_size(plan, file->link.inode),
+                       ? floe_loader_scan(loader, file->link.inode, FLOE_PRIORITY_PREFETCH)
+                       : ask_size(loader, file->link.inode),
                    on_answered, reading);
     return true;
 }
@@ -99,15 +99,15 @@ static bool look_into(void *data, const struct floe_reached *file)
 bool floe_estimate_prepare(floe_replica *replica, struct floe_goal goal,
                            const struct floe_client *client)
 {
-    g_autoptr(floe_marks) tried = floe_marks_new();
+    g_autoptr(floe_inode_set) tried = floe_inode_set_new();
     struct reading reading = {
-        replica, goal, {.client = client}, tried, .requests = FLOE_LATCH_INIT};
+        replica, goal, {.client = client}, tried, .requests = FLOE_SEMAPHORE_INIT};
     /* Each round reaches one level further down. */
     do {
         reading.found_more = false;
         floe_goal_walk(replica, goal, look_into, &reading);
-        floe_latch_drain(&reading.requests);
+        floe_semaphore_drain(&reading.requests);
     } while (reading.found_more);
-    floe_task_join(floe_plan_flush(replica->plan), NULL);
+    floe_task_join(floe_loader_flush(replica->loader), NULL);
     return !reading.reporter.is_unheard && !replica->stopping;
 }

@@ -7,7 +7,7 @@
 struct floe_estimate {
     uint64_t files;
     uint64_t bytes;
-    uint64_t footprint; /* the room that they need in the cache */
+    uint64_t footprint; /* the space that they need in the cache */
     uint64_t unread;    /* lists and manifests, whose files are not counted */
 };
 

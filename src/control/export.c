@@ -1,4 +1,4 @@
-/* Lends one original as a file descriptor. */
+/* Exports one original as a file descriptor. */
 #include "src/control/export.h"
 
 #include "cache/space.h"
@@ -134,7 +134,7 @@ static bool make_whole(floe_replica *replica, const floe_node *node, floe_object
             return floe_fail(error, ENODATA, "%s", lack_of(replica->cache, node));
         floe_cache_throttle(replica->cache);
         if (!floe_task_join(
-                floe_plan_fetch(replica->plan, node, FLOE_WHOLE_FILE, FLOE_PRIORITY_PREFETCH),
+                floe_loader_fetch(replica->loader, node, FLOE_WHOLE_FILE, FLOE_PRIORITY_PREFETCH),
                 error)) {
             g_prefix_error(error, "%s, and cannot be fetched: ", lack_of(replica->cache, node));
             return false;
@@ -142,25 +142,25 @@ static bool make_whole(floe_replica *replica, const floe_node *node, floe_object
     }
 }
 
-/* The borrower will ask for the files that this one names. */
-static bool index_names(floe_plan *plan, const floe_node *node, GError **error)
+/* The push will ask for the files that this one names. */
+static bool index_names(floe_loader *loader, const floe_node *node, GError **error)
 {
     return (node->kind != FLOE_FILE_LIST && node->kind != FLOE_FILE_MANIFEST) ||
-           floe_task_join(floe_plan_scan(plan, node->inode, FLOE_PRIORITY_PREFETCH), error);
+           floe_task_join(floe_loader_scan(loader, node->inode, FLOE_PRIORITY_PREFETCH), error);
 }
 
 /* The cache's own descriptor could write. An empty object may have none. */
-static bool open_loan(floe_object *object, json_t *answer, GError **error)
+static bool open_fd(floe_object *object, json_t *answer, GError **error)
 {
     uint64_t size = 0;
     floe_object_size(object, &size);
-    int loan =
+    int fd =
         size > 0 ? floe_object_open_to_read(object, error) : memfd_create("empty", MFD_CLOEXEC);
-    if (loan < 0)
+    if (fd < 0)
         return size > 0 ? false : floe_fail_errno(error, "cannot open its cache file");
     g_autofree char *tag = floe_object_tag(object);
     json_object_set_new(answer, "tag", floe_json_text(tag));
-    json_object_set_new(answer, "loan", json_integer(loan));
+    json_object_set_new(answer, "fd", json_integer(fd));
     return true;
 }
 
@@ -173,8 +173,8 @@ static bool is_lost(const floe_replica *replica, floe_object *object, const GErr
     return failure->code == ENOENT || floe_object_is_missing(txn, floe_object_id(object));
 }
 
-void floe_serve_lend(floe_replica *replica, const json_t *request, const struct floe_client *client,
-                     json_t *answer)
+void floe_serve_export(floe_replica *replica, const json_t *request,
+                       const struct floe_client *client, json_t *answer)
 {
     bool may_fetch =
         json_is_true(json_object_get(request, "fetches")) && !replica->config.only_looks;
@@ -183,7 +183,7 @@ void floe_serve_lend(floe_replica *replica, const json_t *request, const struct 
     g_autoptr(floe_object) object =
         node ? floe_object_open(replica->cache, node->object, &error) : NULL;
     if (object && make_whole(replica, node, object, may_fetch ? MAX_FETCHES : 0, &error) &&
-        index_names(replica->plan, node, &error) && open_loan(object, answer, &error))
+        index_names(replica->loader, node, &error) && open_fd(object, answer, &error))
         return;
     if (object && json_is_true(json_object_get(request, "is_optional")) &&
         is_lost(replica, object, error)) {
@@ -192,7 +192,7 @@ void floe_serve_lend(floe_replica *replica, const json_t *request, const struct 
     }
     json_object_set_new(answer, "is_stopping", json_boolean(replica->stopping));
     floe_answer_add(answer, "errors", "%s%s", error->message,
-                    floe_error_is_lack_of_room(error)
+                    floe_error_is_lack_of_space(error)
                         ? "; a push from the primary needs no room in the cache"
                         : "");
 }

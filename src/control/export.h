@@ -1,4 +1,4 @@
-/* The commands by which a push reads a replica: the lender's side. What is lent is always the
+/* The commands by which a push reads a replica: the owner's side. What is exported is always the
  * primary's own file, whole and checked, and never a rewrite.
  *
  * Names that need not be UTF-8 are percent-encoded, and marked % here. */
@@ -11,7 +11,7 @@
 void floe_serve_describe(floe_replica *replica, const json_t *request,
                          const struct floe_client *client, json_t *answer);
 
-/* Polls the primary. Progress has a "pulse" that changes for as long as anything happens, a
+/* Polls the primary. Progress has an "activity" that changes for as long as anything happens, a
  * count of "retries", and the "error" of the poll before. Answers why it failed as "failure", or
  * why it may have missed tables as "gap". */
 void floe_serve_catch_up(floe_replica *replica, const json_t *request,
@@ -24,14 +24,14 @@ void floe_serve_catch_up(floe_replica *replica, const json_t *request,
 void floe_serve_list(floe_replica *replica, const json_t *request, const struct floe_client *client,
                      json_t *answer);
 
-/* Lends the "file"% that a "table" records, or without one the metadata file of a "version",
+/* Exports the "file"% that a "table" records, or without one the metadata file of a "version",
  * with its "overrides", "at" and "prefixes". Asks the primary only if the request "fetches".
- * Of several files with one path, it lends the one with the request's "added_by" and "size".
- * A failure says whether the lender "is_stopping". */
-void floe_serve_lend(floe_replica *replica, const json_t *request, const struct floe_client *client,
-                     json_t *answer);
+ * Of several files with one path, it exports the one with the request's "added_by" and "size".
+ * A failure says whether the owner "is_stopping". */
+void floe_serve_export(floe_replica *replica, const json_t *request,
+                       const struct floe_client *client, json_t *answer);
 
-/* For a "table" whose "version" cannot be lent whole, answers the "advice" of what can, with
+/* For a "table" whose "version" cannot be exported whole, answers the "advice" of what can, with
  * the request's "include" as the glob that chooses the table. */
 void floe_serve_advise(floe_replica *replica, const json_t *request,
                        const struct floe_client *client, json_t *answer);

@@ -1,4 +1,4 @@
-/* What a replica has to lend: its tables, at the versions that it shows. */
+/* What a replica has to export: its tables, at the versions that it shows. */
 #include "src/base/uri.h"
 #include "src/catalog/version_names.h"
 #include "src/control/export.h"
@@ -33,7 +33,7 @@ void floe_serve_describe(floe_replica *replica, const json_t *request,
 
 struct poll {
     floe_follower *follower;
-    struct floe_latch running;
+    struct floe_semaphore running;
     GError *error;
 };
 
@@ -41,17 +41,17 @@ static void *run_poll(void *data)
 {
     struct poll *poll = data;
     floe_follower_poll(poll->follower, &poll->error);
-    floe_latch_leave(&poll->running, 1);
+    floe_semaphore_leave(&poll->running, 1);
     return NULL;
 }
 
-static json_t *take_pulse(floe_replica *replica)
+static json_t *report_activity(floe_replica *replica)
 {
     struct floe_http_counts counts = floe_http_counts(floe_stores_http(replica->stores));
-    uint64_t pulse = counts.received_bytes + floe_index_generation(replica->index);
+    uint64_t activity = counts.received_bytes + floe_index_generation(replica->index);
     g_autofree char *error = floe_follower_error(replica->follower);
-    return json_pack("{sIsIso}", "pulse", (json_int_t)pulse, "retries", (json_int_t)counts.retries,
-                     "error", floe_json_text(error));
+    return json_pack("{sIsIso}", "activity", (json_int_t)activity, "retries",
+                     (json_int_t)counts.retries, "error", floe_json_text(error));
 }
 
 /* A poll without the --at that the cache was left at would move it on. */
@@ -67,16 +67,16 @@ void floe_serve_catch_up(floe_replica *replica, const json_t *request,
 {
     if (replica->config.only_looks || would_unpin(replica))
         return;
-    struct poll poll = {replica->follower, FLOE_LATCH_INIT, NULL};
-    floe_latch_enter(&poll.running, 1, 1);
+    struct poll poll = {replica->follower, FLOE_SEMAPHORE_INIT, NULL};
+    floe_semaphore_enter(&poll.running, 1, 1);
     pthread_t thread;
     bool has_thread = floe_thread_try(&thread, "poll", run_poll, &poll);
     if (!has_thread)
         run_poll(&poll);
     struct floe_reporter reporter = {.client = client};
     while (!reporter.is_unheard &&
-           !floe_latch_try_enter(&poll.running, 0, 0, FLOE_PROGRESS_EVERY_MS))
-        floe_reporter_send(&reporter, take_pulse(replica));
+           !floe_semaphore_try_enter(&poll.running, 0, 0, FLOE_PROGRESS_EVERY_MS))
+        floe_reporter_send(&reporter, report_activity(replica));
     if (has_thread)
         pthread_join(thread, NULL);
     g_autoptr(GError) error = poll.error;
@@ -284,7 +284,7 @@ static floe_version *last_complete(floe_index *index, uint64_t table, uint64_t l
 static char *advise(floe_index *index, const json_t *request)
 {
     uint64_t lacking = floe_json_inode(request, "version");
-    if (floe_survey_tally(index, lacking, FLOE_HISTORY_CURRENT).current_is_local)
+    if (floe_reachability_tally(index, lacking, FLOE_HISTORY_CURRENT).current_is_local)
         return g_strdup("its current snapshot is complete, and --history current pushes that");
     g_autoptr(floe_version) complete =
         last_complete(index, floe_json_inode(request, "table"), lacking);
@@ -300,7 +300,7 @@ static char *advise(floe_index *index, const json_t *request)
 void floe_serve_advise(floe_replica *replica, const json_t *request,
                        const struct floe_client *client, json_t *answer)
 {
-    floe_task_join(floe_plan_flush(replica->plan), NULL);
+    floe_task_join(floe_loader_flush(replica->loader), NULL);
     g_autofree char *advice = advise(replica->index, request);
     json_object_set_new(answer, "advice", floe_json_text(advice));
 }

@@ -11,15 +11,17 @@ static floe_version *aim_of(floe_replica *replica, const floe_table *table)
 void floe_goal_walk(floe_replica *replica, struct floe_goal goal, floe_reached_fn *visit,
                     void *data)
 {
-    g_autoptr(floe_marks) seen = floe_marks_copy(goal.left_out);
+    g_autoptr(floe_inode_set) seen = floe_inode_set_copy(goal.left_out);
     for (guint i = 0; i < goal.tables->len; i++) {
         const floe_table *table = goal.tables->pdata[i];
         g_autoptr(floe_version) aim = goal.left_out ? NULL : aim_of(replica, table);
         if (goal.left_out)
-            floe_survey_walk(replica->index, table->published, FLOE_HISTORY_ALL, seen, visit, data);
+            floe_reachability_walk(replica->index, table->published, FLOE_HISTORY_ALL, seen, visit,
+                                   data);
         else if (aim)
-            floe_survey_walk(replica->index, aim->inode,
-                             floe_replica_history(replica, goal.history, aim), seen, visit, data);
+            floe_reachability_walk(replica->index, aim->inode,
+                                   floe_replica_history(replica, goal.history, aim), seen, visit,
+                                   data);
     }
 }
 
@@ -30,7 +32,7 @@ json_t *floe_goal_sum_up(floe_replica *replica, struct floe_goal goal)
     struct floe_tally sum = {.is_planned = true};
     for (guint i = 0; i < goal.tables->len; i++) {
         const floe_table *table = goal.tables->pdata[i];
-        floe_survey_add_part(replica->index, table->published, goal.left_out, &sum);
+        floe_reachability_add_part(replica->index, table->published, goal.left_out, &sum);
     }
     json_t *report = json_pack("{sI}", "tables", (json_int_t)goal.tables->len);
     floe_tally_to_json(&sum, report);

@@ -8,7 +8,7 @@ struct floe_goal {
     enum floe_history history;
     /* NULL for a full copy of each table's candidate. Else the goal is a part of the version
      * that each table shows: all that it reaches, in any history, without these files. */
-    const floe_marks *left_out;
+    const floe_inode_set *left_out;
 };
 
 void floe_goal_walk(floe_replica *replica, struct floe_goal goal, floe_reached_fn *visit,

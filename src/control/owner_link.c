@@ -12,7 +12,7 @@
 #define MAX_TRIES 5
 #define PAUSE_US 50000
 
-struct floe_cache_line {
+struct floe_owner_link {
     struct floe_replica_config config;
     enum floe_takeover takeover;
 
@@ -27,28 +27,28 @@ struct floe_cache_line {
     bool is_interrupted;
 };
 
-floe_cache_line *floe_cache_line_new(const struct floe_replica_config *config,
+floe_owner_link *floe_owner_link_new(const struct floe_replica_config *config,
                                      enum floe_takeover takeover)
 {
-    floe_cache_line *line = g_new(floe_cache_line, 1);
-    *line = (floe_cache_line){*config,
+    floe_owner_link *link = g_new(floe_owner_link, 1);
+    *link = (floe_owner_link){*config,
                               takeover,
                               PTHREAD_MUTEX_INITIALIZER,
                               .lock = PTHREAD_MUTEX_INITIALIZER,
                               .connections = g_hash_table_new(NULL, NULL),
                               .unanswered = -1};
-    return line;
+    return link;
 }
 
-void floe_cache_line_free(floe_cache_line *line)
+void floe_owner_link_free(floe_owner_link *link)
 {
-    floe_cache_line_interrupt(line);
-    g_clear_pointer(&line->control, floe_control_free);
-    g_clear_pointer(&line->replica, floe_replica_close);
-    g_hash_table_unref(line->connections);
-    floe_fd_close(&line->unanswered);
-    g_free(line->source);
-    g_free(line);
+    floe_owner_link_interrupt(link);
+    g_clear_pointer(&link->control, floe_control_free);
+    g_clear_pointer(&link->replica, floe_replica_close);
+    g_hash_table_unref(link->connections);
+    floe_fd_close(&link->unanswered);
+    g_free(link->source);
+    g_free(link);
 }
 
 static char *read_source(const char *folder, GError **error)
@@ -63,18 +63,18 @@ static char *read_source(const char *folder, GError **error)
     return source;
 }
 
-static floe_replica *open_replica(floe_cache_line *line, GError **error)
+static floe_replica *open_replica(floe_owner_link *link, GError **error)
 {
-    struct floe_replica_config config = line->config;
+    struct floe_replica_config config = link->config;
     if (!floe_cache_exists(config.cache_folder)) {
         floe_fail(error, ENOENT, "the cache %s has gone", config.cache_folder);
         return NULL;
     }
-    if (line->takeover == FLOE_TAKEOVER_ONLINE)
+    if (link->takeover == FLOE_TAKEOVER_ONLINE)
         return floe_replica_open(&config, error);
-    if (!line->source && !(line->source = read_source(config.cache_folder, error)))
+    if (!link->source && !(link->source = read_source(config.cache_folder, error)))
         return NULL;
-    config.catalog.source = config.catalog.address = line->source;
+    config.catalog.source = config.catalog.address = link->source;
     static char *const none[] = {NULL};
     config.catalog.filter = (struct floe_filter){none, none, false};
     config.only_looks = true;
@@ -85,16 +85,16 @@ static floe_replica *open_replica(floe_cache_line *line, GError **error)
 }
 
 /* Other commands reach the cache through this process meanwhile, as its own calls do. */
-static bool take_over(floe_cache_line *line, GError **error)
+static bool take_over(floe_owner_link *link, GError **error)
 {
-    FLOE_LOCK(&line->takeover_lock);
-    if (line->control)
+    FLOE_LOCK(&link->takeover_lock);
+    if (link->control)
         return true;
-    g_autoptr(floe_replica) replica = open_replica(line, error);
-    if (!replica || !(line->control = floe_control_listen(replica, error)))
+    g_autoptr(floe_replica) replica = open_replica(link, error);
+    if (!replica || !(link->control = floe_control_listen(replica, error)))
         return false;
-    FLOE_LOCK(&line->lock);
-    line->replica = g_steal_pointer(&replica);
+    FLOE_LOCK(&link->lock);
+    link->replica = g_steal_pointer(&replica);
     return true;
 }
 
@@ -103,58 +103,58 @@ static bool ignore_progress(void *data, const json_t *report)
     return true;
 }
 
-static bool check_running(floe_cache_line *line, GError **error)
+static bool check_running(floe_owner_link *link, GError **error)
 {
-    FLOE_LOCK(&line->lock);
-    return !line->is_interrupted || floe_fail(error, ECANCELED, "interrupted");
+    FLOE_LOCK(&link->lock);
+    return !link->is_interrupted || floe_fail(error, ECANCELED, "interrupted");
 }
 
-static void track(floe_cache_line *line, int connection, bool is_open)
+static void track(floe_owner_link *link, int connection, bool is_open)
 {
-    FLOE_LOCK(&line->lock);
+    FLOE_LOCK(&link->lock);
     if (is_open)
-        g_hash_table_add(line->connections, GINT_TO_POINTER(connection));
+        g_hash_table_add(link->connections, GINT_TO_POINTER(connection));
     else
-        g_hash_table_remove(line->connections, GINT_TO_POINTER(connection));
+        g_hash_table_remove(link->connections, GINT_TO_POINTER(connection));
 }
 
 /* An owner that runs again, or ends, sends something on the connection that timed out. Until
  * then calls fail at once, or each file of a push would wait out the timeout. */
-static bool check_not_silent(floe_cache_line *line, GError **error)
+static bool check_not_silent(floe_owner_link *link, GError **error)
 {
-    FLOE_LOCK(&line->lock);
-    if (line->unanswered < 0)
+    FLOE_LOCK(&link->lock);
+    if (link->unanswered < 0)
         return true;
-    struct pollfd state = {line->unanswered, POLLIN, 0};
+    struct pollfd state = {link->unanswered, POLLIN, 0};
     if (poll(&state, 1, 0) == 0)
-        return floe_control_fail_silent("the replica", line->config.catalog.timeout_ms, error);
-    floe_fd_close(&line->unanswered);
+        return floe_control_fail_silent("the replica", link->config.catalog.timeout_ms, error);
+    floe_fd_close(&link->unanswered);
     return true;
 }
 
-static void keep_unanswered(floe_cache_line *line, int connection)
+static void keep_unanswered(floe_owner_link *link, int connection)
 {
-    FLOE_LOCK(&line->lock);
-    floe_fd_close(&line->unanswered);
-    line->unanswered = connection;
+    FLOE_LOCK(&link->lock);
+    floe_fd_close(&link->unanswered);
+    link->unanswered = connection;
 }
 
-static json_t *call_once(floe_cache_line *line, const json_t *request,
+static json_t *call_once(floe_owner_link *link, const json_t *request,
                          const struct floe_client *client, GError **error)
 {
-    if (!check_not_silent(line, error))
+    if (!check_not_silent(link, error))
         return NULL;
-    g_auto(floe_fd) connection = floe_control_connect(line->config.cache_folder, error);
+    g_auto(floe_fd) connection = floe_control_connect(link->config.cache_folder, error);
     if (connection < 0)
         return NULL;
-    track(line, connection, true);
+    track(link, connection, true);
     json_t *answer = NULL;
-    if (check_running(line, error))
+    if (check_running(link, error))
         answer =
-            floe_control_call(connection, request, client, line->config.catalog.timeout_ms, error);
-    track(line, connection, false);
+            floe_control_call(connection, request, client, link->config.catalog.timeout_ms, error);
+    track(link, connection, false);
     if (!answer && (*error)->code == ETIMEDOUT)
-        keep_unanswered(line, g_steal_fd(&connection));
+        keep_unanswered(link, g_steal_fd(&connection));
     if (!json_is_true(json_object_get(answer, "is_stopping")))
         return answer;
     json_decref(answer);
@@ -164,7 +164,7 @@ static json_t *call_once(floe_cache_line *line, const json_t *request,
 
 /* Whether to call again after `*failure`, which a failed takeover replaces. A call whose
  * client watches its progress may have been hung up by that. */
-static bool find_owner(floe_cache_line *line, const struct floe_client *client, GError **failure)
+static bool find_owner(floe_owner_link *link, const struct floe_client *client, GError **failure)
 {
     int code = (*failure)->code;
     if (code == ECONNRESET)
@@ -172,19 +172,19 @@ static bool find_owner(floe_cache_line *line, const struct floe_client *client, 
     if (code != ENOENT && code != ECONNREFUSED)
         return false;
     g_clear_error(failure);
-    return take_over(line, failure) || (*failure)->code == EBUSY;
+    return take_over(link, failure) || (*failure)->code == EBUSY;
 }
 
-static json_t *call_owner(floe_cache_line *line, const json_t *request,
+static json_t *call_owner(floe_owner_link *link, const json_t *request,
                           const struct floe_client *client, GError **error)
 {
     for (int tries = 1;; tries++) {
         g_autoptr(GError) failure = NULL;
-        json_t *answer = call_once(line, request, client, &failure);
-        if (answer || !check_running(line, error))
+        json_t *answer = call_once(link, request, client, &failure);
+        if (answer || !check_running(link, error))
             return answer;
-        if (tries == MAX_TRIES || line->takeover == FLOE_TAKEOVER_NEVER ||
-            !find_owner(line, client, &failure)) {
+        if (tries == MAX_TRIES || link->takeover == FLOE_TAKEOVER_NEVER ||
+            !find_owner(link, client, &failure)) {
             floe_fail_with(error, failure);
             return NULL;
         }
@@ -192,13 +192,13 @@ static json_t *call_owner(floe_cache_line *line, const json_t *request,
     }
 }
 
-json_t *floe_cache_line_call(floe_cache_line *line, const json_t *request,
+json_t *floe_owner_link_call(floe_owner_link *link, const json_t *request,
                              const struct floe_client *client, GError **error)
 {
     struct floe_client listener = client ? *client : (struct floe_client){0};
     if (!listener.progress)
         listener.progress = ignore_progress;
-    g_autoptr(json_t) answer = call_owner(line, request, &listener, error);
+    g_autoptr(json_t) answer = call_owner(link, request, &listener, error);
     const json_t *refusal = json_array_get(json_object_get(answer, "errors"), 0);
     if (!refusal)
         return g_steal_pointer(&answer);
@@ -206,16 +206,16 @@ json_t *floe_cache_line_call(floe_cache_line *line, const json_t *request,
     return NULL;
 }
 
-static floe_replica *own_replica(floe_cache_line *line)
+static floe_replica *own_replica(floe_owner_link *link)
 {
-    FLOE_LOCK(&line->lock);
-    return line->replica;
+    FLOE_LOCK(&link->lock);
+    return link->replica;
 }
 
-void floe_cache_line_refresh(floe_cache_line *line)
+void floe_owner_link_refresh(floe_owner_link *link)
 {
-    floe_replica *replica = own_replica(line);
-    if (replica && line->takeover == FLOE_TAKEOVER_ONLINE)
+    floe_replica *replica = own_replica(link);
+    if (replica && link->takeover == FLOE_TAKEOVER_ONLINE)
         floe_follower_refresh(replica->follower);
 }
 
@@ -224,11 +224,11 @@ static void hang_up(void *connection, void *value, void *data)
     shutdown(GPOINTER_TO_INT(connection), SHUT_RDWR);
 }
 
-void floe_cache_line_interrupt(floe_cache_line *line)
+void floe_owner_link_interrupt(floe_owner_link *link)
 {
-    FLOE_LOCK(&line->lock);
-    line->is_interrupted = true;
-    g_hash_table_foreach(line->connections, hang_up, NULL);
-    if (line->replica)
-        floe_replica_interrupt(line->replica);
+    FLOE_LOCK(&link->lock);
+    link->is_interrupted = true;
+    g_hash_table_foreach(link->connections, hang_up, NULL);
+    if (link->replica)
+        floe_replica_interrupt(link->replica);
 }

@@ -21,8 +21,8 @@ struct floe_part {
     const GPtrArray *tables;
     GPtrArray *terms; /* NULL-terminated */
     struct share *shares;
-    floe_marks *left_out;
-    floe_marks *kept; /* a file may be named twice, and is then left out only if both say so */
+    floe_inode_set *left_out;
+    floe_inode_set *kept; /* a file may be named twice, and is then left out only if both say so */
     uint64_t data_files;
     uint64_t ruled_out;
 };
@@ -30,12 +30,12 @@ struct floe_part {
 /* Fetches and scans it if need be. `links` takes a new array. */
 static GBytes *read_original(floe_replica *replica, uint64_t inode, GArray **links, GError **error)
 {
-    floe_plan *plan = replica->plan;
+    floe_loader *loader = replica->loader;
     if (replica->stopping) {
         floe_fail(error, ECANCELED, "interrupted; what was copied is kept");
         return NULL;
     }
-    if (!floe_task_join(floe_plan_scan(plan, inode, FLOE_PRIORITY_PREFETCH), error))
+    if (!floe_task_join(floe_loader_scan(loader, inode, FLOE_PRIORITY_PREFETCH), error))
         return NULL;
     *links = floe_links_load(replica->index, inode);
     g_autoptr(floe_node) node = floe_node_load(replica->index, inode, error);
@@ -43,7 +43,8 @@ static GBytes *read_original(floe_replica *replica, uint64_t inode, GArray **lin
         node ? floe_object_open(replica->cache, node->object, error) : NULL;
     GBytes *bytes = object ? floe_object_map(object, NULL) : NULL;
     if (object && !bytes &&
-        floe_task_join(floe_plan_fetch(plan, node, FLOE_WHOLE_FILE, FLOE_PRIORITY_PREFETCH), error))
+        floe_task_join(floe_loader_fetch(loader, node, FLOE_WHOLE_FILE, FLOE_PRIORITY_PREFETCH),
+                       error))
         bytes = floe_object_map(object, error);
     return bytes;
 }
@@ -58,10 +59,10 @@ static bool check_pairs(const GArray *links, const GArray *items, GError **error
 static void decide(floe_part *part, uint64_t inode, bool is_kept)
 {
     if (is_kept) {
-        floe_marks_add(part->kept, inode);
-        floe_marks_remove(part->left_out, inode);
-    } else if (!floe_marks_has(part->kept, inode)) {
-        floe_marks_add(part->left_out, inode);
+        floe_inode_set_add(part->kept, inode);
+        floe_inode_set_remove(part->left_out, inode);
+    } else if (!floe_inode_set_has(part->kept, inode)) {
+        floe_inode_set_add(part->left_out, inode);
     }
 }
 
@@ -126,7 +127,7 @@ static bool choose(floe_part *part, const floe_table *table, const json_t *snaps
     if (!bytes)
         return false;
 
-    FLOE_LOCK(&replica->plan->big_metadata_lock);
+    FLOE_LOCK(&replica->loader->big_metadata_lock);
     g_autoptr(floe_metadata) metadata = floe_metadata_parse(floe_span_of_bytes(bytes), error);
     struct floe_pin pin = floe_version_pin(version);
     if (!metadata || !floe_metadata_pin(metadata, &pin, error) ||
@@ -153,8 +154,8 @@ floe_part *floe_part_new(floe_replica *replica, const GPtrArray *tables, const j
                         tables,
                         g_ptr_array_new_null_terminated(1, g_free, TRUE),
                         g_new0(struct share, tables->len),
-                        floe_marks_new(),
-                        .kept = floe_marks_new()};
+                        floe_inode_set_new(),
+                        .kept = floe_inode_set_new()};
     const json_t *terms = json_object_get(choice, "partitions");
     for (size_t i = 0; json_is_string(json_array_get(terms, i)); i++)
         g_ptr_array_add(part->terms, g_strdup(json_string_value(json_array_get(terms, i))));
@@ -176,8 +177,8 @@ void floe_part_free(floe_part *part)
     }
     g_free(part->shares);
     g_ptr_array_unref(part->terms);
-    floe_marks_free(part->left_out);
-    floe_marks_free(part->kept);
+    floe_inode_set_free(part->left_out);
+    floe_inode_set_free(part->kept);
     g_free(part);
 }
 

@@ -10,20 +10,20 @@
 
 struct copy {
     struct floe_copy_terms terms;
-    struct floe_latch passes;
+    struct floe_semaphore passes;
 };
 
-struct errand {
+struct job {
     struct floe_copy_order order;
     GError *error;
 };
 
-static void run_errand(void *owner, void *data)
+static void run_job(void *owner, void *data)
 {
     struct copy *copy = owner;
-    struct errand *errand = data;
-    floe_copy_pass(&copy->terms, &errand->order, &errand->error);
-    floe_latch_leave(&copy->passes, 1);
+    struct job *job = data;
+    floe_copy_pass(&copy->terms, &job->order, &job->error);
+    floe_semaphore_leave(&copy->passes, 1);
 }
 
 static bool report_until_done(struct copy *copy, struct floe_goal goal,
@@ -31,7 +31,8 @@ static bool report_until_done(struct copy *copy, struct floe_goal goal,
 {
     floe_replica *replica = copy->terms.replica;
     g_autoptr(json_t) report = NULL;
-    for (int64_t due_ms = 0; !floe_latch_try_enter(&copy->passes, 0, 0, FLOE_PROGRESS_EVERY_MS);) {
+    for (int64_t due_ms = 0;
+         !floe_semaphore_try_enter(&copy->passes, 0, 0, FLOE_PROGRESS_EVERY_MS);) {
         floe_follower_refresh(replica->follower);
         int64_t start_ms = floe_now_ms();
         if (start_ms >= due_ms) {
@@ -50,24 +51,24 @@ bool floe_part_copy(floe_replica *replica, struct floe_goal goal, uint64_t bwlim
 {
     guint count = goal.tables->len;
     struct copy copy = {
-        {replica, FLOE_PRIORITY_PREFETCH, .pacer = floe_pacer_new(replica->plan, bwlimit)},
-        FLOE_LATCH_INIT};
-    g_autofree struct errand *errands = g_new0(struct errand, count);
+        {replica, FLOE_PRIORITY_PREFETCH, .throttle = floe_throttle_new(replica->loader, bwlimit)},
+        FLOE_SEMAPHORE_INIT};
+    g_autofree struct job *jobs = g_new0(struct job, count);
     floe_pool *pool = floe_pool_new("copier", CLAMP(count, 1, MAX_THREADS), &copy);
-    floe_latch_enter(&copy.passes, count, count);
+    floe_semaphore_enter(&copy.passes, count, count);
     for (guint i = 0; i < count; i++) {
         const floe_table *table = goal.tables->pdata[i];
-        errands[i].order = (struct floe_copy_order){
-            table->inode, table->published, FLOE_HISTORY_CURRENT, .left_out = goal.left_out};
-        floe_pool_push(pool, FLOE_PRIORITY_PREFETCH, run_errand, &errands[i]);
+        jobs[i].order = (struct floe_copy_order){table->inode, table->published,
+                                                 FLOE_HISTORY_CURRENT, .left_out = goal.left_out};
+        floe_pool_push(pool, FLOE_PRIORITY_PREFETCH, run_job, &jobs[i]);
     }
     bool is_heard = report_until_done(&copy, goal, client);
     copy.terms.cancelled = true;
     floe_pool_free(pool);
-    floe_pacer_free(copy.terms.pacer);
+    floe_throttle_free(copy.terms.throttle);
 
     for (guint i = 0; i < count; i++) {
-        g_autoptr(GError) error = errands[i].error;
+        g_autoptr(GError) error = jobs[i].error;
         g_autofree char *name = floe_replica_table_name(replica, goal.tables->pdata[i]);
         if (error)
             floe_answer_add(answer, "errors", "%s: %s", name, error->message);

@@ -12,7 +12,7 @@
 /* How often a table may move on under a copy that has failed. */
 #define MAX_ROUNDS 6
 
-/* With this much room, and several times what is known to be needed, copying starts
+/* With this much space, and several times what is known to be needed, copying starts
  * without waiting for every manifest. */
 #define AMPLE_BYTES ((uint64_t)1 << 30)
 #define AMPLE_FACTOR 4
@@ -153,28 +153,28 @@ static void report_failures(const struct run *run, json_t *answer)
 /* Returns whether the rest of the copy fits; if not, the answer has the shortfall. */
 static bool check_fit(const struct run *run, json_t *answer)
 {
-    /* What is being written takes up room before it counts as local. */
-    struct floe_vacancy vacancy = floe_cache_vacancy(run->replica->cache);
-    floe_task_join(floe_plan_flush(run->replica->plan), NULL);
+    /* What is being written takes up space before it counts as local. */
+    struct floe_free_space free_space = floe_cache_free_space(run->replica->cache);
+    floe_task_join(floe_loader_flush(run->replica->loader), NULL);
     uint64_t needed = floe_estimate_take(run->replica, run->goal).footprint;
-    if (needed <= vacancy.bytes)
+    if (needed <= free_space.bytes)
         return true;
     struct floe_goal current = run->goal;
     current.history = FLOE_HISTORY_CURRENT;
-    bool current_fits = floe_estimate_take(run->replica, current).footprint <= vacancy.bytes;
+    bool current_fits = floe_estimate_take(run->replica, current).footprint <= free_space.bytes;
     json_object_set_new(answer, "shortfall",
                         json_pack("{sIsIsbsb}", "needed", (json_int_t)needed, "vacant",
-                                  (json_int_t)vacancy.bytes, "is_limited", vacancy.is_limited,
+                                  (json_int_t)free_space.bytes, "is_limited", free_space.is_limited,
                                   "current_fits", current_fits));
     return false;
 }
 
-static bool has_ample_room(const struct run *run)
+static bool has_ample_space(const struct run *run)
 {
     g_autoptr(json_t) sum = floe_goal_sum_up(run->replica, run->goal);
     int64_t missing =
         floe_json_integer(sum, "bytes_total", 0) - floe_json_integer(sum, "bytes_local", 0);
-    uint64_t vacant = floe_cache_vacancy(run->replica->cache).bytes;
+    uint64_t vacant = floe_cache_free_space(run->replica->cache).bytes;
     return run->replica->config.cache_size == 0 && vacant >= AMPLE_BYTES &&
            vacant / AMPLE_FACTOR >= (uint64_t)missing;
 }
@@ -214,7 +214,7 @@ static void warn_of_hidden_commits(const struct run *run, json_t *answer)
 }
 
 /* Makes the part the run's goal, and reads its manifests. NULL once the answer has the error. */
-static floe_part *plan_part(struct run *run, const json_t *choice, json_t *answer)
+static floe_part *choose_part(struct run *run, const json_t *choice, json_t *answer)
 {
     report_failures(run, answer);
     g_autoptr(GError) error = NULL;
@@ -235,7 +235,7 @@ static floe_part *plan_part(struct run *run, const json_t *choice, json_t *answe
 
 static void copy_part(struct run *run, const json_t *choice, uint64_t bwlimit, json_t *answer)
 {
-    g_autoptr(floe_part) part = plan_part(run, choice, answer);
+    g_autoptr(floe_part) part = choose_part(run, choice, answer);
     if (part && check_fit(run, answer) &&
         floe_part_copy(run->replica, run->goal, bwlimit, run->client, answer))
         json_object_set_new(answer, "copied", floe_goal_sum_up(run->replica, run->goal));
@@ -248,11 +248,11 @@ static void copy_whole(struct run run, uint64_t bwlimit, json_t *answer)
     floe_copier_limit(copier, bwlimit);
     run.copier = copier;
     bool may_fit =
-        has_ample_room(&run) || (read_manifests(&run, answer) && check_fit(&run, answer));
+        has_ample_space(&run) || (read_manifests(&run, answer) && check_fit(&run, answer));
     if (!may_fit || !copy_all(&run, run.goal.tables))
         return;
     report_failures(&run, answer);
-    if (any_failed(&run, run.goal.tables, floe_error_is_lack_of_room))
+    if (any_failed(&run, run.goal.tables, floe_error_is_lack_of_space))
         check_fit(&run, answer);
     json_object_set_new(answer, "copied", floe_goal_sum_up(run.replica, run.goal));
     floe_health_save(run.replica->health);
@@ -265,7 +265,7 @@ void floe_serve_estimate(floe_replica *replica, const json_t *request,
     struct run run = {replica, client, .goal = {tables, .history = floe_request_history(request)}};
     const json_t *choice = json_object_get(request, "part");
     if (tables && choice) {
-        g_autoptr(floe_part) part = plan_part(&run, choice, answer);
+        g_autoptr(floe_part) part = choose_part(&run, choice, answer);
         if (part)
             add_estimate(&run, answer);
     } else if (tables && read_manifests(&run, answer)) {

@@ -172,7 +172,7 @@ json_t *floe_service_run(floe_replica *replica, const json_t *request,
         {"estimate", floe_serve_estimate}, {"wait", floe_serve_wait},
         {"verify", floe_serve_verify},     {"gc", floe_serve_gc},
         {"describe", floe_serve_describe}, {"catch-up", floe_serve_catch_up},
-        {"list", floe_serve_list},         {"lend", floe_serve_lend},
+        {"list", floe_serve_list},         {"export", floe_serve_export},
         {"advise", floe_serve_advise},     {"sample", floe_serve_sample},
     };
     json_t *answer = json_pack("{s[]s[]}", "errors", "warnings");

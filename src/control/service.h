@@ -4,7 +4,7 @@
  *   request  {"command": NAME, "path": PATH IN THE REPLICA, ...its options}
  *   answer   {"errors": [LINE...], "warnings": [LINE...], ...its result}
  *
- * An answer's "loan" is a file descriptor, which whoever has the answer must close. */
+ * An answer's "fd" is a file descriptor, which whoever has the answer must close. */
 #pragma once
 
 #include "src/base/json.h"

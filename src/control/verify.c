@@ -17,7 +17,7 @@ struct run {
     struct floe_reporter reporter;
     GPtrArray *tables;
     GStrv roots;
-    GArray *holdings;        /* struct floe_holding, originals first */
+    GArray *objects;         /* struct floe_cached_object, originals first */
     GHashTable *found;       /* the objects in which this run has found damage */
     struct floe_tally tally; /* in which local means checked */
 };
@@ -27,7 +27,7 @@ static void run_clear(run *self)
 {
     g_ptr_array_unref(self->tables);
     g_strfreev(self->roots);
-    g_array_unref(self->holdings);
+    g_array_unref(self->objects);
     g_hash_table_unref(self->found);
 }
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(run, run_clear)
@@ -35,22 +35,22 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(run, run_clear)
 struct gathering {
     run *run;
     floe_txn *txn;
-    floe_marks *tables;
+    floe_inode_set *tables;
     const char *root; /* NULL for originals */
 };
 
-static bool gather_holding(void *data, const floe_node *node)
+static bool gather_object(void *data, const floe_node *node)
 {
     const struct gathering *gathering = data;
     const char *root = gathering->root;
-    if (node->type != FLOE_NODE_FILE || !floe_marks_has(gathering->tables, node->table) ||
+    if (node->type != FLOE_NODE_FILE || !floe_inode_set_has(gathering->tables, node->table) ||
         (root && node->kind == FLOE_FILE_PLAIN))
         return true;
-    struct floe_holding holding = {
-        node->inode, root ? floe_plan_rewrite_id(root, node->inode) : node->object, root};
-    struct floe_object_state state = floe_object_peek(gathering->txn, holding.object);
+    struct floe_cached_object cached = {
+        node->inode, root ? floe_loader_rewrite_id(root, node->inode) : node->object, root};
+    struct floe_object_state state = floe_object_peek(gathering->txn, cached.object);
     if (state.size_known)
-        g_array_append_val(gathering->run->holdings, holding);
+        g_array_append_val(gathering->run->objects, cached);
     gathering->run->tally.files_total += state.local_bytes > 0;
     gathering->run->tally.bytes_total += state.local_bytes;
     return true;
@@ -62,31 +62,31 @@ static bool gather(run *self, const char *path, GError **error)
     g_autoptr(floe_txn) txn = floe_index_read(self->replica->index);
     self->tables = floe_table_list(txn, path);
     self->roots = floe_settings_roots(txn);
-    self->holdings = g_array_new(FALSE, FALSE, sizeof(struct floe_holding));
+    self->objects = g_array_new(FALSE, FALSE, sizeof(struct floe_cached_object));
     self->found = floe_object_set_new();
-    g_autoptr(floe_marks) tables = floe_marks_new();
+    g_autoptr(floe_inode_set) tables = floe_inode_set_new();
     for (guint i = 0; i < self->tables->len; i++)
-        floe_marks_add(tables, ((const floe_table *)self->tables->pdata[i])->inode);
-    floe_node_each(txn, gather_holding, &(struct gathering){self, txn, tables, NULL});
+        floe_inode_set_add(tables, ((const floe_table *)self->tables->pdata[i])->inode);
+    floe_node_each(txn, gather_object, &(struct gathering){self, txn, tables, NULL});
     for (char **root = self->roots; *root; root++)
-        floe_node_each(txn, gather_holding, &(struct gathering){self, txn, tables, *root});
+        floe_node_each(txn, gather_object, &(struct gathering){self, txn, tables, *root});
     return floe_txn_check(txn, error) &&
            (self->tables->len > 0 || !*path ||
             floe_fail(error, ENOENT, "the replica has no table at %s", path));
 }
 
 /* "TABLE: FILE". NULL if the file has been collected meanwhile. */
-static char *describe(const run *self, const struct floe_holding *holding)
+static char *describe(const run *self, const struct floe_cached_object *cached)
 {
     g_autoptr(floe_txn) txn = floe_index_read(self->replica->index);
-    g_autoptr(floe_node) node = floe_node_get(txn, holding->inode, NULL);
+    g_autoptr(floe_node) node = floe_node_get(txn, cached->inode, NULL);
     g_autoptr(floe_table) table = node ? floe_table_get(txn, node->table, NULL) : NULL;
     if (!table)
         return NULL;
     g_autofree char *name = floe_replica_table_name(self->replica, table);
     g_autofree char *path = floe_node_path(txn, node->inode);
-    if (holding->root)
-        return g_strdup_printf("%s: %s/%s", name, holding->root, path);
+    if (cached->root)
+        return g_strdup_printf("%s: %s/%s", name, cached->root, path);
     if (node->kind != FLOE_FILE_PLAIN)
         return g_strdup_printf("%s: the copy of %s", name, node->path);
     const char *mountpoint = self->replica->config.mountpoint;
@@ -94,9 +94,9 @@ static char *describe(const run *self, const struct floe_holding *holding)
                            path);
 }
 
-static void complain(const run *self, const struct floe_holding *holding, const char *words)
+static void complain(const run *self, const struct floe_cached_object *cached, const char *words)
 {
-    g_autofree char *file = describe(self, holding);
+    g_autofree char *file = describe(self, cached);
     if (file)
         floe_answer_add(self->answer, "errors", "%s: %s", file, words);
 }
@@ -151,54 +151,58 @@ static bool check_object(run *self, struct floe_object_id id, GError **error)
 }
 
 /* Tables share objects, and each is read once. */
-static void check_holdings(run *self, const GArray *holdings)
+static void check_objects(run *self, const GArray *objects)
 {
     g_autoptr(GHashTable) checked = floe_object_set_new();
-    for (guint i = 0; i < holdings->len && may_go_on(self); i++) {
-        const struct floe_holding *holding = &g_array_index(holdings, struct floe_holding, i);
+    for (guint i = 0; i < objects->len && may_go_on(self); i++) {
+        const struct floe_cached_object *cached =
+            &g_array_index(objects, struct floe_cached_object, i);
         g_autoptr(GError) error = NULL;
-        if (floe_object_set_add(checked, holding->object) &&
-            !check_object(self, holding->object, &error))
-            complain(self, holding, error->message);
+        if (floe_object_set_add(checked, cached->object) &&
+            !check_object(self, cached->object, &error))
+            complain(self, cached, error->message);
     }
-    floe_task_join(floe_plan_flush(self->replica->plan), NULL);
+    floe_task_join(floe_loader_flush(self->replica->loader), NULL);
 }
 
 static GArray *find_damaged(const run *self)
 {
-    GArray *damaged = g_array_new(FALSE, FALSE, sizeof(struct floe_holding));
-    for (guint i = 0; i < self->holdings->len; i++) {
-        const struct floe_holding *holding = &g_array_index(self->holdings, struct floe_holding, i);
-        if (g_hash_table_contains(self->found, &holding->object) ||
-            damaged_bytes(self, holding->object) > 0)
-            g_array_append_vals(damaged, holding, 1);
+    GArray *damaged = g_array_new(FALSE, FALSE, sizeof(struct floe_cached_object));
+    for (guint i = 0; i < self->objects->len; i++) {
+        const struct floe_cached_object *cached =
+            &g_array_index(self->objects, struct floe_cached_object, i);
+        if (g_hash_table_contains(self->found, &cached->object) ||
+            damaged_bytes(self, cached->object) > 0)
+            g_array_append_vals(damaged, cached, 1);
     }
     return damaged;
 }
 
 static void drop_pages(const run *self, const GArray *damaged)
 {
-    struct floe_latch pending = FLOE_LATCH_INIT;
+    struct floe_semaphore pending = FLOE_SEMAPHORE_INIT;
     for (guint i = 0; i < damaged->len; i++)
-        floe_replica_drop_pages(self->replica, g_array_index(damaged, struct floe_holding, i).inode,
-                                &pending);
-    floe_latch_drain(&pending);
+        floe_replica_drop_pages(
+            self->replica, g_array_index(damaged, struct floe_cached_object, i).inode, &pending);
+    floe_semaphore_drain(&pending);
 }
 
-static void report_damage(const run *self, const struct floe_holding *holding, const char *outlook)
+static void report_damage(const run *self, const struct floe_cached_object *cached,
+                          const char *outlook)
 {
-    uint64_t bytes = damaged_bytes(self, holding->object);
+    uint64_t bytes = damaged_bytes(self, cached->object);
     g_autofree char *words = g_strdup_printf("%" PRIu64 " bytes are damaged; %s", bytes, outlook);
-    complain(self, holding, bytes > 0 ? words : "it was damaged, and has been mended since");
+    complain(self, cached, bytes > 0 ? words : "it was damaged, and has been mended since");
 }
 
-static void report_repair(const run *self, const struct floe_holding *holding, const GError *error)
+static void report_repair(const run *self, const struct floe_cached_object *cached,
+                          const GError *error)
 {
-    g_autofree char *file = describe(self, holding);
+    g_autofree char *file = describe(self, cached);
     g_autofree char *outlook = g_strconcat(
         "cannot repair it: ", error ? error->message : "the disk does not keep it", NULL);
-    if (damaged_bytes(self, holding->object) > 0)
-        report_damage(self, holding, outlook);
+    if (damaged_bytes(self, cached->object) > 0)
+        report_damage(self, cached, outlook);
     else if (file)
         json_array_append_new(json_object_get(self->answer, "repaired"), floe_json_text(file));
 }
@@ -206,16 +210,16 @@ static void report_repair(const run *self, const struct floe_holding *holding, c
 /* What has been written is read back, since a failing disk may damage it again. */
 static void repair(run *self, const GArray *damaged)
 {
-    const struct floe_holding *holdings = (const void *)damaged->data;
+    const struct floe_cached_object *objects = (const void *)damaged->data;
     g_autofree GError **errors = g_new0(GError *, damaged->len);
-    if (!holdings[0].root && !self->replica->config.mountpoint)
+    if (!objects[0].root && !self->replica->config.mountpoint)
         floe_follower_get_credentials(self->replica->follower);
-    floe_holdings_repair(self->replica, holdings, damaged->len, errors);
+    floe_cached_objects_repair(self->replica, objects, damaged->len, errors);
     struct floe_tally checked = self->tally;
-    check_holdings(self, damaged);
+    check_objects(self, damaged);
     self->tally = checked;
     for (guint i = 0; i < damaged->len; i++) {
-        report_repair(self, &holdings[i], errors[i]);
+        report_repair(self, &objects[i], errors[i]);
         g_clear_error(&errors[i]);
     }
 }
@@ -242,7 +246,8 @@ static void deal_with_damage(run *self, bool repairs)
     if (repairs)
         repair(self, damaged);
     for (guint i = 0; !repairs && i < damaged->len; i++)
-        report_damage(self, &g_array_index(damaged, struct floe_holding, i), "--repair mends it");
+        report_damage(self, &g_array_index(damaged, struct floe_cached_object, i),
+                      "--repair mends it");
     count_again(self);
 }
 
@@ -251,9 +256,9 @@ static bool keep_walking(void *data, const struct floe_reached *file)
     return may_go_on(data);
 }
 
-static floe_marks *find_reached(run *self)
+static floe_inode_set *find_reached(run *self)
 {
-    floe_marks *reached = floe_marks_new();
+    floe_inode_set *reached = floe_inode_set_new();
     for (guint i = 0; i < self->tables->len; i++) {
         g_autoptr(GPtrArray) versions = NULL;
         {
@@ -261,22 +266,23 @@ static floe_marks *find_reached(run *self)
             versions = floe_version_list(txn, ((const floe_table *)self->tables->pdata[i])->inode);
         }
         for (guint v = 0; v < versions->len; v++)
-            floe_survey_walk(self->replica->index,
-                             ((const floe_version *)versions->pdata[v])->inode, FLOE_HISTORY_ALL,
-                             reached, keep_walking, self);
+            floe_reachability_walk(self->replica->index,
+                                   ((const floe_version *)versions->pdata[v])->inode,
+                                   FLOE_HISTORY_ALL, reached, keep_walking, self);
     }
     return reached;
 }
 
 /* A manifest that no version reaches may outlive the files that it names. */
-static void audit_holdings(run *self)
+static void audit_objects(run *self)
 {
-    g_autoptr(floe_marks) reached = find_reached(self);
-    for (guint i = 0; i < self->holdings->len && may_go_on(self); i++) {
-        const struct floe_holding *holding = &g_array_index(self->holdings, struct floe_holding, i);
+    g_autoptr(floe_inode_set) reached = find_reached(self);
+    for (guint i = 0; i < self->objects->len && may_go_on(self); i++) {
+        const struct floe_cached_object *cached =
+            &g_array_index(self->objects, struct floe_cached_object, i);
         g_autoptr(GError) error = NULL;
-        if (!floe_marks_has(reached, holding->inode) ||
-            floe_holding_audit(self->replica, holding, &error))
+        if (!floe_inode_set_has(reached, cached->inode) ||
+            floe_cached_object_audit(self->replica, cached, &error))
             continue;
         g_autofree char *words = g_strconcat(
             error->message,
@@ -284,7 +290,7 @@ static void audit_holdings(run *self)
                                      "--cache, and keep this one until then"
                                    : "",
             NULL);
-        complain(self, holding, words);
+        complain(self, cached, words);
     }
 }
 
@@ -294,15 +300,15 @@ void floe_serve_verify(floe_replica *replica, const json_t *request,
     g_auto(run) self = {replica, answer, {.client = client}, .tally.is_planned = true};
     g_autoptr(GError) error = NULL;
     /* A batch that fails is dropped, and so leaves nothing to check. */
-    floe_task_join(floe_plan_flush(replica->plan), NULL);
+    floe_task_join(floe_loader_flush(replica->loader), NULL);
     if (!gather(&self, floe_request_path(request), &error)) {
         floe_answer_add(answer, "errors", "%s", error->message);
         return;
     }
     json_object_set_new(answer, "repaired", json_array());
-    check_holdings(&self, self.holdings);
+    check_objects(&self, self.objects);
     deal_with_damage(&self, json_is_true(json_object_get(request, "repair")) && may_go_on(&self));
-    audit_holdings(&self);
+    audit_objects(&self);
     if (!may_go_on(&self)) {
         floe_answer_add(answer, "errors", "interrupted before all was checked");
         return;

@@ -15,11 +15,11 @@
 
 enum outcome {
     DECODED,
-    NO_ROOM,
+    NO_SPACE,
     DAMAGED,
 };
 
-/* `size` holds the room in `out` on entry and the bytes decoded on success. */
+/* `size` holds the space in `out` on entry and the bytes decoded on success. */
 typedef enum outcome decoder(struct floe_span in, uint8_t *out, size_t *size);
 
 typedef struct libdeflate_decompressor inflater;
@@ -29,7 +29,7 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(LZ4F_dctx, LZ4F_freeDecompressionContext)
 static enum outcome copy(struct floe_span in, uint8_t *out, size_t *size)
 {
     if (in.size > *size)
-        return NO_ROOM;
+        return NO_SPACE;
     if (in.size > 0)
         memcpy(out, in.data, in.size);
     *size = in.size;
@@ -40,7 +40,7 @@ static enum outcome outcome_of_inflate(enum libdeflate_result result)
 {
     if (result == LIBDEFLATE_SUCCESS)
         return DECODED;
-    return result == LIBDEFLATE_INSUFFICIENT_SPACE ? NO_ROOM : DAMAGED;
+    return result == LIBDEFLATE_INSUFFICIENT_SPACE ? NO_SPACE : DAMAGED;
 }
 
 static enum outcome decode_deflate(struct floe_span in, uint8_t *out, size_t *size)
@@ -73,7 +73,7 @@ static enum outcome decode_snappy(struct floe_span in, uint8_t *out, size_t *siz
     if (status == SNAPPY_OK)
         return DECODED;
     bool is_sound = snappy_validate_compressed_buffer((const char *)in.data, in.size) == SNAPPY_OK;
-    return is_sound ? NO_ROOM : DAMAGED;
+    return is_sound ? NO_SPACE : DAMAGED;
 }
 
 static enum outcome decode_zstd(struct floe_span in, uint8_t *out, size_t *size)
@@ -81,7 +81,7 @@ static enum outcome decode_zstd(struct floe_span in, uint8_t *out, size_t *size)
     *size = ZSTD_decompress(out, *size, in.data, in.size);
     if (!ZSTD_isError(*size))
         return DECODED;
-    return ZSTD_getErrorCode(*size) == ZSTD_error_dstSize_tooSmall ? NO_ROOM : DAMAGED;
+    return ZSTD_getErrorCode(*size) == ZSTD_error_dstSize_tooSmall ? NO_SPACE : DAMAGED;
 }
 
 /* LZ4 reports a small buffer and bad input alike. */
@@ -91,7 +91,7 @@ static enum outcome decode_lz4_block(struct floe_span in, uint8_t *out, size_t *
         return DAMAGED;
     int made = LZ4_decompress_safe((const char *)in.data, (char *)out, (int)in.size, (int)*size);
     if (made < 0)
-        return NO_ROOM;
+        return NO_SPACE;
     *size = (size_t)made;
     return DECODED;
 }
@@ -101,11 +101,11 @@ static enum outcome decode_lz4_frame(struct floe_span in, uint8_t *out, size_t *
     g_autoptr(LZ4F_dctx) state = NULL;
     if (LZ4F_isError(LZ4F_createDecompressionContext(&state, LZ4F_VERSION)))
         return DAMAGED;
-    size_t room = *size, used = in.size;
+    size_t space = *size, used = in.size;
     size_t wanted = LZ4F_decompress(state, out, size, in.data, &used, NULL);
     if (wanted == 0)
         return used == in.size ? DECODED : DAMAGED;
-    return !LZ4F_isError(wanted) && *size == room ? NO_ROOM : DAMAGED;
+    return !LZ4F_isError(wanted) && *size == space ? NO_SPACE : DAMAGED;
 }
 
 static const struct {
@@ -126,18 +126,18 @@ bool floe_codec_decode(enum floe_codec codec, struct floe_span in, size_t expect
                        GByteArray *out, GError **error)
 {
     limit = MIN(limit, (size_t)G_MAXINT);
-    size_t room = MIN(expected > 0 ? expected : in.size * 8 + 64, limit);
-    for (;; room = MIN(room * 2 + 64, limit)) {
-        /* The pointer must be valid even when there is no room at all. */
-        g_byte_array_set_size(out, (guint)MAX(room, 1));
-        size_t size = room;
+    size_t space = MIN(expected > 0 ? expected : in.size * 8 + 64, limit);
+    for (;; space = MIN(space * 2 + 64, limit)) {
+        /* The pointer must be valid even when there is no space at all. */
+        g_byte_array_set_size(out, (guint)MAX(space, 1));
+        size_t size = space;
         enum outcome outcome = codecs[codec].decode(in, out->data, &size);
         g_byte_array_set_size(out, outcome == DECODED ? (guint)size : 0);
         if (outcome == DECODED)
             return true;
-        if (outcome == DAMAGED || room / codecs[codec].best_ratio > in.size)
+        if (outcome == DAMAGED || space / codecs[codec].best_ratio > in.size)
             return floe_fail(error, EBADMSG, "damaged %s data", codecs[codec].name);
-        if (room == limit)
+        if (space == limit)
             return floe_fail(error, EFBIG, "%s data is damaged or expands past %zu bytes",
                              codecs[codec].name, limit);
     }
@@ -145,10 +145,10 @@ bool floe_codec_decode(enum floe_codec codec, struct floe_span in, size_t expect
 
 GBytes *floe_zstd_encode(struct floe_span in)
 {
-    size_t room = ZSTD_compressBound(in.size);
-    void *out = g_malloc(room);
-    size_t size = ZSTD_compress(out, room, in.data, in.size, ZSTD_CLEVEL_DEFAULT);
-    /* With room for the worst case, only memory can run out. */
+    size_t space = ZSTD_compressBound(in.size);
+    void *out = g_malloc(space);
+    size_t size = ZSTD_compress(out, space, in.data, in.size, ZSTD_CLEVEL_DEFAULT);
+    /* With space for the worst case, only memory can run out. */
     g_assert(!ZSTD_isError(size));
     return g_bytes_new_take(out, size);
 }
@@ -157,9 +157,9 @@ GBytes *floe_deflate_encode(struct floe_span in)
 {
     struct libdeflate_compressor *compressor = libdeflate_alloc_compressor(DEFLATE_LEVEL);
     g_assert(compressor);
-    size_t room = libdeflate_deflate_compress_bound(compressor, in.size);
-    void *out = g_malloc(room);
-    size_t size = libdeflate_deflate_compress(compressor, in.data, in.size, out, room);
+    size_t space = libdeflate_deflate_compress_bound(compressor, in.size);
+    void *out = g_malloc(space);
+    size_t size = libdeflate_deflate_compress(compressor, in.data, in.size, out, space);
     libdeflate_free_compressor(compressor);
     return g_bytes_new_take(out, size);
 }

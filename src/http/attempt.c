@@ -80,7 +80,7 @@ static size_t on_bytes(char *bytes, size_t size, size_t count, void *data)
     return accept_bytes(attempt, span, &attempt->error) ? span.size : 0;
 }
 
-static size_t on_room(char *buffer, size_t size, size_t count, void *data)
+static size_t on_space(char *buffer, size_t size, size_t count, void *data)
 {
     struct floe_attempt *attempt = data;
     struct floe_span payload = attempt->request.payload;
@@ -133,7 +133,7 @@ static void attach_payload(struct floe_attempt *attempt)
     curl_easy_setopt(curl, CURLOPT_UPLOAD, 1L);
     curl_easy_setopt(curl, CURLOPT_INFILESIZE_LARGE, (curl_off_t)size);
     curl_easy_setopt(curl, CURLOPT_UPLOAD_BUFFERSIZE, (long)MIN(size, SEND_BUFFER_BYTES));
-    curl_easy_setopt(curl, CURLOPT_READFUNCTION, on_room);
+    curl_easy_setopt(curl, CURLOPT_READFUNCTION, on_space);
     curl_easy_setopt(curl, CURLOPT_READDATA, attempt);
     curl_easy_setopt(curl, CURLOPT_SEEKFUNCTION, on_rewind);
     curl_easy_setopt(curl, CURLOPT_SEEKDATA, attempt);
@@ -250,14 +250,14 @@ bool floe_attempt_has_drained(struct floe_attempt *attempt)
     return has_moved;
 }
 
-int64_t floe_attempt_patience_ms(const struct floe_attempt *attempt)
+int64_t floe_attempt_timeout_ms(const struct floe_attempt *attempt)
 {
     const struct floe_http_request *request = &attempt->request;
     long header_bytes = 0;
     curl_easy_getinfo(attempt->curl, CURLINFO_REQUEST_SIZE, &header_bytes);
     if (header_bytes == 0 || attempt->sent_bytes < request->payload.size)
         return 0;
-    return request->patience_ms + (int64_t)(request->payload.size / PAYLOAD_BYTES_PER_MS);
+    return request->timeout_ms + (int64_t)(request->payload.size / PAYLOAD_BYTES_PER_MS);
 }
 
 /* A proxy's address stays out of messages: it may hold a password. */

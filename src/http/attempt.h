@@ -67,7 +67,7 @@ bool floe_attempt_has_drained(struct floe_attempt *attempt);
 struct floe_http_response floe_attempt_response(const struct floe_attempt *attempt);
 
 /* How much longer than usual the server may be silent at this point. */
-int64_t floe_attempt_patience_ms(const struct floe_attempt *attempt);
+int64_t floe_attempt_timeout_ms(const struct floe_attempt *attempt);
 
 /* The verdict on a finished transfer. EAGAIN and EHOSTUNREACH are worth a retry;
  * the latter means that no connection was made. */

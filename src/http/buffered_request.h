@@ -1,4 +1,4 @@
-/* One request to a catalog or a source of keys, and its whole answer, carried by the
+/* One HTTP request to a catalog or a source of credentials, and its whole answer, carried by the
  * transfer engine. Any HTTP status counts as an answer, so none makes the server
  * count as down. */
 #pragma once
@@ -9,7 +9,7 @@
 
 #include <stdatomic.h>
 
-/* Where finished exchanges wait for the thread that started them. */
+/* Where finished requests wait for the thread that started them. */
 struct floe_inbox {
     pthread_mutex_t lock; /* guards `arrived` */
     pthread_cond_t filled;
@@ -20,7 +20,7 @@ struct floe_inbox {
     ((struct floe_inbox){PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, G_QUEUE_INIT})
 
 /* It owns `url`, `headers` and the outcome. */
-typedef struct floe_exchange {
+typedef struct floe_buffered_request {
     const char *server; /* its name in messages */
     const char *cure;   /* advice for when it cannot be reached */
     const char *ca_file;
@@ -40,30 +40,34 @@ typedef struct floe_exchange {
     int64_t retry_after_ms; /* as a busy server asks; else 0 */
     GBytes *answer;
     char *etag;
-} floe_exchange;
+} floe_buffered_request;
 
-floe_exchange *floe_exchange_new(const char *server, const char *cure, const char *ca_file);
-void floe_exchange_free(floe_exchange *exchange);
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(floe_exchange, floe_exchange_free)
+floe_buffered_request *floe_buffered_request_new(const char *server, const char *cure,
+                                                 const char *ca_file);
+void floe_buffered_request_free(floe_buffered_request *request);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(floe_buffered_request, floe_buffered_request_free)
 
-/* The exchange is the engine's until it is taken from `inbox`. */
-void floe_exchange_start(floe_exchange *exchange, floe_http *http, struct floe_inbox *inbox);
+/* The request is the engine's until it is taken from `inbox`. */
+void floe_buffered_request_start(floe_buffered_request *request, floe_http *http,
+                                 struct floe_inbox *inbox);
 
-/* The next finished exchange; NULL if floe_now_ms() reaches the deadline first. */
-floe_exchange *floe_inbox_take(struct floe_inbox *inbox, int64_t deadline_ms);
+/* The next finished request; NULL if floe_now_ms() reaches the deadline first. */
+floe_buffered_request *floe_inbox_take(struct floe_inbox *inbox, int64_t deadline_ms);
 
-/* Starts the exchange and waits for its outcome. Until the deadline, a busy server is asked again:
+/* Starts the request and waits for its outcome. Until the deadline, a busy server is asked again:
  * when it says, or else a few times. */
-void floe_exchange_run(floe_exchange *exchange, floe_http *http, int64_t deadline_ms);
+void floe_buffered_request_run(floe_buffered_request *request, floe_http *http,
+                               int64_t deadline_ms);
 
 /* The same on an engine of its own, where it never queues behind the transfers that wait for
  * it. It ends by the deadline, or soon after `*stopping`. True if an answer came. */
-bool floe_exchange_ask_for_keys(floe_exchange *exchange, int64_t deadline_ms,
-                                const atomic_bool *stopping, GError **error);
+bool floe_buffered_request_ask_for_credentials(floe_buffered_request *request, int64_t deadline_ms,
+                                               const atomic_bool *stopping, GError **error);
 
 /* Signs the URL, whose query is sorted, the body and the headers, for any service but S3. */
-void floe_exchange_sign(floe_exchange *exchange, const struct floe_credentials *credentials,
-                        const char *service, const char *region);
+void floe_buffered_request_sign(floe_buffered_request *request,
+                                const struct floe_access_key *access_key, const char *service,
+                                const char *region);
 
 /* Appends "&NAME=VALUE", encoded, to the body of a form, unless `value` is NULL. */
 void floe_form_add(GString *form, const char *name, const char *value);

@@ -49,7 +49,7 @@ struct call {
     uint64_t most_body_bytes;
     size_t most_sent_bytes;
     size_t upload_bytes; /* that it holds of the window */
-    bool was_patient;
+    bool waited_long;
 };
 
 struct floe_http {
@@ -361,17 +361,17 @@ static void check_clock(floe_http *http, struct call *call)
     int64_t due_ms = MIN(stall_ms, deadline_ms(http, call));
     if (floe_now_ms() < due_ms)
         return;
-    int64_t patience_ms = 0;
+    int64_t timeout_ms = 0;
     for (const GList *link = call->attempts.head; link; link = link->next)
-        patience_ms = MAX(patience_ms, floe_attempt_patience_ms(link->data));
-    if (floe_now_ms() < due_ms + patience_ms)
+        timeout_ms = MAX(timeout_ms, floe_attempt_timeout_ms(link->data));
+    if (floe_now_ms() < due_ms + timeout_ms)
         return;
     /* A retry that began too late to be answered says nothing about the server. */
     bool is_cut_short =
         call->failure && due_ms < stall_ms && due_ms - call->activity_ms < allowance_ms(http) / 2;
     /* The first such wait is not held against the call, so that a lost answer gets its retry. */
-    call->progress_ms += call->was_patient ? 0 : patience_ms;
-    call->was_patient = true;
+    call->progress_ms += call->waited_long ? 0 : timeout_ms;
+    call->waited_long = true;
     /* A body that has stopped halfway is asked for again from there. */
     if (!call->context.streaming && floe_now_ms() + FIRST_BACKOFF_MS < deadline_ms(http, call))
         try_beside(http, call);
@@ -415,11 +415,11 @@ static void release_held(floe_http *http)
 
 static struct call *pop_routed(floe_http *http, GQueue *queue)
 {
-    bool has_upload_room = floe_upload_window_has_room(&http->uploads);
+    bool has_upload_space = floe_upload_window_has_space(&http->uploads);
     for (GList *link = queue->head, *next; link; link = next) {
         next = link->next;
         struct call *call = link->data;
-        if (call->is_write && !has_upload_room)
+        if (call->is_write && !has_upload_space)
             continue;
         g_queue_unlink(queue, link);
         if (!call->spec.ops->route || call->was_held || find_route(http, call))

@@ -27,7 +27,7 @@ struct floe_http_request {
     struct floe_span payload;
     /* How much longer than usual the server may be silent once it has the whole request.
      * A payload earns a second for each MiB besides. */
-    int64_t patience_ms;
+    int64_t timeout_ms;
     bool is_direct;       /* ignores the proxy variables */
     const char *ca_file;  /* NULL for the system's certificates */
     const char *ca_cure;  /* advice for a certificate that does not verify */

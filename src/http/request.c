@@ -4,7 +4,7 @@
 
 struct run {
     const struct floe_store_request *request;
-    struct floe_latch pending;
+    struct floe_semaphore pending;
     floe_store_reply *reply;
     GError *error;
 };
@@ -49,7 +49,7 @@ static void end(void *data, const GError *error)
 {
     struct run *run = data;
     run->error = error ? g_error_copy(error) : NULL;
-    floe_latch_leave(&run->pending, 1);
+    floe_semaphore_leave(&run->pending, 1);
 }
 
 floe_store_reply *floe_store_request_run(floe_http *http, const struct floe_store_request *request,
@@ -57,12 +57,12 @@ floe_store_reply *floe_store_request_run(floe_http *http, const struct floe_stor
 {
     static const struct floe_http_ops ops = {
         .prepare = prepare, .finish = keep_reply, .done = end, .route = route};
-    struct run run = {.request = request, .pending = FLOE_LATCH_INIT};
-    floe_latch_enter(&run.pending, 1, 1);
+    struct run run = {.request = request, .pending = FLOE_SEMAPHORE_INIT};
+    floe_semaphore_enter(&run.pending, 1, 1);
     /* Ahead of a push's reads: what has been read holds memory until it is sent. */
     floe_http_submit_write(
         http, &(struct floe_http_call){NULL, NULL, FLOE_PRIORITY_READAHEAD, &ops, &run});
-    floe_latch_drain(&run.pending);
+    floe_semaphore_drain(&run.pending);
     if (run.error)
         g_propagate_error(error, run.error);
     return run.reply;

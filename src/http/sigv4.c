@@ -65,7 +65,7 @@ static void list_headers(GPtrArray *headers, GString *lines, GString *names)
 }
 
 void floe_sigv4_sign(const struct floe_signed_request *request,
-                     const struct floe_credentials *credentials, GPtrArray *headers)
+                     const struct floe_access_key *access_key, GPtrArray *headers)
 {
     const char *family = request->is_google ? "GOOG4" : "AWS4";
     const char *prefix = request->is_google ? "x-goog-" : "x-amz-";
@@ -75,9 +75,9 @@ void floe_sigv4_sign(const struct floe_signed_request *request,
     struct hex body_hash = request->body ? hash(request->body) : (struct hex){"UNSIGNED-PAYLOAD"};
     g_ptr_array_add(headers, g_strconcat(prefix, "date: ", stamp, NULL));
     g_ptr_array_add(headers, g_strconcat(prefix, "content-sha256: ", body_hash.text, NULL));
-    if (credentials->session_token)
+    if (access_key->session_token)
         g_ptr_array_add(headers,
-                        g_strconcat(prefix, "security-token: ", credentials->session_token, NULL));
+                        g_strconcat(prefix, "security-token: ", access_key->session_token, NULL));
 
     g_autoptr(GString) lines = g_string_new(NULL);
     g_autoptr(GString) names = g_string_new(NULL);
@@ -88,9 +88,9 @@ void floe_sigv4_sign(const struct floe_signed_request *request,
                                              request->service, request->is_google ? "goog" : "aws");
     g_autofree char *text =
         g_strdup_printf("%s-HMAC-SHA256\n%s\n%s\n%s", family, stamp, scope, hash(canonical).text);
-    g_autofree char *seed = g_strconcat(family, credentials->secret, NULL);
+    g_autofree char *seed = g_strconcat(family, access_key->secret, NULL);
     g_ptr_array_add(headers, g_strdup_printf("authorization: %s-HMAC-SHA256 Credential=%s/%s, "
                                              "SignedHeaders=%s, Signature=%s",
-                                             family, credentials->key_id, scope, names->str,
+                                             family, access_key->key_id, scope, names->str,
                                              signature_of(seed, scope, text).text));
 }

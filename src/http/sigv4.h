@@ -6,7 +6,7 @@
 #include <stdbool.h>
 #include <time.h>
 
-struct floe_credentials {
+struct floe_access_key {
     const char *key_id;
     const char *secret;
     const char *session_token; /* optional */
@@ -26,4 +26,4 @@ struct floe_signed_request {
 /* Signs every "name: value" in `headers`, whose names are lower-case and include
  * host, and adds the headers that the signature needs. */
 void floe_sigv4_sign(const struct floe_signed_request *request,
-                     const struct floe_credentials *credentials, GPtrArray *headers);
+                     const struct floe_access_key *access_key, GPtrArray *headers);

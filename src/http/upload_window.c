@@ -15,7 +15,7 @@ static double recent_bytes(const struct floe_upload_window *window)
     return window->confirmed_bytes * horizon_ms / (horizon_ms + age_ms);
 }
 
-bool floe_upload_window_has_room(const struct floe_upload_window *window)
+bool floe_upload_window_has_space(const struct floe_upload_window *window)
 {
     int64_t assured =
         CLAMP(window->timeout_ms / MS_PER_FIRST_UPLOAD, MIN_UPLOADS, MAX_FIRST_UPLOADS);

@@ -15,8 +15,8 @@ struct floe_upload_window {
     int64_t confirmed_ms;
 };
 
-/* Whether one more may start, of whatever size. There is always room for a few. */
-bool floe_upload_window_has_room(const struct floe_upload_window *window);
+/* Whether one more may start, of whatever size. There is always space for a few. */
+bool floe_upload_window_has_space(const struct floe_upload_window *window);
 
 void floe_upload_window_enter(struct floe_upload_window *window, uint64_t bytes);
 void floe_upload_window_leave(struct floe_upload_window *window, uint64_t bytes, bool is_confirmed);

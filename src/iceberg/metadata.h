@@ -1,5 +1,5 @@
 /* A table's metadata file, plain or compressed, in format 1, 2 or 3. Its tree takes
- * about seven times the room of its text, so keep none for long. */
+ * about seven times the space of its text, so keep none for long. */
 #pragma once
 
 #include "src/base/json.h"

@@ -6,22 +6,22 @@
 #include "src/store/overlap.h"
 
 struct primary {
-    struct floe_origin origin;
+    struct floe_push_source source;
     struct floe_catalog_config config;
     struct floe_catalog *catalog;
     char *scope;
     struct floe_locator locator;
 };
 
-static floe_listing *list(struct floe_origin *origin, GError **error)
+static floe_listing *list(struct floe_push_source *source, GError **error)
 {
-    struct primary *primary = (struct primary *)origin;
+    struct primary *primary = (struct primary *)source;
     return primary->catalog->list(primary->catalog, error);
 }
 
 static floe_metadata *read_metadata(floe_stores *stores, const char *uri, GError **error)
 {
-    g_auto(floe_sighting) object = {.stores = stores, .uri = uri};
+    g_auto(floe_store_object) object = {.stores = stores, .uri = uri};
     g_autoptr(GBytes) bytes = floe_stores_check(stores, uri, error)
                                   ? floe_get_whole(&object, FLOE_METADATA_MAX_BYTES, error)
                                   : NULL;
@@ -31,59 +31,59 @@ static floe_metadata *read_metadata(floe_stores *stores, const char *uri, GError
     return metadata;
 }
 
-static bool load(floe_edition *edition, GError **error)
+static bool load(floe_source_version *version, GError **error)
 {
-    const struct primary *primary = (struct primary *)edition->origin;
-    g_autofree char *uri = floe_locator_remap(&primary->locator, edition->entry->metadata_uri);
-    struct floe_pin pin = {.overrides = edition->entry->overrides,
+    const struct primary *primary = (struct primary *)version->source;
+    g_autofree char *uri = floe_locator_remap(&primary->locator, version->entry->metadata_uri);
+    struct floe_pin pin = {.overrides = version->entry->overrides,
                            .at = primary->catalog->handles_at ? "" : primary->config.at.text};
-    edition->metadata = read_metadata(primary->origin.stores, uri, error);
-    if (!edition->metadata || !floe_metadata_pin(edition->metadata, &pin, error))
+    version->metadata = read_metadata(primary->source.stores, uri, error);
+    if (!version->metadata || !floe_metadata_pin(version->metadata, &pin, error))
         return false;
-    floe_place_table(&edition->placement, &primary->locator, uri, edition->metadata);
-    edition->uri = g_steal_pointer(&uri);
+    floe_place_table(&version->placement, &primary->locator, uri, version->metadata);
+    version->uri = g_steal_pointer(&uri);
     return true;
 }
 
-static bool open_original(const floe_edition *edition, const struct floe_reference *file,
+static bool open_original(const floe_source_version *version, const struct floe_reference *file,
                           floe_original *original, GError **error)
 {
-    const struct primary *primary = (struct primary *)edition->origin;
-    original->uri = floe_locator_resolve(&primary->locator, &edition->placement, file->path, error);
+    const struct primary *primary = (struct primary *)version->source;
+    original->uri = floe_locator_resolve(&primary->locator, &version->placement, file->path, error);
     original->label = g_strdup(original->uri);
-    return original->uri && floe_stores_check(primary->origin.stores, original->uri, error);
+    return original->uri && floe_stores_check(primary->source.stores, original->uri, error);
 }
 
-static json_t *sample(struct floe_origin *origin, const char *folder, GError **error)
+static json_t *sample(struct floe_push_source *source, const char *folder, GError **error)
 {
-    return floe_store_sample(origin->stores, folder, error);
+    return floe_store_sample(source->stores, folder, error);
 }
 
-static void refresh(struct floe_origin *origin)
+static void refresh(struct floe_push_source *source)
 {
-    struct primary *primary = (struct primary *)origin;
+    struct primary *primary = (struct primary *)source;
     if (primary->catalog->refresh)
         primary->catalog->refresh(primary->catalog);
 }
 
-static void interrupt(struct floe_origin *origin)
+static void interrupt(struct floe_push_source *source)
 {
-    floe_stores_cancel(origin->stores);
+    floe_stores_cancel(source->stores);
 }
 
-static void primary_free(struct floe_origin *origin)
+static void primary_free(struct floe_push_source *source)
 {
-    struct primary *primary = (struct primary *)origin;
-    interrupt(origin);
+    struct primary *primary = (struct primary *)source;
+    interrupt(source);
     primary->catalog->free(primary->catalog);
-    floe_stores_free(origin->stores);
-    g_free(origin->name);
+    floe_stores_free(source->stores);
+    g_free(source->name);
     g_free(primary->scope);
     g_free(primary);
 }
 
-struct floe_origin *floe_primary_new(const struct floe_catalog_config *config,
-                                     const struct floe_remap *remaps, size_t remap_count)
+struct floe_push_source *floe_primary_new(const struct floe_catalog_config *config,
+                                          const struct floe_remap *remaps, size_t remap_count)
 {
     struct primary *primary = g_new(struct primary, 1);
     primary->config = *config;
@@ -92,7 +92,7 @@ struct floe_origin *floe_primary_new(const struct floe_catalog_config *config,
     primary->scope = floe_place_scope(config);
     primary->locator = (struct floe_locator){primary->scope, remaps, remap_count};
     bool is_catalog = floe_source_kind(config->source) > FLOE_SOURCE_FILE;
-    primary->origin = (struct floe_origin){
+    primary->source = (struct floe_push_source){
         list,
         load,
         open_original,
@@ -105,5 +105,5 @@ struct floe_origin *floe_primary_new(const struct floe_catalog_config *config,
         .scope = is_catalog ? NULL : primary->scope,
         .name = floe_source_table_name(config->source),
     };
-    return &primary->origin;
+    return &primary->source;
 }

@@ -7,7 +7,7 @@ struct rank {
     GQueue waiting;
 };
 
-struct floe_roster {
+struct floe_priority_queue {
     void (*start)(void *job);
     GTree *ranks; /* the set of those that have jobs, highest first */
     unsigned holds;
@@ -19,57 +19,57 @@ static int highest_first(const void *a, const void *b, void *unused)
     return (first->priority < second->priority) - (first->priority > second->priority);
 }
 
-floe_roster *floe_roster_new(void (*start)(void *job))
+floe_priority_queue *floe_priority_queue_new(void (*start)(void *job))
 {
-    floe_roster roster = {start, g_tree_new_full(highest_first, NULL, g_free, NULL), 0};
-    return g_memdup2(&roster, sizeof roster);
+    floe_priority_queue queue = {start, g_tree_new_full(highest_first, NULL, g_free, NULL), 0};
+    return g_memdup2(&queue, sizeof queue);
 }
 
-void floe_roster_free(floe_roster *roster)
+void floe_priority_queue_free(floe_priority_queue *queue)
 {
-    g_tree_unref(roster->ranks);
-    g_free(roster);
+    g_tree_unref(queue->ranks);
+    g_free(queue);
 }
 
-static void start_highest(floe_roster *roster)
+static void start_highest(floe_priority_queue *queue)
 {
-    GTreeNode *first = g_tree_node_first(roster->ranks);
-    if (!first || roster->holds > 0)
+    GTreeNode *first = g_tree_node_first(queue->ranks);
+    if (!first || queue->holds > 0)
         return;
     struct rank *rank = g_tree_node_value(first);
     while (!g_queue_is_empty(&rank->waiting))
-        roster->start(g_queue_pop_head(&rank->waiting));
+        queue->start(g_queue_pop_head(&rank->waiting));
 }
 
-void floe_roster_enter(floe_roster *roster, int64_t priority, void *job)
+void floe_priority_queue_enter(floe_priority_queue *queue, int64_t priority, void *job)
 {
     struct rank empty = {priority, 0, G_QUEUE_INIT};
-    struct rank *rank = g_tree_lookup(roster->ranks, &empty);
+    struct rank *rank = g_tree_lookup(queue->ranks, &empty);
     if (!rank) {
         rank = g_memdup2(&empty, sizeof empty);
-        g_tree_insert(roster->ranks, rank, rank);
+        g_tree_insert(queue->ranks, rank, rank);
     }
     rank->count++;
     g_queue_push_tail(&rank->waiting, job);
-    start_highest(roster);
+    start_highest(queue);
 }
 
-void floe_roster_leave(floe_roster *roster, int64_t priority)
+void floe_priority_queue_leave(floe_priority_queue *queue, int64_t priority)
 {
     struct rank wanted = {.priority = priority};
-    struct rank *rank = g_tree_lookup(roster->ranks, &wanted);
+    struct rank *rank = g_tree_lookup(queue->ranks, &wanted);
     if (--rank->count == 0)
-        g_tree_remove(roster->ranks, &wanted);
-    start_highest(roster);
+        g_tree_remove(queue->ranks, &wanted);
+    start_highest(queue);
 }
 
-void floe_roster_hold(floe_roster *roster)
+void floe_priority_queue_hold(floe_priority_queue *queue)
 {
-    roster->holds++;
+    queue->holds++;
 }
 
-void floe_roster_release(floe_roster *roster)
+void floe_priority_queue_release(floe_priority_queue *queue)
 {
-    roster->holds--;
-    start_highest(roster);
+    queue->holds--;
+    start_highest(queue);
 }

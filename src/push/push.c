@@ -17,12 +17,12 @@
 #define MAX_RETRY_MS 60000
 #define CLOCK_RETRY_MS 5000
 
-/* One table on its way to one target. Its job has `entry`, `depot` and the doubt while it
- * `is_busy`. */
+/* One table on its way to one target. Its job has `entry`, `table` and the state of a rollback
+ * while it `is_busy`. */
 struct route {
-    struct target *target;
+    struct lane *lane;
     struct floe_catalog_entry entry; /* the last that was taken on */
-    floe_depot *depot;
+    floe_target_table *table;
     bool is_busy;
     int64_t priority;
     json_t *result;
@@ -30,24 +30,24 @@ struct route {
     int64_t due_ms; /* when to go again though nothing has changed; 0 for never */
     bool is_listed; /* by the last listing */
     /* Its entry would take the target back, and waits for more listings to agree. */
-    bool is_doubted;
+    bool is_unconfirmed;
     bool is_believed;
     struct floe_rollback rollback;
 };
 
-struct target {
+struct lane {
     struct push *push;
-    floe_courier *courier;
+    floe_target *target;
     floe_pool *threads;
     GTree *routes; /* by path */
-    floe_roster *roster;
+    floe_priority_queue *queue;
     int64_t clock_due_ms; /* when its clock may next be saved; INT64_MAX while it is */
 };
 
 struct push {
     const struct floe_push_config *config;
     const struct floe_push_observer *observer;
-    struct target *targets;
+    struct lane *lanes;
     char *error;     /* why the last listing failed, or missed tables */
     char *unmatched; /* what the last listing had to say of --include */
     json_t *lost;    /* as the observer was last told */
@@ -66,7 +66,7 @@ static void route_free(void *data)
 {
     struct route *route = data;
     floe_catalog_entry_clear(&route->entry);
-    g_clear_pointer(&route->depot, floe_depot_free);
+    g_clear_pointer(&route->table, floe_target_table_free);
     json_decref(route->result);
     g_free(route);
 }
@@ -81,11 +81,11 @@ static int64_t next_due_ms(const struct floe_push_config *config, const struct r
     if (route->failures > 0)
         return floe_now_ms() +
                MIN(config->interval_ms << MIN(route->failures - 1, 10), MAX_RETRY_MS) / 2;
-    if (!route->depot)
+    if (!route->table)
         return 0;
-    int64_t due_ms = route->depot->opened_ms + FLOE_DEPOT_TRUST_MS;
+    int64_t due_ms = route->table->opened_ms + FLOE_TARGET_TABLE_TRUST_MS;
     if (json_is_true(json_object_get(route->result, "retains_old_versions")))
-        return MIN(due_ms, floe_now_ms() + floe_prune_period_ms(route->depot));
+        return MIN(due_ms, floe_now_ms() + floe_prune_period_ms(route->table));
     return due_ms;
 }
 
@@ -103,46 +103,46 @@ static void add_counts(json_t *sum, const json_t *part)
 
 static bool is_stopping(const struct push *push)
 {
-    return floe_stores_are_cancelled(push->targets[0].courier->stores);
+    return floe_stores_are_cancelled(push->lanes[0].target->stores);
 }
 
 /* A catalog that vouches for its commits may go back, as when a branch is reset. */
-static bool admit(void *data, floe_depot *depot, const floe_head *head, const floe_edition *edition,
-                  GError **error)
+static bool admit(void *data, floe_target_table *table, const floe_head *head,
+                  const floe_source_version *version, GError **error)
 {
     struct route *route = data;
-    if (depot->courier->config->is_pinned)
+    if (table->target->config->is_pinned)
         return true;
     if (!route->entry.group)
-        return floe_release_check_order(depot, head, edition->metadata, error);
-    if (!floe_release_goes_back(head, edition->metadata))
+        return floe_hadoop_check_order(table, head, version->metadata, error);
+    if (!floe_hadoop_goes_back(head, version->metadata))
         return true;
     if (route->is_believed) {
-        floe_delivery_warn_of_rollback(depot, edition);
+        floe_table_push_warn_of_rollback(table, version);
         return true;
     }
-    route->is_doubted = true;
+    route->is_unconfirmed = true;
     floe_rollback_confirm(&route->rollback);
     return floe_fail(error, ERANGE,
                      "%s holds a later version, and the source's answers do not agree that it has "
                      "gone back; try again",
-                     depot->folder);
+                     table->folder);
 }
 
-static void note_loaded(void *data, const floe_edition *edition)
+static void note_loaded(void *data, const floe_source_version *version)
 {
-    struct push *push = ((struct route *)data)->target->push;
+    struct push *push = ((struct route *)data)->lane->push;
     FLOE_LOCK(&push->lock);
-    floe_losses_note_table(push->losses, edition->entry->path, edition->metadata);
+    floe_losses_note_table(push->losses, version->entry->path, version->metadata);
 }
 
 /* A version that the source's trouble has superseded may be the last good one. */
-static bool may_prune(void *data, const floe_depot *depot)
+static bool may_prune(void *data, const floe_target_table *table)
 {
     const struct route *route = data;
-    struct push *push = route->target->push;
+    struct push *push = route->lane->push;
     FLOE_LOCK(&push->lock);
-    unsigned lost = floe_losses_count_held(push->losses, depot->retain_ms);
+    unsigned lost = floe_losses_count_held(push->losses, table->retain_ms);
     if (lost > 0 && !push->is_holding)
         floe_log_at(FLOE_LOG_WARNING,
                     "the source has lost %u of its tables, so nothing is pruned until they return "
@@ -155,31 +155,31 @@ static bool may_prune(void *data, const floe_depot *depot)
     return lost == 0 && push->is_source_sound && route->is_listed;
 }
 
-static void deliver(void *owner, void *data)
+static void push_table(void *owner, void *data)
 {
     struct push *push = owner;
     struct route *route = data;
-    floe_courier *courier = route->target->courier;
-    struct floe_delivery_hooks hooks = {
+    floe_target *target = route->lane->target;
+    struct floe_table_push_hooks hooks = {
         .admit = admit, .loaded = note_loaded, .may_prune = may_prune, .data = route};
-    json_t *result = floe_deliver(courier, &route->entry, &route->depot, &hooks);
+    json_t *result = floe_table_push_run(target, &route->entry, &route->table, &hooks);
     if (!push->config->follows)
-        g_clear_pointer(&route->depot, floe_depot_free);
+        g_clear_pointer(&route->table, floe_target_table_free);
 
     FLOE_LOCK(&push->lock);
     const char *error = floe_json_string(result, "error");
-    if (!route->is_doubted)
-        floe_push_figures_note_end(push->config->figures, courier, route->entry.path, error);
+    if (!route->is_unconfirmed)
+        floe_push_metrics_note_end(push->config->metrics, target, route->entry.path, error);
     bool is_news = !error || (g_strcmp0(error, floe_json_string(route->result, "error")) != 0 &&
                               !is_stopping(push));
     g_autoptr(json_t) previous = route->result;
     route->result = result;
     route->failures = error ? route->failures + 1 : 0;
     route->due_ms = push->config->follows ? next_due_ms(push->config, route) : 0;
-    if (push->config->follows && is_news && !route->is_doubted)
-        push->observer->delivered(push->observer->data, courier, result);
+    if (push->config->follows && is_news && !route->is_unconfirmed)
+        push->observer->pushed(push->observer->data, target, result);
     add_counts(result, previous);
-    floe_roster_leave(route->target->roster, route->priority);
+    floe_priority_queue_leave(route->lane->queue, route->priority);
     if (!error)
         route->priority = floe_json_integer(result, "priority", 0);
     route->is_busy = false;
@@ -190,21 +190,21 @@ static void deliver(void *owner, void *data)
 static void start(void *data)
 {
     struct route *route = data;
-    floe_pool_push(route->target->threads, FLOE_PRIORITY_PREFETCH, deliver, route);
+    floe_pool_push(route->lane->threads, FLOE_PRIORITY_PREFETCH, push_table, route);
 }
 
-/* Learns a new table's priority. If that fails, its delivery will say why. */
+/* Learns a new table's priority. If that fails, its table push will say why. */
 static void rank(void *owner, void *data)
 {
     struct push *push = owner;
     struct route *route = data;
     g_autoptr(GError) error = NULL;
-    g_autoptr(floe_edition) edition =
-        floe_edition_load(push->config->origin, &route->entry, &error);
+    g_autoptr(floe_source_version) version =
+        floe_source_version_load(push->config->source, &route->entry, &error);
     FLOE_LOCK(&push->lock);
-    route->priority = edition ? floe_table_priority(edition->metadata) : 0;
-    floe_roster_enter(route->target->roster, route->priority, route);
-    floe_roster_release(route->target->roster);
+    route->priority = version ? floe_table_priority(version->metadata) : 0;
+    floe_priority_queue_enter(route->lane->queue, route->priority, route);
+    floe_priority_queue_release(route->lane->queue);
 }
 
 /* A single push is for the versions that it first saw, unless it fails to bring them. */
@@ -215,7 +215,7 @@ static bool is_due(const struct push *push, const struct route *route,
         return false;
     if (!floe_catalog_entry_equal(&route->entry, entry))
         return true;
-    if (route->is_doubted)
+    if (route->is_unconfirmed)
         return route->is_believed;
     return route->due_ms > 0 && floe_now_ms() >= route->due_ms;
 }
@@ -227,41 +227,41 @@ static void weigh_rollback(struct route *route, const struct floe_catalog_entry 
         return;
     if (!entry || !floe_catalog_entry_equal(&route->entry, entry))
         route->rollback = (struct floe_rollback){0};
-    route->is_believed = route->is_doubted && entry &&
+    route->is_believed = route->is_unconfirmed && entry &&
                          floe_catalog_entry_equal(&route->entry, entry) &&
                          floe_rollback_confirm(&route->rollback);
 }
 
-static void offer(struct target *target, const struct floe_catalog_entry *entry, bool has_rivals)
+static void offer(struct lane *lane, const struct floe_catalog_entry *entry, bool has_rivals)
 {
-    struct route *route = g_tree_lookup(target->routes, entry->path);
-    floe_push_figures *figures = target->push->config->figures;
+    struct route *route = g_tree_lookup(lane->routes, entry->path);
+    floe_push_metrics *metrics = lane->push->config->metrics;
     if (!route || !floe_catalog_entry_equal(&route->entry, entry))
-        floe_push_figures_note_commit(figures, target->courier, entry->path);
+        floe_push_metrics_note_commit(metrics, lane->target, entry->path);
     if (route) {
         route->is_listed = true;
         weigh_rollback(route, entry);
     }
-    if (route && !is_due(target->push, route, entry))
+    if (route && !is_due(lane->push, route, entry))
         return;
     bool is_new = !route;
     if (is_new) {
         route = g_new0(struct route, 1);
-        route->target = target;
+        route->lane = lane;
         route->is_listed = true;
-        g_tree_insert(target->routes, g_strdup(entry->path), route);
+        g_tree_insert(lane->routes, g_strdup(entry->path), route);
     }
     floe_catalog_entry_clear(&route->entry);
     route->entry = floe_catalog_entry_copy(entry);
-    floe_push_figures_note_start(figures, target->courier, entry->path);
-    route->is_doubted = false;
+    floe_push_metrics_note_start(metrics, lane->target, entry->path);
+    route->is_unconfirmed = false;
     route->is_busy = true;
-    target->push->busy_count++;
+    lane->push->busy_count++;
     if (is_new && has_rivals) {
-        floe_roster_hold(target->roster);
-        floe_pool_push(target->threads, FLOE_PRIORITY_READAHEAD, rank, route);
+        floe_priority_queue_hold(lane->queue);
+        floe_pool_push(lane->threads, FLOE_PRIORITY_READAHEAD, rank, route);
     } else {
-        floe_roster_enter(target->roster, route->priority, route);
+        floe_priority_queue_enter(lane->queue, route->priority, route);
     }
 }
 
@@ -280,18 +280,18 @@ static gboolean collect_unlisted(void *path, void *data, void *routes)
 }
 
 /* A follower forgets a table that has been dropped, and so its failure. The target keeps it. */
-static void pass_over_unlisted(struct target *target, bool are_dropped)
+static void pass_over_unlisted(struct lane *lane, bool are_dropped)
 {
-    const struct floe_push_config *config = target->push->config;
+    const struct floe_push_config *config = lane->push->config;
     g_autoptr(GPtrArray) routes = g_ptr_array_new();
-    g_tree_foreach(target->routes, collect_unlisted, routes);
+    g_tree_foreach(lane->routes, collect_unlisted, routes);
     for (guint i = 0; i < routes->len; i++) {
         struct route *route = routes->pdata[i];
         weigh_rollback(route, NULL);
         if (!are_dropped || !config->follows)
             continue;
-        floe_push_figures_forget(config->figures, target->courier, route->entry.path);
-        g_tree_remove(target->routes, route->entry.path);
+        floe_push_metrics_forget(config->metrics, lane->target, route->entry.path);
+        g_tree_remove(lane->routes, route->entry.path);
     }
 }
 
@@ -302,17 +302,16 @@ static void offer_all(struct push *push, const floe_listing *listing, const GPtr
     const struct floe_push_config *config = push->config;
     FLOE_LOCK(&push->lock);
     push->is_source_sound =
-        is_complete && !config->origin->is_failing && json_array_size(config->origin->held) == 0;
+        is_complete && !config->source->is_failing && json_array_size(config->source->held) == 0;
     if (is_complete)
         floe_losses_note_listing(push->losses, entries, listing->groups);
-    for (struct target *target = push->targets; target < push->targets + config->target_count;
-         target++) {
-        g_tree_foreach(target->routes, unlist, NULL);
-        floe_roster_hold(target->roster);
+    for (struct lane *lane = push->lanes; lane < push->lanes + config->target_count; lane++) {
+        g_tree_foreach(lane->routes, unlist, NULL);
+        floe_priority_queue_hold(lane->queue);
         for (guint i = 0; i < entries->len; i++)
-            offer(target, entries->pdata[i], entries->len > 1);
-        floe_roster_release(target->roster);
-        pass_over_unlisted(target, is_complete);
+            offer(lane, entries->pdata[i], entries->len > 1);
+        floe_priority_queue_release(lane->queue);
+        pass_over_unlisted(lane, is_complete);
     }
 }
 
@@ -321,15 +320,15 @@ static json_t *copy_names(const json_t *names)
     return names ? json_deep_copy(names) : json_array();
 }
 
-static json_t *describe_lost(const struct floe_origin *origin)
+static json_t *describe_lost(const struct floe_push_source *source)
 {
-    return json_pack("{soso}", "dropped", copy_names(origin->dropped), "held",
-                     copy_names(origin->held));
+    return json_pack("{soso}", "dropped", copy_names(source->dropped), "held",
+                     copy_names(source->held));
 }
 
 static void note_lost(struct push *push)
 {
-    json_t *lost = describe_lost(push->config->origin);
+    json_t *lost = describe_lost(push->config->source);
     FLOE_LOCK(&push->lock);
     if (push->config->follows && !json_equal(lost, push->lost))
         push->observer->lost(push->observer->data, lost);
@@ -348,15 +347,15 @@ static void note_listing_error(struct push *push, const char *error)
 {
     if (error && push->config->follows && g_strcmp0(error, push->error) != 0 && !is_stopping(push))
         floe_log("%s", error);
-    floe_push_figures_note_poll(push->config->figures, error);
+    floe_push_metrics_note_poll(push->config->metrics, error);
     floe_text_set(&push->error, error);
 }
 
-/* Fails if the origin cannot be listed. */
-static bool poll_origin(struct push *push, GError **error)
+/* Fails if the source cannot be listed. */
+static bool poll_source(struct push *push, GError **error)
 {
     const struct floe_push_config *config = push->config;
-    g_autoptr(floe_listing) listing = config->origin->list(config->origin, error);
+    g_autoptr(floe_listing) listing = config->source->list(config->source, error);
     if (!listing && error && config->fallback) {
         g_autofree char *cause = (*error)->message;
         (*error)->message = g_strconcat(cause, config->fallback, NULL);
@@ -387,30 +386,30 @@ static bool poll_origin(struct push *push, GError **error)
 static void save_clock(void *owner, void *data)
 {
     struct push *push = owner;
-    struct target *target = data;
+    struct lane *lane = data;
     g_autoptr(GError) error = NULL;
-    if (!floe_clock_save(target->courier, &error))
+    if (!floe_clock_save(lane->target, &error))
         floe_log_at(FLOE_LOG_DEBUG, "cannot note a jump of the clock yet: %s", error->message);
     FLOE_LOCK(&push->lock);
-    target->clock_due_ms = error ? floe_now_ms() + CLOCK_RETRY_MS : 0;
+    lane->clock_due_ms = error ? floe_now_ms() + CLOCK_RETRY_MS : 0;
 }
 
 /* With the lock held. */
 static void watch_clocks(struct push *push)
 {
     for (unsigned k = 0; k < push->config->target_count; k++) {
-        struct target *target = &push->targets[k];
-        if (!floe_clock_watch(target->courier->clock) || floe_now_ms() < target->clock_due_ms)
+        struct lane *lane = &push->lanes[k];
+        if (!floe_clock_watch(lane->target->clock) || floe_now_ms() < lane->clock_due_ms)
             continue;
-        target->clock_due_ms = INT64_MAX;
-        floe_pool_push(target->threads, FLOE_PRIORITY_READ, save_clock, target);
+        lane->clock_due_ms = INT64_MAX;
+        floe_pool_push(lane->threads, FLOE_PRIORITY_READ, save_clock, lane);
     }
 }
 
-static gboolean find_doubt(void *path, void *data, void *found)
+static gboolean find_unconfirmed(void *path, void *data, void *found)
 {
     const struct route *route = data;
-    return *(bool *)found = !route->is_busy && route->is_doubted && route->is_listed;
+    return *(bool *)found = !route->is_busy && route->is_unconfirmed && route->is_listed;
 }
 
 /* Returns whether there is more to wait for. */
@@ -432,10 +431,10 @@ static bool wait_a_tick(struct push *push, int64_t deadline_ms)
 /* Until a time, or with 0 until no table is under way. */
 static void wait_until(struct push *push, int64_t deadline_ms)
 {
-    struct floe_origin *origin = push->config->origin;
+    struct floe_push_source *source = push->config->source;
     while (wait_a_tick(push, deadline_ms)) {
-        if (origin->refresh)
-            origin->refresh(origin);
+        if (source->refresh)
+            source->refresh(source);
     }
 }
 
@@ -449,7 +448,7 @@ static bool has_any(struct push *push, GTraverseFunc find)
     FLOE_LOCK(&push->lock);
     bool found = false;
     for (unsigned k = 0; k < push->config->target_count && !found; k++)
-        g_tree_foreach(push->targets[k].routes, find, &found);
+        g_tree_foreach(push->lanes[k].routes, find, &found);
     return found;
 }
 
@@ -462,13 +461,13 @@ static bool is_idle(struct push *push)
 static void run_once(struct push *push)
 {
     g_autoptr(GError) error = NULL;
-    if (!poll_origin(push, &error))
+    if (!poll_source(push, &error))
         note_listing_error(push, error->message);
     wait_until(push, 0);
     for (int round = 1; round < MAX_ROUNDS && has_any(push, find_failure); round++) {
-        if (has_any(push, find_doubt))
+        if (has_any(push, find_unconfirmed))
             wait_until(push, floe_now_ms() + FLOE_ROLLBACK_PAUSE_MS);
-        if (!poll_origin(push, NULL) || (is_idle(push) && !has_any(push, find_doubt)))
+        if (!poll_source(push, NULL) || (is_idle(push) && !has_any(push, find_unconfirmed)))
             return;
         wait_until(push, 0);
     }
@@ -480,7 +479,7 @@ static void follow(struct push *push)
     for (bool is_first = true; !is_stopping(push); is_first = false) {
         int64_t next_ms = floe_now_ms() + push->config->interval_ms;
         g_autoptr(GError) error = NULL;
-        bool is_listed = poll_origin(push, &error);
+        bool is_listed = poll_source(push, &error);
         if (!is_listed && is_first && error->code != EHOSTDOWN) {
             floe_text_set(&push->error, error->message);
             return;
@@ -490,7 +489,7 @@ static void follow(struct push *push)
         /* A rollback is confirmed without waiting out a long --interval. */
         do
             wait_until(push, MIN(next_ms, floe_now_ms() + FLOE_ROLLBACK_PAUSE_MS));
-        while (floe_now_ms() < next_ms && !is_stopping(push) && !has_any(push, find_doubt));
+        while (floe_now_ms() < next_ms && !is_stopping(push) && !has_any(push, find_unconfirmed));
     }
     wait_until(push, 0);
 }
@@ -505,44 +504,43 @@ static gboolean sum_up_route(void *path, void *data, void *summary)
     return FALSE;
 }
 
-static json_t *sum_up(const struct target *target)
+static json_t *sum_up(const struct lane *lane)
 {
-    const struct floe_destination *destination = target->courier->destination;
-    json_t *summary =
-        json_pack("{so so sb si si s[]}", "target", floe_json_text(destination->uri), "name",
-                  floe_json_text(destination->name), "ok", !target->push->error, "files_copied", 0,
-                  "bytes_copied", 0, "tables");
-    g_tree_foreach(target->routes, sum_up_route, summary);
+    const struct floe_destination *destination = lane->target->destination;
+    json_t *summary = json_pack("{so so sb si si s[]}", "target", floe_json_text(destination->uri),
+                                "name", floe_json_text(destination->name), "ok", !lane->push->error,
+                                "files_copied", 0, "bytes_copied", 0, "tables");
+    g_tree_foreach(lane->routes, sum_up_route, summary);
     return summary;
 }
 
-json_t *floe_push_run(const GPtrArray *couriers, const struct floe_push_observer *observer)
+json_t *floe_push_run(const GPtrArray *targets, const struct floe_push_observer *observer)
 {
-    g_autofree struct target *targets = g_new(struct target, couriers->len);
-    const struct floe_push_config *config = ((floe_courier *)couriers->pdata[0])->config;
+    g_autofree struct lane *lanes = g_new(struct lane, targets->len);
+    const struct floe_push_config *config = ((floe_target *)targets->pdata[0])->config;
     struct push push = {config,
                         observer,
-                        targets,
+                        lanes,
                         .lock = PTHREAD_MUTEX_INITIALIZER,
                         .changed = PTHREAD_COND_INITIALIZER,
-                        .lost = describe_lost(config->origin),
+                        .lost = describe_lost(config->source),
                         .losses = floe_losses_new()};
-    for (guint i = 0; i < couriers->len; i++)
-        targets[i] = (struct target){&push, couriers->pdata[i],
-                                     floe_pool_new("tables", TABLE_THREADS, &push),
-                                     g_tree_new_full(compare_paths, NULL, g_free, route_free),
-                                     .roster = floe_roster_new(start)};
+    for (guint i = 0; i < targets->len; i++)
+        lanes[i] =
+            (struct lane){&push, targets->pdata[i], floe_pool_new("tables", TABLE_THREADS, &push),
+                          g_tree_new_full(compare_paths, NULL, g_free, route_free),
+                          .queue = floe_priority_queue_new(start)};
     if (config->follows)
         follow(&push);
     else
         run_once(&push);
 
     json_t *summaries = json_array();
-    for (guint i = 0; i < couriers->len; i++) {
-        floe_pool_free(targets[i].threads);
-        json_array_append_new(summaries, sum_up(&targets[i]));
-        g_tree_unref(targets[i].routes);
-        floe_roster_free(targets[i].roster);
+    for (guint i = 0; i < targets->len; i++) {
+        floe_pool_free(lanes[i].threads);
+        json_array_append_new(summaries, sum_up(&lanes[i]));
+        g_tree_unref(lanes[i].routes);
+        floe_priority_queue_free(lanes[i].queue);
     }
     json_t *summary = json_pack("{sbsoso}", "dry_run", config->is_dry_run, "error",
                                 floe_json_text(push.error), "targets", summaries);

@@ -3,36 +3,37 @@
 #include "src/base/fd.h"
 #include "src/store/overlap.h"
 
-floe_edition *floe_edition_load(struct floe_origin *origin, const struct floe_catalog_entry *entry,
-                                GError **error)
+floe_source_version *floe_source_version_load(struct floe_push_source *source,
+                                              const struct floe_catalog_entry *entry,
+                                              GError **error)
 {
     if (entry->error) {
         floe_fail_with(error, entry->error);
         return NULL;
     }
-    g_autoptr(floe_edition) edition = g_new(floe_edition, 1);
-    *edition = (floe_edition){.origin = origin, .entry = entry};
-    return origin->load(edition, error) ? g_steal_pointer(&edition) : NULL;
+    g_autoptr(floe_source_version) version = g_new(floe_source_version, 1);
+    *version = (floe_source_version){.source = source, .entry = entry};
+    return source->load(version, error) ? g_steal_pointer(&version) : NULL;
 }
 
-void floe_edition_free(floe_edition *edition)
+void floe_source_version_free(floe_source_version *version)
 {
-    g_clear_pointer(&edition->metadata, floe_metadata_free);
-    floe_placement_clear(&edition->placement);
-    g_free(edition->uri);
-    g_free(edition);
+    g_clear_pointer(&version->metadata, floe_metadata_free);
+    floe_placement_clear(&version->placement);
+    g_free(version->uri);
+    g_free(version);
 }
 
-bool floe_original_open(floe_original *original, const floe_edition *edition,
+bool floe_original_open(floe_original *original, const floe_source_version *version,
                         const struct floe_reference *file, GError **error)
 {
-    if (!edition->origin->open(edition, file, original, error)) {
+    if (!version->source->open(version, file, original, error)) {
         g_prefix_error(error, "%s: ", file->path);
         return false;
     }
     original->file = file;
-    original->object = (struct floe_sighting){
-        .stores = edition->origin->stores, .uri = original->uri, .size = file->size};
+    original->object = (struct floe_store_object){
+        .stores = version->source->stores, .uri = original->uri, .size = file->size};
     return true;
 }
 
@@ -43,7 +44,7 @@ const char *floe_original_tag(const floe_original *original)
 
 void floe_original_clear(floe_original *original)
 {
-    floe_sighting_clear(&original->object);
+    floe_store_object_clear(&original->object);
     g_free(original->uri);
     g_free(original->primary_tag);
     g_free(original->label);
@@ -57,15 +58,16 @@ bool floe_destination_overlaps(const struct floe_destination *destination, const
                                other);
 }
 
-bool floe_origin_check_apart(const struct floe_origin *origin, const char *source,
-                             const struct floe_destination *destination, const char *folder,
-                             GError **error)
+bool floe_push_source_check_disjoint(const struct floe_push_source *source,
+                                     const char *source_folder,
+                                     const struct floe_destination *destination, const char *folder,
+                                     GError **error)
 {
-    if (!origin->config || !source)
+    if (!source->config || !source_folder)
         return true;
-    const char *servers = floe_store_servers(origin->config->settings, source);
-    return !floe_destination_overlaps(destination, folder, servers, source) ||
+    const char *servers = floe_store_servers(source->config->settings, source_folder);
+    return !floe_destination_overlaps(destination, folder, servers, source_folder) ||
            floe_fail(error, EINVAL,
                      "%s overlaps the source %s, which is only read; choose another target", folder,
-                     source);
+                     source_folder);
 }

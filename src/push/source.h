@@ -9,18 +9,18 @@
 #include "src/store/get.h"
 
 /* One version of one table. */
-typedef struct floe_edition {
-    struct floe_origin *origin;
+typedef struct floe_source_version {
+    struct floe_push_source *source;
     const struct floe_catalog_entry *entry; /* borrowed */
     char *uri;                              /* of its metadata file in the primary */
     floe_metadata *metadata;                /* pinned as the entry and --at ask */
     struct floe_placement placement;        /* a cache gives only the prefixes */
-} floe_edition;
+} floe_source_version;
 
 /* One of its files, open for reading. */
 typedef struct floe_original {
     const struct floe_reference *file; /* borrowed */
-    struct floe_sighting object;
+    struct floe_store_object object;
     char *uri;         /* what `object` reads */
     char *label;       /* what messages call it */
     char *primary_tag; /* with an `fd`: the tag that the primary gave it, if known */
@@ -30,22 +30,22 @@ typedef struct floe_original {
 #define FLOE_ORIGINAL_INIT ((floe_original){.fd = -1})
 
 /* Methods block. `list` and `refresh` are for one thread, and the rest for any number. */
-struct floe_origin {
-    floe_listing *(*list)(struct floe_origin *origin, GError **error);
+struct floe_push_source {
+    floe_listing *(*list)(struct floe_push_source *source, GError **error);
     /* Fills in the metadata and the placement. Fails as floe_metadata_pin does, too. */
-    bool (*load)(floe_edition *edition, GError **error);
+    bool (*load)(floe_source_version *version, GError **error);
     /* Fills in `uri`, `label` and any `fd`. The file above `file` has been opened before. ENOENT
      * means that the primary has lost it. */
-    bool (*open)(const floe_edition *edition, const struct floe_reference *file,
+    bool (*open)(const floe_source_version *version, const struct floe_reference *file,
                  floe_original *original, GError **error);
     /* Optional; called about once a second, to renew credentials. */
-    void (*refresh)(struct floe_origin *origin);
+    void (*refresh)(struct floe_push_source *source);
     /* Makes all that waits, now or later, fail with ECANCELED. */
-    void (*interrupt)(struct floe_origin *origin);
-    void (*free)(struct floe_origin *origin);
+    void (*interrupt)(struct floe_push_source *source);
+    void (*free)(struct floe_push_source *source);
     /* floe_store_sample of a folder, as the primary is reached. NULL for a replica that follows no
      * primary. */
-    json_t *(*sample)(struct floe_origin *origin, const char *folder, GError **error);
+    json_t *(*sample)(struct floe_push_source *source, const char *folder, GError **error);
 
     floe_stores *stores;                      /* through which originals are read */
     const struct floe_catalog_config *config; /* NULL for a replica */
@@ -57,13 +57,14 @@ struct floe_origin {
     char *name;      /* of the source's one table, if it is one */
 };
 
-floe_edition *floe_edition_load(struct floe_origin *origin, const struct floe_catalog_entry *entry,
-                                GError **error);
-void floe_edition_free(floe_edition *edition);
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(floe_edition, floe_edition_free)
+floe_source_version *floe_source_version_load(struct floe_push_source *source,
+                                              const struct floe_catalog_entry *entry,
+                                              GError **error);
+void floe_source_version_free(floe_source_version *version);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(floe_source_version, floe_source_version_free)
 
 /* `original` starts as FLOE_ORIGINAL_INIT. */
-bool floe_original_open(floe_original *original, const floe_edition *edition,
+bool floe_original_open(floe_original *original, const floe_source_version *version,
                         const struct floe_reference *file, GError **error);
 /* The primary's tag of an original that has been read; NULL if it is not known. */
 const char *floe_original_tag(const floe_original *original);
@@ -76,7 +77,8 @@ bool floe_destination_overlaps(const struct floe_destination *destination, const
                                const char *servers, const char *other);
 
 /* The primary is only read: this fails if a destination's `folder` lies in or around
- * `source`, a folder of the origin or NULL. */
-bool floe_origin_check_apart(const struct floe_origin *origin, const char *source,
-                             const struct floe_destination *destination, const char *folder,
-                             GError **error);
+ * `source_folder`, a folder of the source or NULL. */
+bool floe_push_source_check_disjoint(const struct floe_push_source *source,
+                                     const char *source_folder,
+                                     const struct floe_destination *destination, const char *folder,
+                                     GError **error);

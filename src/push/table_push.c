@@ -40,11 +40,11 @@ static bool check_picked(const floe_metadata *metadata, const char *name, GError
                      floe_metadata_property(metadata, "replication.targets"));
 }
 
-static bool check_enabled(const floe_edition *edition, const struct floe_filter *filter,
+static bool check_enabled(const floe_source_version *version, const struct floe_filter *filter,
                           GError **error)
 {
-    g_autofree char *enabled = floe_metadata_word(edition->metadata, "replication.enabled");
-    const char *path = edition->entry->path;
+    g_autofree char *enabled = floe_metadata_word(version->metadata, "replication.enabled");
+    const char *path = version->entry->path;
     return !g_str_equal(enabled, "false") || !*path || floe_filter_names(filter, path) ||
            floe_fail(error, ENOMSG, "its replication.enabled is false");
 }
@@ -62,86 +62,86 @@ static void report_properties(json_t *result, const floe_metadata *metadata)
 }
 
 /* `result` is optional. */
-static floe_edition *load(const floe_courier *courier, const struct floe_catalog_entry *entry,
-                          json_t *result, GError **error)
+static floe_source_version *load(const floe_target *target, const struct floe_catalog_entry *entry,
+                                 json_t *result, GError **error)
 {
-    const struct floe_push_config *config = courier->config;
-    g_autoptr(floe_edition) edition = floe_edition_load(config->origin, entry, error);
+    const struct floe_push_config *config = target->config;
+    g_autoptr(floe_source_version) version = floe_source_version_load(config->source, entry, error);
     /* A warehouse does without a table that is younger than --at; a single table cannot. */
-    if (!edition && !*entry->path && (*error)->code == ENOMSG)
+    if (!version && !*entry->path && (*error)->code == ENOMSG)
         (*error)->code = ENODATA;
-    if (edition && result)
-        report_properties(result, edition->metadata);
-    if (!edition || !check_enabled(edition, &config->filter, error) ||
-        !check_picked(edition->metadata, courier->destination->name, error))
+    if (version && result)
+        report_properties(result, version->metadata);
+    if (!version || !check_enabled(version, &config->filter, error) ||
+        !check_picked(version->metadata, target->destination->name, error))
         return NULL;
-    g_autofree char *history = floe_metadata_word(edition->metadata, "replication.history");
+    g_autofree char *history = floe_metadata_word(version->metadata, "replication.history");
     if ((config->history ? config->history : floe_history_parse(history)) == FLOE_HISTORY_CURRENT)
-        floe_metadata_keep_current(edition->metadata);
-    floe_metadata_warn_of_dropped_refs(edition->metadata, entry->path);
-    return g_steal_pointer(&edition);
+        floe_metadata_keep_current(version->metadata);
+    floe_metadata_warn_of_dropped_refs(version->metadata, entry->path);
+    return g_steal_pointer(&version);
 }
 
-floe_edition *floe_delivery_load(const floe_courier *courier,
-                                 const struct floe_catalog_entry *entry, GError **error)
+floe_source_version *floe_table_push_load(const floe_target *target,
+                                          const struct floe_catalog_entry *entry, GError **error)
 {
-    return load(courier, entry, NULL, error);
+    return load(target, entry, NULL, error);
 }
 
-bool floe_delivery_open(floe_courier *courier, const char *path, const floe_edition *edition,
-                        floe_depot **depot, GError **error)
+bool floe_table_push_open(floe_target *target, const char *path, const floe_source_version *version,
+                          floe_target_table **table, GError **error)
 {
-    if (courier->registry && !floe_registry_check_name(courier->registry, path, error))
+    if (target->registry && !floe_registry_check_name(target->registry, path, error))
         return false;
-    if (*depot && floe_now_ms() - (*depot)->opened_ms >= FLOE_DEPOT_TRUST_MS)
-        g_clear_pointer(depot, floe_depot_free);
-    if (*depot)
-        return floe_folder_claim_check(&(*depot)->claim, (*depot)->folder, edition, error);
-    *depot = floe_depot_open(courier, path, edition, error);
-    return *depot;
+    if (*table && floe_now_ms() - (*table)->opened_ms >= FLOE_TARGET_TABLE_TRUST_MS)
+        g_clear_pointer(table, floe_target_table_free);
+    if (*table)
+        return floe_folder_claim_check(&(*table)->claim, (*table)->folder, version, error);
+    *table = floe_target_table_open(target, path, version, error);
+    return *table;
 }
 
 /* A pusher that finishes first clears the uploads of the others, whatever error that gives. */
-static bool was_overtaken(const floe_depot *depot, const GError *failure)
+static bool was_overtaken(const floe_target_table *table, const GError *failure)
 {
     enum floe_journal_news news;
     return failure->code == ESTALE || failure->code == ECONNABORTED ||
-           (depot && failure->code != EHOSTDOWN && floe_journal_look(depot->journal, &news, NULL) &&
+           (table && failure->code != EHOSTDOWN && floe_journal_look(table->journal, &news, NULL) &&
             news != FLOE_JOURNAL_SAME);
 }
 
-static void pause_after(floe_courier *courier, int count, int64_t attempt_ms)
+static void pause_after(floe_target *target, int count, int64_t attempt_ms)
 {
     int unit_ms = (int)CLAMP(attempt_ms, MIN_PAUSE_MS, MAX_PAUSE_MS);
     int64_t pause_ms = g_random_int_range(0, count * unit_ms);
-    floe_courier_sleep_until(courier, (floe_now_ms() + pause_ms) * 1000);
+    floe_target_sleep_until(target, (floe_now_ms() + pause_ms) * 1000);
 }
 
-bool floe_delivery_persist(floe_courier *courier, floe_depot **depot, floe_attempt_fn *attempt,
-                           void *data, GError **error)
+bool floe_table_push_persist(floe_target *target, floe_target_table **table,
+                             floe_attempt_fn *attempt, void *data, GError **error)
 {
     for (int count = 1;; count++) {
         int64_t start_ms = floe_now_ms();
         g_autoptr(GError) failure = NULL;
         if (attempt(data, &failure))
             return true;
-        bool is_overtaken = was_overtaken(*depot, failure);
-        g_clear_pointer(depot, floe_depot_free);
+        bool is_overtaken = was_overtaken(*table, failure);
+        g_clear_pointer(table, floe_target_table_free);
         if (!is_overtaken)
             return floe_fail_with(error, failure);
         if (count == MAX_ATTEMPTS)
             return floe_fail(error, failure->code, "started over %d times, so try again later: %s",
                              count - 1, failure->message);
         floe_log_at(FLOE_LOG_DEBUG, "starting over: %s", failure->message);
-        pause_after(courier, count, floe_now_ms() - start_ms);
+        pause_after(target, count, floe_now_ms() - start_ms);
     }
 }
 
-struct delivery {
-    floe_courier *courier;
+struct table_push {
+    floe_target *target;
     const struct floe_catalog_entry *entry;
-    floe_depot **depot;
-    const struct floe_delivery_hooks *hooks;
+    floe_target_table **table;
+    const struct floe_table_push_hooks *hooks;
     json_t *result;
     uint64_t files;
     uint64_t bytes;
@@ -149,37 +149,40 @@ struct delivery {
 
 static bool visit_missing(void *data, const struct floe_reference *file, GError **error)
 {
-    const struct delivery *delivery = data;
-    (*delivery->depot)->files_sent++;
-    (*delivery->depot)->bytes_sent += file->size;
-    return !delivery->hooks->visit || delivery->hooks->visit(delivery->hooks->data, file, error);
+    const struct table_push *table_push = data;
+    (*table_push->table)->files_sent++;
+    (*table_push->table)->bytes_sent += file->size;
+    return !table_push->hooks->visit ||
+           table_push->hooks->visit(table_push->hooks->data, file, error);
 }
 
-void floe_delivery_warn_of_rollback(const floe_depot *depot, const floe_edition *edition)
+void floe_table_push_warn_of_rollback(const floe_target_table *table,
+                                      const floe_source_version *version)
 {
     floe_log_at(FLOE_LOG_WARNING, "the source has gone back to %s, and %s follows it",
-                edition->entry->metadata_uri, depot->folder);
+                version->entry->metadata_uri, table->folder);
 }
 
-static bool admit(const struct delivery *delivery, const floe_edition *edition,
+static bool admit(const struct table_push *table_push, const floe_source_version *version,
                   const floe_head *head, GError **error)
 {
-    floe_depot *depot = *delivery->depot;
-    if (!delivery->hooks->admit(delivery->hooks->data, depot, head, edition, error))
+    floe_target_table *table = *table_push->table;
+    if (!table_push->hooks->admit(table_push->hooks->data, table, head, version, error))
         return false;
     /* An older floefs knows of no stored retention, and must be shut out first. */
-    return floe_depot_upgrade(depot, error) && floe_target_retention_settle(depot, error);
+    return floe_target_table_upgrade(table, error) && floe_target_retention_resolve(table, error);
 }
 
-static bool ship(struct delivery *delivery, const floe_edition *edition, GError **error)
+static bool copy_content(struct table_push *table_push, const floe_source_version *version,
+                         GError **error)
 {
-    floe_depot *depot = *delivery->depot;
-    if (depot->courier->config->is_dry_run
-            ? floe_ship_survey(depot, edition, visit_missing, delivery, error)
-            : floe_ship_all(depot, edition, error))
+    floe_target_table *table = *table_push->table;
+    if (table->target->config->is_dry_run
+            ? floe_copy_files_list_missing(table, version, visit_missing, table_push, error)
+            : floe_copy_files_all(table, version, error))
         return true;
     if ((*error)->code == ENOENT &&
-        json_array_size(json_object_get(edition->metadata->json, "snapshots")) > 1) {
+        json_array_size(json_object_get(version->metadata->json, "snapshots")) > 1) {
         g_autofree char *cause = (*error)->message;
         (*error)->message =
             g_strconcat(cause, "; if only old snapshots need it, give --history current", NULL);
@@ -187,56 +190,56 @@ static bool ship(struct delivery *delivery, const floe_edition *edition, GError 
     return false;
 }
 
-static void report_version(const struct delivery *delivery, const floe_edition *edition,
+static void report_version(const struct table_push *table_push, const floe_source_version *version,
                            uint64_t number)
 {
-    int64_t id = edition->metadata->snapshot_id;
-    g_autofree char *name = floe_release_name(number);
-    g_autofree char *uri = floe_uri_join((*delivery->depot)->claim.location, name);
+    int64_t id = version->metadata->snapshot_id;
+    g_autofree char *name = floe_hadoop_version_name(number);
+    g_autofree char *uri = floe_uri_join((*table_push->table)->claim.location, name);
     json_object_update_new(
-        delivery->result,
+        table_push->result,
         json_pack("{sIsoso}", "version", (json_int_t)number, "metadata", floe_json_text(uri),
                   "snapshot_id",
                   id == FLOE_NO_SNAPSHOT ? json_null() : json_sprintf("%" PRId64, id)));
 }
 
-static bool publish(const struct delivery *delivery, floe_edition *edition, floe_head *head,
-                    GError **error)
+static bool publish(const struct table_push *table_push, floe_source_version *version,
+                    floe_head *head, GError **error)
 {
-    floe_depot *depot = *delivery->depot;
-    g_autoptr(GBytes) bytes = floe_ship_metadata(depot, edition, error);
+    floe_target_table *table = *table_push->table;
+    g_autoptr(GBytes) bytes = floe_copy_files_metadata(table, version, error);
     if (!bytes)
         return false;
     bool is_new = !head->bytes || !g_bytes_equal(head->bytes, bytes);
-    if (!floe_release_publish(depot, head, bytes, error))
+    if (!floe_hadoop_commit(table, head, bytes, error))
         return false;
-    report_version(delivery, edition, head->number);
-    g_autofree char *name = floe_release_name(head->number);
-    floe_depot_foresee(depot, name);
+    report_version(table_push, version, head->number);
+    g_autofree char *name = floe_hadoop_version_name(head->number);
+    floe_target_table_foresee(table, name);
     if (is_new)
-        json_object_set_new(delivery->result, "published", json_true());
-    return delivery->courier->config->is_dry_run || floe_settle_all(depot, error);
+        json_object_set_new(table_push->result, "published", json_true());
+    return table_push->target->config->is_dry_run || floe_intents_close_all(table, error);
 }
 
 /* Before any prune, which may remove the version that the catalog still names. */
-static bool enrol(const struct delivery *delivery, GError **error)
+static bool enrol(const struct table_push *table_push, GError **error)
 {
-    floe_registry *registry = delivery->courier->registry;
-    uint64_t number = (uint64_t)floe_json_integer(delivery->result, "version", 0);
-    return !registry || floe_registry_advance(registry, *delivery->depot, delivery->entry->path,
-                                              number, delivery->result, error);
+    floe_registry *registry = table_push->target->registry;
+    uint64_t number = (uint64_t)floe_json_integer(table_push->result, "version", 0);
+    return !registry || floe_registry_advance(registry, *table_push->table, table_push->entry->path,
+                                              number, table_push->result, error);
 }
 
-static bool prune(const struct delivery *delivery, GError **error)
+static bool prune(const struct table_push *table_push, GError **error)
 {
-    const struct floe_delivery_hooks *hooks = delivery->hooks;
-    if (!delivery->courier->config->prunes)
+    const struct floe_table_push_hooks *hooks = table_push->hooks;
+    if (!table_push->target->config->prunes)
         return true;
     struct floe_pruned pruned = {.has_more = true};
-    bool may_prune = !hooks->may_prune || hooks->may_prune(hooks->data, *delivery->depot);
-    if (may_prune && !floe_prune(*delivery->depot, &pruned, error))
+    bool may_prune = !hooks->may_prune || hooks->may_prune(hooks->data, *table_push->table);
+    if (may_prune && !floe_prune(*table_push->table, &pruned, error))
         return false;
-    json_object_update_new(delivery->result,
+    json_object_update_new(table_push->result,
                            json_pack("{sIsIsb}", "files_pruned", (json_int_t)pruned.files,
                                      "bytes_pruned", (json_int_t)pruned.bytes,
                                      "retains_old_versions", pruned.has_more));
@@ -245,41 +248,42 @@ static bool prune(const struct delivery *delivery, GError **error)
 
 static bool attempt(void *data, GError **error)
 {
-    struct delivery *delivery = data;
-    floe_courier *courier = delivery->courier;
-    const struct floe_catalog_entry *entry = delivery->entry;
-    g_autoptr(floe_edition) edition = load(courier, entry, delivery->result, error);
-    if (edition && delivery->hooks->loaded)
-        delivery->hooks->loaded(delivery->hooks->data, edition);
-    if (!edition || !floe_delivery_open(courier, entry->path, edition, delivery->depot, error))
+    struct table_push *table_push = data;
+    floe_target *target = table_push->target;
+    const struct floe_catalog_entry *entry = table_push->entry;
+    g_autoptr(floe_source_version) version = load(target, entry, table_push->result, error);
+    if (version && table_push->hooks->loaded)
+        table_push->hooks->loaded(table_push->hooks->data, version);
+    if (!version || !floe_table_push_open(target, entry->path, version, table_push->table, error))
         return false;
-    floe_depot *depot = *delivery->depot;
-    depot->files_sent = depot->bytes_sent = 0;
+    floe_target_table *table = *table_push->table;
+    table->files_sent = table->bytes_sent = 0;
     g_auto(floe_head) head = {0};
-    bool is_done = floe_release_read_head(depot, &head, error) &&
-                   admit(delivery, edition, &head, error) && ship(delivery, edition, error) &&
-                   publish(delivery, edition, &head, error) && enrol(delivery, error) &&
-                   floe_depot_check_readable(depot, error) && prune(delivery, error);
-    delivery->files += depot->files_sent;
-    delivery->bytes += depot->bytes_sent;
+    bool is_done = floe_hadoop_read_head(table, &head, error) &&
+                   admit(table_push, version, &head, error) &&
+                   copy_content(table_push, version, error) &&
+                   publish(table_push, version, &head, error) && enrol(table_push, error) &&
+                   floe_target_table_check_readable(table, error) && prune(table_push, error);
+    table_push->files += table->files_sent;
+    table_push->bytes += table->bytes_sent;
     return is_done;
 }
 
-json_t *floe_deliver(floe_courier *courier, const struct floe_catalog_entry *entry,
-                     floe_depot **depot, const struct floe_delivery_hooks *hooks)
+json_t *floe_table_push_run(floe_target *target, const struct floe_catalog_entry *entry,
+                            floe_target_table **table, const struct floe_table_push_hooks *hooks)
 {
-    const char *name = *entry->path ? entry->path : courier->config->origin->name;
+    const char *name = *entry->path ? entry->path : target->config->source->name;
     json_t *result =
         json_pack("{so sn sn sn sb sn si}", "name", floe_json_text(name), "snapshot_id", "version",
                   "metadata", "published", false, "picks", "priority", 0);
-    struct delivery delivery = {courier, entry, depot, hooks, result, 0, 0};
+    struct table_push table_push = {target, entry, table, hooks, result, 0, 0};
     g_autoptr(GError) error = NULL;
-    bool is_skipped =
-        !floe_delivery_persist(courier, depot, attempt, &delivery, &error) && error->code == ENOMSG;
+    bool is_skipped = !floe_table_push_persist(target, table, attempt, &table_push, &error) &&
+                      error->code == ENOMSG;
     json_t *why = floe_json_text(error ? error->message : NULL);
     json_object_update_new(
-        result, json_pack("{sIsIsoso}", "files_copied", (json_int_t)delivery.files, "bytes_copied",
-                          (json_int_t)delivery.bytes, "skipped", is_skipped ? why : json_null(),
-                          "error", is_skipped ? json_null() : why));
+        result, json_pack("{sIsIsoso}", "files_copied", (json_int_t)table_push.files,
+                          "bytes_copied", (json_int_t)table_push.bytes, "skipped",
+                          is_skipped ? why : json_null(), "error", is_skipped ? json_null() : why));
     return result;
 }

@@ -11,7 +11,7 @@
 /* One that is not known to be is counted on the spot, but no further than this. */
 #define MAX_QUICK_FILES 120000
 /* Closing begins no new count after this long. */
-#define CLOSING_PATIENCE_MS 2000
+#define CLOSING_TIMEOUT_MS 2000
 /* Background counting takes at most this share of one core. */
 #define COUNT_DUTY 10
 /* Of a count that an earlier run saved, which may have found damage after that. */
@@ -172,7 +172,8 @@ static bool count_within(floe_health *health, uint64_t table, struct count *coun
     int64_t start_ms = floe_now_ms();
     count->losses = floe_cache_losses(health->replica->cache);
     count->generation = floe_index_generation(index);
-    if (!floe_survey_tally_within(index, count->version, count->history, max_files, &count->tally))
+    if (!floe_reachability_tally_within(index, count->version, count->history, max_files,
+                                        &count->tally))
         return false;
     count->next_ms = start_ms + (floe_now_ms() - start_ms) * COUNT_DUTY;
 
@@ -244,8 +245,8 @@ struct floe_tally floe_health_tally(floe_health *health, uint64_t table, uint64_
     }
 
     if (floe_now_ms() >= last.next_ms)
-        floe_task_unref(floe_task_start(health->replica->plan->scheduler, count_step, health, table,
-                                        FLOE_PRIORITY_PREFETCH));
+        floe_task_unref(floe_task_start(health->replica->loader->scheduler, count_step, health,
+                                        table, FLOE_PRIORITY_PREFETCH));
     last.tally.is_planned &= answers(&last, &wanted);
     last.tally.current_is_local &= last.version == version;
     return last.tally;
@@ -297,7 +298,7 @@ static void count_if_large(floe_health *health, const floe_table *table)
 
 static void count_large_tables(floe_health *health)
 {
-    int64_t deadline_ms = floe_now_ms() + CLOSING_PATIENCE_MS;
+    int64_t deadline_ms = floe_now_ms() + CLOSING_TIMEOUT_MS;
     g_autoptr(GPtrArray) tables = floe_replica_tables(health->replica, "");
     for (guint i = 0; i < tables->len && floe_now_ms() < deadline_ms; i++)
         count_if_large(health, tables->pdata[i]);

@@ -13,7 +13,7 @@
 
 #define COUNTING_MS 50
 
-struct floe_figures {
+struct floe_replica_metrics {
     floe_replica *replica;
     floe_metrics *server;
     guint next_table; /* to be counted; the server's thread alone uses it */
@@ -43,12 +43,12 @@ struct row {
     double values[TABLE_METRICS]; /* NAN for no sample */
 };
 
-static void count_some(floe_figures *figures, const GPtrArray *tables)
+static void count_some(floe_replica_metrics *metrics, const GPtrArray *tables)
 {
     int64_t deadline_ms = floe_now_ms() + COUNTING_MS;
     for (guint i = 0; i < tables->len && floe_now_ms() < deadline_ms; i++) {
-        const floe_table *table = tables->pdata[figures->next_table++ % tables->len];
-        floe_table_tally(figures->replica, table->inode, table->candidate, FLOE_HISTORY_UNSET);
+        const floe_table *table = tables->pdata[metrics->next_table++ % tables->len];
+        floe_table_tally(metrics->replica, table->inode, table->candidate, FLOE_HISTORY_UNSET);
     }
 }
 
@@ -118,7 +118,7 @@ static void write_totals(floe_replica *replica, guint tables, GString *out)
         {{"primary_failing", "Whether the last poll failed, or missed tables."},
          poll_error != NULL},
         {{"cache_free_bytes", "Room for more data, on the disk and within --cache-size."},
-         floe_cache_vacancy(replica->cache).bytes},
+         floe_cache_free_space(replica->cache).bytes},
         {{"read_hits_total", "Reads that the cache answered at once."}, served->hits},
         {{"read_hit_bytes_total", "Bytes of those reads."}, served->hit_bytes},
         {{"read_misses_total", "Reads that had to wait for the primary."}, served->misses},
@@ -131,25 +131,26 @@ static void write_totals(floe_replica *replica, guint tables, GString *out)
 
 static void scrape(void *data, GString *out)
 {
-    floe_figures *figures = data;
-    floe_replica *replica = figures->replica;
+    floe_replica_metrics *metrics = data;
+    floe_replica *replica = metrics->replica;
     g_autoptr(GPtrArray) tables = floe_replica_tables(replica, "");
-    count_some(figures, tables);
+    count_some(metrics, tables);
     write_totals(replica, tables->len, out);
     floe_traffic_write(out, (floe_http *[]){floe_stores_http(replica->stores)}, 1);
     write_tables(replica, tables, out);
 }
 
-floe_figures *floe_figures_serve(floe_replica *replica, const char *address, GError **error)
+floe_replica_metrics *floe_replica_metrics_serve(floe_replica *replica, const char *address,
+                                                 GError **error)
 {
-    g_autofree floe_figures *figures = g_new0(floe_figures, 1);
-    figures->replica = replica;
-    figures->server = floe_metrics_listen(address, scrape, figures, error);
-    return figures->server ? g_steal_pointer(&figures) : NULL;
+    g_autofree floe_replica_metrics *metrics = g_new0(floe_replica_metrics, 1);
+    metrics->replica = replica;
+    metrics->server = floe_metrics_listen(address, scrape, metrics, error);
+    return metrics->server ? g_steal_pointer(&metrics) : NULL;
 }
 
-void floe_figures_free(floe_figures *figures)
+void floe_replica_metrics_free(floe_replica_metrics *metrics)
 {
-    floe_metrics_free(figures->server);
-    g_free(figures);
+    floe_metrics_free(metrics->server);
+    g_free(metrics);
 }

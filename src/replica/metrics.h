@@ -4,8 +4,9 @@
 
 #include "src/replica/replica.h"
 
-typedef struct floe_figures floe_figures;
+typedef struct floe_replica_metrics floe_replica_metrics;
 
 /* `address` is that of --metrics. */
-floe_figures *floe_figures_serve(floe_replica *replica, const char *address, GError **error);
-void floe_figures_free(floe_figures *figures);
+floe_replica_metrics *floe_replica_metrics_serve(floe_replica *replica, const char *address,
+                                                 GError **error);
+void floe_replica_metrics_free(floe_replica_metrics *metrics);

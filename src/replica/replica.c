@@ -48,8 +48,8 @@ floe_replica *floe_replica_open(const struct floe_replica_config *config, GError
     replica->config.catalog.stores = replica->stores;
     replica->catalog = floe_catalog_new(&replica->config.catalog);
     struct floe_locator locator = {replica->scope, config->remaps, config->remap_count};
-    replica->plan = floe_plan_new(replica->cache, replica->stores, locator, config->root);
-    replica->bypass = floe_bypass_new(replica->plan);
+    replica->loader = floe_loader_new(replica->cache, replica->stores, locator, config->root);
+    replica->bypass = floe_bypass_new(replica->loader);
     replica->health = floe_health_new(replica);
     replica->publisher = floe_publisher_new(replica);
     replica->follower = floe_follower_new(replica);
@@ -59,7 +59,7 @@ floe_replica *floe_replica_open(const struct floe_replica_config *config, GError
     if (config->background)
         replica->copier = floe_copier_new(replica, FLOE_PRIORITY_BACKGROUND, FLOE_HISTORY_UNSET);
     if (config->metrics &&
-        !(replica->figures = floe_figures_serve(replica, config->metrics, error)))
+        !(replica->metrics = floe_replica_metrics_serve(replica, config->metrics, error)))
         return NULL;
     return g_steal_pointer(&replica);
 }
@@ -89,15 +89,15 @@ void floe_replica_interrupt(floe_replica *replica)
 static void stop_parts(floe_replica *replica)
 {
     floe_replica_interrupt(replica);
-    g_clear_pointer(&replica->figures, floe_figures_free);
+    g_clear_pointer(&replica->metrics, floe_replica_metrics_free);
     floe_collector_free(replica->collector);
     floe_follower_stop(replica->follower);
     /* The copier and the tasks call on each other, so both end before either is freed. */
-    floe_scheduler_drain(replica->plan->scheduler);
+    floe_scheduler_drain(replica->loader->scheduler);
     while (replica->copier && !floe_copier_wait(replica->copier, 1000))
         continue;
     floe_bypass_free(replica->bypass);
-    floe_plan_free(replica->plan);
+    floe_loader_free(replica->loader);
     g_clear_pointer(&replica->copier, floe_copier_free);
     floe_follower_free(replica->follower);
     floe_publisher_free(replica->publisher);
@@ -109,7 +109,7 @@ static void stop_parts(floe_replica *replica)
 
 void floe_replica_close(floe_replica *replica)
 {
-    if (replica->plan)
+    if (replica->loader)
         stop_parts(replica);
     /* A first copy under --publish complete is worth keeping, though none of it shows. */
     if (replica->index && !replica->is_serving && !replica->config.publishes_complete &&
@@ -129,7 +129,7 @@ void floe_replica_attach(floe_replica *replica, floe_drop_pages_fn *drop_pages, 
     replica->drop_pages_data = data;
 }
 
-void floe_replica_drop_pages(floe_replica *replica, uint64_t inode, struct floe_latch *pending)
+void floe_replica_drop_pages(floe_replica *replica, uint64_t inode, struct floe_semaphore *pending)
 {
     FLOE_LOCK(&replica->kernel_lock);
     if (replica->drop_pages)

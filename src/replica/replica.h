@@ -1,4 +1,4 @@
-/* A local replica of one source: its cache, the plan that fills it, and the
+/* A local replica of one source: its cache, the loader that fills it, and the
  * parts that keep it current. It needs no mount; read/tree.h gives it one. */
 #pragma once
 
@@ -33,7 +33,7 @@ struct floe_replica_config {
 };
 
 /* Has the kernel drop a file's bytes. Never waits, but counts in `pending` until it has. */
-typedef void floe_drop_pages_fn(void *data, uint64_t inode, struct floe_latch *pending);
+typedef void floe_drop_pages_fn(void *data, uint64_t inode, struct floe_semaphore *pending);
 
 /* What the mount has been asked, counted before each reply. A read that the kernel answers
  * by itself is not seen. */
@@ -52,16 +52,16 @@ typedef struct floe_replica {
     floe_index *index;
     floe_stores *stores;
     struct floe_catalog *catalog;
-    floe_plan *plan;
+    floe_loader *loader;
     struct floe_retention *retention;
     struct floe_bypass *bypass;
     struct floe_health *health;
     struct floe_publisher *publisher;
     struct floe_follower *follower;
     struct floe_collector *collector;
-    struct floe_figures *figures; /* NULL without metrics */
-    struct floe_copier *copier;   /* the background one, or NULL */
-    atomic_bool is_serving;       /* as a daemon, which logs the errors that no command reports */
+    struct floe_replica_metrics *metrics; /* NULL without metrics */
+    struct floe_copier *copier;           /* the background one, or NULL */
+    atomic_bool is_serving; /* as a daemon, which logs the errors that no command reports */
     atomic_bool stopping;
     struct floe_served served;
 
@@ -90,7 +90,7 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(floe_replica, floe_replica_close)
 
 /* Sets how the kernel is reached, or with NULL that there is no mount. */
 void floe_replica_attach(floe_replica *replica, floe_drop_pages_fn *drop_pages, void *data);
-void floe_replica_drop_pages(floe_replica *replica, uint64_t inode, struct floe_latch *pending);
+void floe_replica_drop_pages(floe_replica *replica, uint64_t inode, struct floe_semaphore *pending);
 
 /* Whether --include, --exclude and --ref leave the table in. */
 bool floe_replica_wants(const floe_replica *replica, const floe_table *table);

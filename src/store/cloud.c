@@ -16,16 +16,16 @@ void floe_cloud_pass_clear(floe_cloud_pass *pass)
 static void forget_route(floe_cloud_object *object)
 {
     floe_cloud_pass_clear(&object->pass);
-    g_clear_pointer(&object->grant, floe_grant_unref);
-    g_clear_pointer(&object->keys, floe_keys_unref);
+    g_clear_pointer(&object->vended_entry, floe_vended_entry_unref);
+    g_clear_pointer(&object->credentials, floe_credentials_unref);
     g_clear_error(&object->error);
 }
 
 void floe_cloud_object_free(floe_cloud_object *object)
 {
     forget_route(object);
-    g_clear_pointer(&object->rejected_grant, floe_grant_unref);
-    g_clear_pointer(&object->rejected_keys, floe_keys_unref);
+    g_clear_pointer(&object->rejected_entry, floe_vended_entry_unref);
+    g_clear_pointer(&object->rejected_credentials, floe_credentials_unref);
     g_clear_pointer(&object->folders, g_hash_table_unref);
     g_free(object->uri);
     g_free(object->bucket);
@@ -34,27 +34,28 @@ void floe_cloud_object_free(floe_cloud_object *object)
 }
 
 /* False while the catalog's offer is on its way. The user's own settings win over it. */
-static bool find_grant(floe_cloud_object *object, bool is_late)
+static bool find_vended_entry(floe_cloud_object *object, bool is_late)
 {
     const struct floe_cloud *cloud = object->cloud;
     if (cloud->dialect->has_login(cloud->settings, object->uri))
         return true;
     g_auto(GStrv) spellings = floe_uri_spellings(object->uri);
-    g_autoptr(floe_grant) grant =
-        floe_grants_find(cloud->grants, spellings[0], object->rejected_grant, is_late);
-    if (grant && grant->offer && cloud->dialect->has_login(grant->offer, object->uri))
-        object->grant = floe_grant_ref(grant);
-    return grant || is_late;
+    g_autoptr(floe_vended_entry) vended_entry =
+        floe_vended_credentials_find(cloud->vended, spellings[0], object->rejected_entry, is_late);
+    if (vended_entry && vended_entry->offer &&
+        cloud->dialect->has_login(vended_entry->offer, object->uri))
+        object->vended_entry = floe_vended_entry_ref(vended_entry);
+    return vended_entry || is_late;
 }
 
 /* False while the token is on its way. A request that is late makes do with a rejected one. */
 static bool find_token(floe_cloud_object *object, bool is_late)
 {
-    object->keys = floe_lease_take(object->cloud->lease, is_late ? NULL : object->rejected_keys,
-                                   &object->error);
-    if (object->keys)
-        object->pass.secret = g_strdup(object->keys->credentials.session_token);
-    return object->keys || object->error;
+    object->credentials = floe_credential_provider_take(
+        object->cloud->provider, is_late ? NULL : object->rejected_credentials, &object->error);
+    if (object->credentials)
+        object->pass.secret = g_strdup(object->credentials->access_key.session_token);
+    return object->credentials || object->error;
 }
 
 static const char *route(struct floe_remote *remote, bool is_late)
@@ -62,13 +63,14 @@ static const char *route(struct floe_remote *remote, bool is_late)
     floe_cloud_object *object = (floe_cloud_object *)remote;
     const struct floe_cloud *cloud = object->cloud;
     forget_route(object);
-    if (!find_grant(object, is_late))
+    if (!find_vended_entry(object, is_late))
         return NULL;
-    if (cloud->dialect->admit(cloud->settings, object->grant ? object->grant->offer : NULL,
+    if (cloud->dialect->admit(cloud->settings,
+                              object->vended_entry ? object->vended_entry->offer : NULL,
                               object->uri, &object->pass, &object->error) &&
-        object->pass.login == FLOE_LOGIN_LEASED && !find_token(object, is_late))
+        object->pass.login == FLOE_LOGIN_PROVIDED && !find_token(object, is_late))
         return NULL;
-    if (object->grant)
+    if (object->vended_entry)
         object->pass.origin = "the catalog";
     return object->error ? cloud->dialect->name : object->pass.endpoint;
 }
@@ -99,7 +101,7 @@ void floe_cloud_address(floe_cloud_object *object, const struct floe_cloud_call 
     request->url_cure = cloud->dialect->url_cure;
     for (const char *const *header = call->headers; header && *header; header++)
         g_ptr_array_add(request->headers, g_strdup(*header));
-    if (login == FLOE_LOGIN_BEARER || login == FLOE_LOGIN_LEASED)
+    if (login == FLOE_LOGIN_BEARER || login == FLOE_LOGIN_PROVIDED)
         g_ptr_array_add(request->headers,
                         g_strconcat("authorization: Bearer ", pass->secret, NULL));
     if (!call->is_in_session)
@@ -109,16 +111,16 @@ void floe_cloud_address(floe_cloud_object *object, const struct floe_cloud_call 
 /* Whether other credentials have been asked for, which happens once. */
 static bool renew(floe_cloud_object *object)
 {
-    if (object->keys && !object->rejected_keys) {
-        floe_lease_reject(object->cloud->lease, object->keys);
-        object->rejected_keys = floe_keys_ref(object->keys);
+    if (object->credentials && !object->rejected_credentials) {
+        floe_credential_provider_reject(object->cloud->provider, object->credentials);
+        object->rejected_credentials = floe_credentials_ref(object->credentials);
         return true;
     }
     g_auto(GStrv) spellings = floe_uri_spellings(object->uri);
-    if (!object->grant || object->rejected_grant ||
-        !floe_grants_reject(object->cloud->grants, spellings[0], object->grant))
+    if (!object->vended_entry || object->rejected_entry ||
+        !floe_vended_credentials_reject(object->cloud->vended, spellings[0], object->vended_entry))
         return false;
-    object->rejected_grant = floe_grant_ref(object->grant);
+    object->rejected_entry = floe_vended_entry_ref(object->vended_entry);
     return true;
 }
 
@@ -259,15 +261,15 @@ static void start_list(struct floe_backend *store, struct floe_list *list,
 static void cloud_free(struct floe_backend *store)
 {
     struct floe_cloud *cloud = (struct floe_cloud *)store;
-    floe_lease_free(cloud->lease);
+    floe_credential_provider_free(cloud->provider);
     g_hash_table_unref(cloud->settings);
     g_free(cloud->ca_file);
     g_free(cloud);
 }
 
 struct floe_backend *floe_cloud_new(const struct floe_cloud_dialect *dialect, floe_http *http,
-                                    GHashTable *settings, floe_grants *grants,
-                                    struct floe_key_source *tokens)
+                                    GHashTable *settings, floe_vended_credentials *vended,
+                                    struct floe_credential_source *tokens)
 {
     struct floe_cloud *cloud = g_new(struct floe_cloud, 1);
     *cloud = (struct floe_cloud){.backend = {.check = check,
@@ -280,7 +282,7 @@ struct floe_backend *floe_cloud_new(const struct floe_cloud_dialect *dialect, fl
                                  .http = http,
                                  .settings = g_hash_table_ref(settings),
                                  .ca_file = floe_setting_path(settings, FLOE_CA_SETTING),
-                                 .grants = grants,
-                                 .lease = floe_lease_new(tokens)};
+                                 .vended = vended,
+                                 .provider = floe_credential_provider_new(tokens)};
     return &cloud->backend;
 }

@@ -10,10 +10,10 @@
 
 enum floe_login {
     FLOE_LOGIN_NONE,
-    FLOE_LOGIN_KEY,    /* requests are signed with `secret`, the key of `name` */
-    FLOE_LOGIN_QUERY,  /* `secret` is a signed query */
-    FLOE_LOGIN_BEARER, /* `secret` is a token */
-    FLOE_LOGIN_LEASED, /* the store's lease has the token */
+    FLOE_LOGIN_KEY,      /* requests are signed with `secret`, the key of `name` */
+    FLOE_LOGIN_QUERY,    /* `secret` is a signed query */
+    FLOE_LOGIN_BEARER,   /* `secret` is a token */
+    FLOE_LOGIN_PROVIDED, /* the store's vended_entry provider has the token */
 };
 
 /* Where one object is, and who we are there. It owns all but `origin`. */
@@ -61,16 +61,16 @@ typedef struct floe_cloud_object {
 
     /* Chosen as a call starts: */
     floe_cloud_pass pass;
-    floe_grant *grant; /* if a catalog has vended the pass */
-    floe_keys *keys;   /* if it is leased */
-    GError *error;     /* instead of a pass */
+    floe_vended_entry *vended_entry; /* if a catalog has vended the pass */
+    floe_credentials *credentials;   /* if the provider gave it */
+    GError *error;                   /* instead of a pass */
     /* Of the latest attempt, for `explain`: */
     bool is_about_bucket;
     bool is_in_session;
 
     /* Either earns one more call: */
-    floe_grant *rejected_grant;
-    floe_keys *rejected_keys;
+    floe_vended_entry *rejected_entry;
+    floe_credentials *rejected_credentials;
     bool goes_again;
 
     GHashTable *folders; /* those that a listing has reported */
@@ -107,14 +107,14 @@ struct floe_cloud {
     floe_http *http;
     GHashTable *settings;
     char *ca_file;
-    floe_grants *grants;
-    floe_lease *lease;
+    floe_vended_credentials *vended;
+    floe_credential_provider *provider;
 };
 
 /* Takes `tokens`, and borrows the rest. */
 struct floe_backend *floe_cloud_new(const struct floe_cloud_dialect *dialect, floe_http *http,
-                                    GHashTable *settings, floe_grants *grants,
-                                    struct floe_key_source *tokens);
+                                    GHashTable *settings, floe_vended_credentials *vended,
+                                    struct floe_credential_source *tokens);
 
 floe_cloud_object *floe_cloud_object_at(struct floe_cloud *cloud, const char *uri);
 void floe_cloud_object_free(floe_cloud_object *object);

@@ -8,43 +8,42 @@ floe_cloud_object *floe_cloud_object_new(struct floe_sink *sink, const char *uri
 }
 
 /* A request that blocks: `call`, or else the page of a walk that `token` names. */
-struct errand {
+struct job {
     floe_cloud_object *object;
     const struct floe_cloud_call *call;
     const char *token;
 };
 
-static const char *route_errand(void *data, bool is_late)
+static const char *route_job(void *data, bool is_late)
 {
-    struct floe_remote *remote = &((struct errand *)data)->object->remote;
+    struct floe_remote *remote = &((struct job *)data)->object->remote;
     return remote->ops->route(remote, is_late);
 }
 
-static void prepare_errand(void *data, struct floe_http_request *request)
+static void prepare_job(void *data, struct floe_http_request *request)
 {
-    const struct errand *errand = data;
-    if (errand->call)
-        floe_cloud_address(errand->object, errand->call, request);
+    const struct job *job = data;
+    if (job->call)
+        floe_cloud_address(job->object, job->call, request);
     else
-        floe_cloud_ask_page(errand->object, true, errand->token, request);
+        floe_cloud_ask_page(job->object, true, job->token, request);
 }
 
-static bool judge_errand(void *data, const struct floe_http_response *response, GError **error)
+static bool judge_job(void *data, const struct floe_http_response *response, GError **error)
 {
-    const struct errand *errand = data;
-    struct floe_remote *remote = &errand->object->remote;
-    return response->status / 100 == 2 ||
-           (errand->call && response->status == errand->call->also_fine) ||
+    const struct job *job = data;
+    struct floe_remote *remote = &job->object->remote;
+    return response->status / 100 == 2 || (job->call && response->status == job->call->also_fine) ||
            remote->ops->refused(remote, response, error);
 }
 
-static floe_store_reply *run_errand(struct errand *errand, GError **error)
+static floe_store_reply *run_job(struct job *job, GError **error)
 {
-    struct floe_remote *remote = &errand->object->remote;
+    struct floe_remote *remote = &job->object->remote;
     struct floe_store_request request = {
-        .data = errand, .prepare = prepare_errand, .judge = judge_errand, .route = route_errand};
-    g_clear_pointer(&errand->object->rejected_grant, floe_grant_unref);
-    g_clear_pointer(&errand->object->rejected_keys, floe_keys_unref);
+        .data = job, .prepare = prepare_job, .judge = judge_job, .route = route_job};
+    g_clear_pointer(&job->object->rejected_entry, floe_vended_entry_unref);
+    g_clear_pointer(&job->object->rejected_credentials, floe_credentials_unref);
     floe_store_reply *reply = floe_store_request_run(remote->http, &request, error);
     while (remote->ops->goes_again(remote)) {
         g_clear_error(error);
@@ -56,7 +55,7 @@ static floe_store_reply *run_errand(struct errand *errand, GError **error)
 floe_store_reply *floe_cloud_send(floe_cloud_object *object, const struct floe_cloud_call *call,
                                   GError **error)
 {
-    return run_errand(&(struct errand){.object = object, .call = call}, error);
+    return run_job(&(struct job){.object = object, .call = call}, error);
 }
 
 bool floe_cloud_order(floe_cloud_object *object, const struct floe_cloud_call *call, GError **error)
@@ -94,7 +93,7 @@ static bool walk(struct floe_sink *sink, const char *uri, floe_walk_fn *visit, v
     g_auto(floe_paging) paging = {0};
     do {
         g_autoptr(floe_store_reply) page =
-            run_errand(&(struct errand){.object = folder, .token = paging.token}, error);
+            run_job(&(struct job){.object = folder, .token = paging.token}, error);
         g_autofree char *next = NULL;
         if (!page ||
             !folder->cloud->dialect->read_page(folder, page->body, visit_file, &walker, &next,

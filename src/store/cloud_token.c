@@ -12,7 +12,7 @@
 #define MAX_LIFE_S ((int64_t)24 * 3600)
 
 struct token_source {
-    struct floe_key_source source;
+    struct floe_credential_source source;
     GHashTable *settings;
     char *cwd;
     char *ca_file;
@@ -36,25 +36,27 @@ char *floe_token_file_read(const char *path, const char *cwd, const char *origin
 }
 
 /* Only a code is quoted: free text may echo the secret. */
-static floe_keys *keys_from(const struct token_source *tokens, const floe_exchange *exchange,
-                            int64_t asked_ms, GError **error)
+static floe_credentials *credentials_from(const struct token_source *tokens,
+                                          const floe_buffered_request *request, int64_t asked_ms,
+                                          GError **error)
 {
-    g_autoptr(json_t) json = floe_json_parse(floe_span_of_bytes(exchange->answer), NULL);
+    g_autoptr(json_t) json = floe_json_parse(floe_span_of_bytes(request->answer), NULL);
     const char *token = floe_json_string(json, "access_token");
-    if (exchange->status == 200 && token && *token && floe_is_header_value(token)) {
+    if (request->status == 200 && token && *token && floe_is_header_value(token)) {
         int64_t life_s = floe_json_integer(json, "expires_in", USUAL_LIFE_S);
-        return floe_keys_new((struct floe_credentials){.session_token = token},
-                             asked_ms + CLAMP(life_s, 1, MAX_LIFE_S) * 1000);
+        return floe_credentials_new((struct floe_access_key){.session_token = token},
+                                    asked_ms + CLAMP(life_s, 1, MAX_LIFE_S) * 1000);
     }
     const char *code = floe_json_string(json, "error");
-    bool is_shown = floe_aws_is_fit_to_show(code, exchange->body);
-    floe_fail(error, floe_http_is_transient(exchange->status) ? EHOSTDOWN : EACCES,
-              "%s gives no token (HTTP %ld%s%s); %s", exchange->server, exchange->status,
+    bool is_shown = floe_aws_is_fit_to_show(code, request->body);
+    floe_fail(error, floe_http_is_transient(request->status) ? EHOSTDOWN : EACCES,
+              "%s gives no token (HTTP %ld%s%s); %s", request->server, request->status,
               is_shown ? " " : "", is_shown ? code : "", tokens->cure);
     return NULL;
 }
 
-static floe_keys *fetch(struct floe_key_source *source, const atomic_bool *stopping, GError **error)
+static floe_credentials *fetch(struct floe_credential_source *source, const atomic_bool *stopping,
+                               GError **error)
 {
     const struct token_source *tokens = (struct token_source *)source;
     g_autofree char *url = NULL;
@@ -67,20 +69,20 @@ static floe_keys *fetch(struct floe_key_source *source, const atomic_bool *stopp
         return NULL;
     }
     g_autofree char *server = g_strconcat("the token endpoint ", url, NULL);
-    g_autoptr(floe_exchange) exchange =
-        floe_exchange_new(server, "check the network", tokens->ca_file);
-    exchange->url = g_steal_pointer(&url);
-    exchange->body = form->str;
-    g_ptr_array_add(exchange->headers, g_strdup("content-type: application/x-www-form-urlencoded"));
+    g_autoptr(floe_buffered_request) request =
+        floe_buffered_request_new(server, "check the network", tokens->ca_file);
+    request->url = g_steal_pointer(&url);
+    request->body = form->str;
+    g_ptr_array_add(request->headers, g_strdup("content-type: application/x-www-form-urlencoded"));
     int64_t asked_ms = floe_wall_ms();
     /* Sooner than the requests that wait, so that they can say why. */
     int64_t deadline_ms = floe_now_ms() + tokens->timeout_ms * 3 / 4;
-    if (!floe_exchange_ask_for_keys(exchange, deadline_ms, stopping, error))
+    if (!floe_buffered_request_ask_for_credentials(request, deadline_ms, stopping, error))
         return NULL;
-    return keys_from(tokens, exchange, asked_ms, error);
+    return credentials_from(tokens, request, asked_ms, error);
 }
 
-static void source_free(struct floe_key_source *source)
+static void source_free(struct floe_credential_source *source)
 {
     struct token_source *tokens = (struct token_source *)source;
     g_hash_table_unref(tokens->settings);
@@ -89,8 +91,8 @@ static void source_free(struct floe_key_source *source)
     g_free(tokens);
 }
 
-struct floe_key_source *floe_token_source_new(GHashTable *settings, int64_t timeout_ms,
-                                              floe_token_form_fn *fill, const char *cure)
+struct floe_credential_source *floe_token_source_new(GHashTable *settings, int64_t timeout_ms,
+                                                     floe_token_form_fn *fill, const char *cure)
 {
     struct token_source *tokens = g_new(struct token_source, 1);
     *tokens = (struct token_source){.source = {fetch, source_free},

@@ -8,7 +8,7 @@ char *floe_drafts_folder(const char *path)
     return g_strconcat(folder, "/" FLOE_DRAFTS_FOLDER, NULL);
 }
 
-/* The file's own name may leave no room for more. */
+/* The file's own name may leave no space for more. */
 char *floe_drafts_stem(const char *path)
 {
     return g_compute_checksum_for_string(G_CHECKSUM_SHA1, floe_uri_name(path), -1);

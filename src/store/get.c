@@ -28,14 +28,14 @@ struct floe_pieces {
 
 struct getter {
     struct floe_read read;
-    struct floe_sighting *object;
+    struct floe_store_object *object;
     uint8_t *buf;
     uint64_t filled;
-    struct floe_latch pending;
+    struct floe_semaphore pending;
     GError *error;
 };
 
-void floe_sighting_clear(struct floe_sighting *object)
+void floe_store_object_clear(struct floe_store_object *object)
 {
     g_clear_pointer(&object->tag, g_free);
     if (!object->pieces)
@@ -47,7 +47,7 @@ void floe_sighting_clear(struct floe_sighting *object)
 
 static bool begin(struct floe_read *read, uint64_t size, const char *tag, GError **error)
 {
-    struct floe_sighting *object = ((struct getter *)read)->object;
+    struct floe_store_object *object = ((struct getter *)read)->object;
     if (object->tag)
         return (size == object->size && g_str_equal(tag, object->tag)) ||
                floe_fail(error, ESTALE, "it changed while it was being read");
@@ -78,7 +78,7 @@ static void end(struct floe_read *read, const GError *error)
 {
     struct getter *getter = (struct getter *)read;
     getter->error = error ? g_error_copy(error) : NULL;
-    floe_latch_leave(&getter->pending, 1);
+    floe_semaphore_leave(&getter->pending, 1);
 }
 
 static void rewind_buffer(struct floe_read *read)
@@ -86,7 +86,7 @@ static void rewind_buffer(struct floe_read *read)
     ((struct getter *)read)->filled = 0;
 }
 
-static struct getter getter_of(struct floe_sighting *object, struct floe_range range, void *buf)
+static struct getter getter_of(struct floe_store_object *object, struct floe_range range, void *buf)
 {
     return (struct getter){.read = {.uri = object->uri,
                                     .range = range,
@@ -97,21 +97,21 @@ static struct getter getter_of(struct floe_sighting *object, struct floe_range r
                                     .rewind = rewind_buffer},
                            .object = object,
                            .buf = buf,
-                           .pending = FLOE_LATCH_INIT};
+                           .pending = FLOE_SEMAPHORE_INIT};
 }
 
 static bool run(struct getter *getter, GError **error)
 {
-    floe_latch_enter(&getter->pending, 1, 1);
+    floe_semaphore_enter(&getter->pending, 1, 1);
     floe_stores_read(getter->object->stores, &getter->read, FLOE_PRIORITY_PREFETCH);
-    floe_latch_drain(&getter->pending);
+    floe_semaphore_drain(&getter->pending);
     if (!getter->error)
         return true;
     g_propagate_error(error, getter->error);
     return false;
 }
 
-static bool read_range(struct floe_sighting *object, struct floe_range range, void *buf,
+static bool read_range(struct floe_store_object *object, struct floe_range range, void *buf,
                        GError **error)
 {
     struct getter getter = getter_of(object, range, buf);
@@ -122,7 +122,7 @@ static bool read_range(struct floe_sighting *object, struct floe_range range, vo
 }
 
 /* A store that refuses the question has no more to tell. */
-static bool find_checksum(struct floe_sighting *object, struct floe_checksum *checksum,
+static bool find_checksum(struct floe_store_object *object, struct floe_checksum *checksum,
                           GError **error)
 {
     struct floe_pieces *pieces = object->pieces;
@@ -149,7 +149,7 @@ static bool fail_mismatch(GError **error)
 }
 
 /* Returns false if the pieces now cover the object, and do not add up. */
-static bool join_piece(struct floe_sighting *object, struct piece piece)
+static bool join_piece(struct floe_store_object *object, struct piece piece)
 {
     struct floe_pieces *pieces = object->pieces;
     struct piece *front = &pieces->front;
@@ -170,7 +170,7 @@ static bool join_piece(struct floe_sighting *object, struct piece piece)
     return is_right;
 }
 
-static bool check_piece(struct floe_sighting *object, struct floe_range range, const void *buf,
+static bool check_piece(struct floe_store_object *object, struct floe_range range, const void *buf,
                         GError **error)
 {
     bool is_last = floe_range_end(range) == object->size;
@@ -190,7 +190,7 @@ static bool check_piece(struct floe_sighting *object, struct floe_range range, c
     return join_piece(object, piece) || fail_mismatch(error);
 }
 
-bool floe_get_range(struct floe_sighting *object, struct floe_range range, void *buf,
+bool floe_get_range(struct floe_store_object *object, struct floe_range range, void *buf,
                     GError **error)
 {
     return read_range(object, range, buf, error) &&
@@ -198,7 +198,7 @@ bool floe_get_range(struct floe_sighting *object, struct floe_range range, void 
 }
 
 /* For an object that came in two ranges. After a mismatch it is read once more. */
-static bool check_joined(struct floe_sighting *object, uint8_t *bytes, GError **error)
+static bool check_joined(struct floe_store_object *object, uint8_t *bytes, GError **error)
 {
     struct floe_checksum expected = {0};
     if (object->pieces && !find_checksum(object, &expected, error))
@@ -218,7 +218,7 @@ static bool check_joined(struct floe_sighting *object, uint8_t *bytes, GError **
     }
 }
 
-GBytes *floe_get_whole(struct floe_sighting *object, uint64_t max_bytes, GError **error)
+GBytes *floe_get_whole(struct floe_store_object *object, uint64_t max_bytes, GError **error)
 {
     /* Asking for a byte too many proves the size. */
     uint64_t first = CLAMP(object->size + 1, FIRST_BYTES, MAX_FIRST_BYTES);

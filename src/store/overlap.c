@@ -138,7 +138,7 @@ const char *floe_store_inner(const char *folder, const char *other)
 struct sampler {
     struct floe_list list;
     json_t *files;
-    struct floe_latch pending;
+    struct floe_semaphore pending;
     GError *error;
 };
 
@@ -156,7 +156,7 @@ static void end_sample(struct floe_list *list, const GError *error)
     struct sampler *sampler = (struct sampler *)list;
     if (error && error->code != ENOENT)
         sampler->error = g_error_copy(error);
-    floe_latch_leave(&sampler->pending, 1);
+    floe_semaphore_leave(&sampler->pending, 1);
 }
 
 json_t *floe_store_sample(floe_stores *stores, const char *folder, GError **error)
@@ -165,10 +165,10 @@ json_t *floe_store_sample(floe_stores *stores, const char *folder, GError **erro
         return NULL;
     struct sampler sampler = {.list = {.folder = folder, .entry = sample_entry, .done = end_sample},
                               .files = json_object(),
-                              .pending = FLOE_LATCH_INIT};
-    floe_latch_enter(&sampler.pending, 1, 1);
+                              .pending = FLOE_SEMAPHORE_INIT};
+    floe_semaphore_enter(&sampler.pending, 1, 1);
     floe_stores_list(stores, &sampler.list, FLOE_PRIORITY_PREFETCH);
-    floe_latch_drain(&sampler.pending);
+    floe_semaphore_drain(&sampler.pending);
     if (!sampler.error)
         return sampler.files;
     json_decref(sampler.files);

@@ -24,7 +24,7 @@ struct floe_remote_ops {
     bool (*refused)(struct floe_remote *remote, const struct floe_http_response *response,
                     GError **error);
     /* Optional, asked once as each call ends: whether it failed in a way that another may
-     * mend, with new keys or at another address. The store bounds how often. */
+     * mend, with new credentials or at another address. The store bounds how often. */
     bool (*goes_again)(struct floe_remote *remote);
     void (*free)(struct floe_remote *remote);
 

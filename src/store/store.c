@@ -19,8 +19,8 @@ enum kind {
 
 struct floe_stores {
     floe_http *http;
-    floe_grants *grants;
-    floe_lease *aws_keys;
+    floe_vended_credentials *vended;
+    floe_credential_provider *aws_credentials;
     atomic_bool cancelled;
     struct floe_backend *backends[KINDS];
 };
@@ -78,12 +78,13 @@ floe_stores *floe_stores_new(GHashTable *settings, int64_t timeout_ms)
 {
     floe_stores *stores = g_new0(floe_stores, 1);
     floe_http *http = stores->http = floe_http_new(timeout_ms);
-    floe_grants *grants = stores->grants = floe_grants_new(settings);
-    stores->aws_keys = floe_lease_new(floe_aws_chain_new(settings, timeout_ms));
+    floe_vended_credentials *vended = stores->vended = floe_vended_credentials_new(settings);
+    stores->aws_credentials =
+        floe_credential_provider_new(floe_aws_chain_new(settings, timeout_ms));
     stores->backends[LOCAL] = floe_file_store_new(timeout_ms, &stores->cancelled);
-    stores->backends[S3] = floe_s3_store_new(http, grants, stores->aws_keys);
-    stores->backends[GCS] = floe_gcs_store_new(http, settings, grants, timeout_ms);
-    stores->backends[AZURE] = floe_azure_store_new(http, settings, grants, timeout_ms);
+    stores->backends[S3] = floe_s3_store_new(http, vended, stores->aws_credentials);
+    stores->backends[GCS] = floe_gcs_store_new(http, settings, vended, timeout_ms);
+    stores->backends[AZURE] = floe_azure_store_new(http, settings, vended, timeout_ms);
     stores->backends[HDFS] = floe_webhdfs_store_new(http, settings);
     return stores;
 }
@@ -100,8 +101,8 @@ void floe_stores_free(floe_stores *stores)
     floe_http_free(stores->http);
     for (int kind = 0; kind < KINDS; kind++)
         stores->backends[kind]->free(stores->backends[kind]);
-    floe_lease_free(stores->aws_keys);
-    floe_grants_free(stores->grants);
+    floe_credential_provider_free(stores->aws_credentials);
+    floe_vended_credentials_free(stores->vended);
     g_free(stores);
 }
 
@@ -110,14 +111,14 @@ struct floe_http *floe_stores_http(floe_stores *stores)
     return stores->http;
 }
 
-struct floe_grants *floe_stores_grants(floe_stores *stores)
+struct floe_vended_credentials *floe_stores_vended(floe_stores *stores)
 {
-    return stores->grants;
+    return stores->vended;
 }
 
-struct floe_lease *floe_stores_aws_keys(floe_stores *stores)
+struct floe_credential_provider *floe_stores_aws_credentials(floe_stores *stores)
 {
-    return stores->aws_keys;
+    return stores->aws_credentials;
 }
 
 bool floe_stores_are_cancelled(floe_stores *stores)

@@ -63,10 +63,10 @@ void floe_stores_free(floe_stores *stores);
 
 /* The transfer engine, which catalogs share. */
 struct floe_http *floe_stores_http(floe_stores *stores);
-/* Where a catalog leaves the keys that it vends. */
-struct floe_grants *floe_stores_grants(floe_stores *stores);
-/* The keys of the AWS credential chain, which catalogs share. */
-struct floe_lease *floe_stores_aws_keys(floe_stores *stores);
+/* Where a catalog leaves the credentials that it vends. */
+struct floe_vended_credentials *floe_stores_vended(floe_stores *stores);
+/* The credentials of the AWS credential chain, which catalogs share. */
+struct floe_credential_provider *floe_stores_aws_credentials(floe_stores *stores);
 bool floe_stores_are_cancelled(floe_stores *stores);
 
 /* Whether a request for `uri` could be made at all. Requests need this to hold. */

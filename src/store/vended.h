@@ -7,55 +7,57 @@
 
 #include <stdatomic.h>
 
-typedef struct floe_grants floe_grants;
+typedef struct floe_vended_credentials floe_vended_credentials;
 
 /* How to reach the objects under one prefix. Immutable and counted. */
-typedef struct floe_grant {
+typedef struct floe_vended_entry {
     atomic_uint references;
     struct floe_s3_config config;
     GError *error; /* why `config` cannot be used */
-    bool has_vended_keys;
+    bool has_vended_credentials;
     char *owner;
     GHashTable *settings;
     GHashTable *vended; /* as the catalog gave it; NULL for the user's own settings */
     GHashTable *offer;  /* the same, for another store than S3; else NULL */
-} floe_grant;
+} floe_vended_entry;
 
-floe_grant *floe_grant_ref(floe_grant *grant);
-void floe_grant_unref(floe_grant *grant);
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(floe_grant, floe_grant_unref)
+floe_vended_entry *floe_vended_entry_ref(floe_vended_entry *vended_entry);
+void floe_vended_entry_unref(floe_vended_entry *vended_entry);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(floe_vended_entry, floe_vended_entry_unref)
 
-/* Borrows `settings`, the user's own, and reads AWS's profile files. Outlives its grants. */
-floe_grants *floe_grants_new(GHashTable *settings);
-void floe_grants_free(floe_grants *grants);
+/* Borrows `settings`, the user's own, and reads AWS's profile files. Outlives its entries. */
+floe_vended_credentials *floe_vended_credentials_new(GHashTable *settings);
+void floe_vended_credentials_free(floe_vended_credentials *vended);
 
 /* For the catalog. An owner is a table. */
 
-/* While grants are expected, requests that have none wait. */
-void floe_grants_expect(floe_grants *grants, bool are_expected);
+/* While vended credentials are expected, requests that have none wait. */
+void floe_vended_credentials_expect(floe_vended_credentials *vended, bool are_expected);
 
-/* Replaces the owner's grants. `offers` maps prefixes of canonical URIs to tables of settings. */
-void floe_grants_put(floe_grants *grants, const char *owner, GHashTable *offers);
+/* Replaces the owner's entries. `offers` maps prefixes of canonical URIs to tables of settings. */
+void floe_vended_credentials_put(floe_vended_credentials *vended, const char *owner,
+                                 GHashTable *offers);
 
-/* Whether requests are waiting for the owner's keys to be renewed. */
-bool floe_grants_are_rejected(floe_grants *grants, const char *owner);
+/* Whether requests are waiting for the owner's credentials to be renewed. */
+bool floe_vended_credentials_are_rejected(floe_vended_credentials *vended, const char *owner);
 
-/* Lets those requests go on with the keys that there are. */
-void floe_grants_release(floe_grants *grants, const char *owner);
+/* Lets those requests go on with the credentials that there are. */
+void floe_vended_credentials_release(floe_vended_credentials *vended, const char *owner);
 
-/* The owner's grants serve on, but will never be renewed. */
-void floe_grants_retire(floe_grants *grants, const char *owner);
+/* The owner's entries serve on, but will never be renewed. */
+void floe_vended_credentials_retire(floe_vended_credentials *vended, const char *owner);
 
 /* For the store. */
 
-/* The grant with the longest prefix, else the user's own settings. NULL means that
- * it is worth waiting: for a first grant, or for one to replace `rejected`, which
- * may be NULL. A request that `is_late` makes do with any keys. */
-floe_grant *floe_grants_find(floe_grants *grants, const char *uri, const floe_grant *rejected,
-                             bool is_late);
+/* The entry with the longest prefix, else the user's own settings. NULL means that
+ * it is worth waiting: for a first entry, or for one to replace `rejected`, which
+ * may be NULL. A request that `is_late` makes do with any credentials. */
+floe_vended_entry *floe_vended_credentials_find(floe_vended_credentials *vended, const char *uri,
+                                                const floe_vended_entry *rejected, bool is_late);
 
-/* Asks for new keys, unless `uri` already has others. False if none can come. */
-bool floe_grants_reject(floe_grants *grants, const char *uri, const floe_grant *grant);
+/* Asks for new credentials, unless `uri` already has others. False if none can come. */
+bool floe_vended_credentials_reject(floe_vended_credentials *vended, const char *uri,
+                                    const floe_vended_entry *vended_entry);
 
 /* Why the user's own settings cannot be used; NULL if they can. */
-const GError *floe_grants_error(const floe_grants *grants);
+const GError *floe_vended_credentials_error(const floe_vended_credentials *vended);

@@ -254,7 +254,7 @@ def test_one_apply_serves_later_plans_until_it_is_stopped(floefs, primary, local
     assert "interrupted" in child.stderr.read()
 
 
-def test_parts_in_one_apply_share_their_survey(floefs, events, copy, proxy):
+def test_parts_in_one_apply_share_their_list_of_missing_files(floefs, events, copy, proxy):
     parts = of_kind("copy", plan(floefs, events.uri, copy, "--part-size", "1"))
     proxy.forget()
     apply(floefs, parts, events.uri, copy)

@@ -13,7 +13,7 @@ from harness.traffic import is_fetch
 POLL_INTERVAL_S = 5
 # A daemon collects at least this often.
 COLLECTION_S = 10 * MINUTE
-PATIENCE_S = 60
+MAX_WAIT_S = 60
 
 
 class Site:
@@ -57,7 +57,7 @@ class Site:
 
     def stop(self):
         self._follower.send_signal(signal.SIGTERM)
-        self._follower.wait(PATIENCE_S)
+        self._follower.wait(MAX_WAIT_S)
         self._follower = None
         self.floefs.succeed("unmount", self.path)
 
@@ -112,7 +112,7 @@ class Site:
         started_s = due_s = time.monotonic()
         while not (value := probe()):
             waited_s = time.monotonic() - started_s
-            assert waited_s < PATIENCE_S, f"waited in vain for {what}: {self.check()[1]}"
+            assert waited_s < MAX_WAIT_S, f"waited in vain for {what}: {self.check()[1]}"
             if time.monotonic() >= due_s:
                 self.advance(POLL_INTERVAL_S)
                 due_s = time.monotonic() + 0.1 + waited_s / 20

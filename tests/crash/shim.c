@@ -38,7 +38,7 @@ __attribute__((constructor)) static void start(void)
     folder = getenv("SHIM_FOLDER");
 }
 
-static unsigned char exchange(const char *question)
+static unsigned char request(const char *question)
 {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
     int length =
@@ -69,7 +69,7 @@ static bool may(const char *verb, int fd, const char *name, off64_t offset, ssiz
              *base && *name ? "/" : "", name);
 
     bool is_watched = is_found && strncmp(question + path_at, folder, strlen(folder)) == 0;
-    int refusal = is_watched ? exchange(question) : 0;
+    int refusal = is_watched ? request(question) : 0;
     errno = refusal ? refusal : saved;
     return !refusal;
 }

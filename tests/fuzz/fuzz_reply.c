@@ -73,7 +73,7 @@ static void check_refusal(struct floe_span body)
                                       .bucket = "lake",
                                       .region = "us-east-1",
                                       .anonymous = body.size % 2,
-                                      .has_vended_keys = body.size % 3 == 0};
+                                      .has_vended_credentials = body.size % 3 == 0};
     g_autoptr(GError) error = NULL;
     g_assert_false(floe_s3_explain(&refusal, &error));
     g_assert_cmpuint(strlen(error->message), <, 400);
@@ -97,13 +97,14 @@ static void check_content_range(const char *header)
 }
 
 /* Keys that are accepted are whole, and cannot break out of a header. */
-static void check_keys(floe_keys *(*parse)(struct floe_span, GError **), struct floe_span reply)
+static void check_keys(floe_credentials *(*parse)(struct floe_span, GError **),
+                       struct floe_span reply)
 {
     GError *error = NULL;
-    g_autoptr(floe_keys) keys = parse(reply, &error);
+    g_autoptr(floe_credentials) keys = parse(reply, &error);
     if (!accepted(keys, &error))
         return;
-    const struct floe_credentials *got = &keys->credentials;
+    const struct floe_access_key *got = &keys->access_key;
     g_assert_true(*got->key_id && *got->secret);
     g_assert_null(strpbrk(got->key_id, " \r\n"));
     g_assert_null(got->session_token ? strpbrk(got->session_token, " \r\n") : NULL);
@@ -157,8 +158,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     check_refusal(reply);
     check_hdfs(reply);
     check_content_range(text);
-    check_keys(floe_aws_keys_from_json, reply);
-    check_keys(floe_aws_keys_from_xml, reply);
+    check_keys(floe_aws_credentials_from_json, reply);
+    check_keys(floe_aws_credentials_from_xml, reply);
     check_error_code(reply);
     check_profiles(text, size % 2);
     return 0;

@@ -50,27 +50,28 @@ static bool note_reference(void *lines, const struct floe_reference *file, GErro
     return true;
 }
 
-struct forecast {
+struct range_predictor {
     enum floe_file_kind parent;
     GString *lines;
 };
 
-static bool forecast_reference(void *data, const struct floe_reference *file, GError **error)
+static bool range_predictor_reference(void *data, const struct floe_reference *file, GError **error)
 {
-    const struct forecast *forecast = data;
+    const struct range_predictor *range_predictor = data;
     g_autofree char *path = floe_rewriter_path(&rewriter_of_seeds, file->path);
     struct floe_reference served = *file;
     served.path = path;
-    if (forecast->parent != FLOE_FILE_METADATA && file->kind != FLOE_FILE_PLAIN)
+    if (range_predictor->parent != FLOE_FILE_METADATA && file->kind != FLOE_FILE_PLAIN)
         served.size = REWRITTEN_SIZE;
-    return note_reference(forecast->lines, &served, error);
+    return note_reference(range_predictor->lines, &served, error);
 }
 
 void check_references_survive(enum floe_file_kind kind, struct floe_span file)
 {
     g_autoptr(GString) expected = g_string_new(NULL);
     g_autoptr(GError) error = NULL;
-    if (!accepted(scan(kind, file, forecast_reference, &(struct forecast){kind, expected}, &error),
+    if (!accepted(scan(kind, file, range_predictor_reference,
+                       &(struct range_predictor){kind, expected}, &error),
                   &error))
         return;
     g_autoptr(GByteArray) rewritten = rewrite(kind, file, &rewriter_of_seeds);

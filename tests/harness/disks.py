@@ -24,7 +24,7 @@ class Disk:
         return shutil.disk_usage(self.path).free
 
     def fill(self, leave=0):
-        """Takes all the room, as a neighbour might, and then gives `leave` bytes back."""
+        """Takes all the space, as a neighbour might, and then gives `leave` bytes back."""
         # ext4 gives back what it had set aside for a file's bookkeeping once that is synced.
         files = []
         while self.free_bytes() > 0:
@@ -39,7 +39,7 @@ class Disk:
         if leave:
             os.truncate(files[0], os.path.getsize(files[0]) - leave)
 
-    def make_room(self):
+    def make_space(self):
         for path in self.path.glob("neighbour*"):
             path.unlink()
 

@@ -20,7 +20,7 @@ import pyarrow.parquet as pq
 
 from harness import handmade, nessie
 from harness.proxy import Proxy
-from harness.pushing import PATIENT, section
+from harness.pushing import LONG_TIMEOUT, section
 from harness.s3 import BUCKET, OTHER_CREDENTIALS, Minio, Server
 from harness.waiting import wait_until
 
@@ -270,7 +270,7 @@ def _cost_of_a_commit(pair, ref, table, proxies):
         return [request for proxy in proxies.values() for request in proxy.requests()]
 
     choices = {"ref": ref.name.removeprefix(pair.prefix), "via": proxies}
-    follower = pair.start("--follow", "--json", "--interval", "100ms", *PATIENT, **choices)
+    follower = pair.start("--follow", "--json", "--interval", "100ms", *LONG_TIMEOUT, **choices)
     assert json.loads(follower.stdout.readline())["commits"] == 1
     assert pair.mirrored(ref).contents().keys() == ref.contents().keys()
     measure()

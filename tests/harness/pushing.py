@@ -18,7 +18,7 @@ LARGE = "metadata/large.stats"
 HINT = "metadata/version-hint.text"
 # For a push whose request is held back. It must neither give up nor send the request again, since
 # the proxy lets the abandoned one through too, at any later time.
-PATIENT = ("--timeout", "10m")
+LONG_TIMEOUT = ("--timeout", "10m")
 
 
 def section(title, url, settings):

@@ -8,7 +8,7 @@ from harness import downloads, mirror, soak
 from harness.driver import error_line
 from harness.mirror import hashes, source_hash
 from harness.proxy import Fault
-from harness.pushing import PATIENT, finish
+from harness.pushing import LONG_TIMEOUT, finish
 from harness.steps import lines_of
 from harness.waiting import wait_until
 
@@ -118,7 +118,7 @@ def test_a_kill_neither_loses_an_audit_line_nor_repeats_one(pair, proxies, tmp_p
         fault = catalog.add(Fault(lambda r: r.method == method, share=0, ending="stall"))
     else:
         fault = catalog.add(Fault(lambda r: r.method == method, stall=True, error=(503, "Late")))
-    child = pair.start("--audit", audit, *PATIENT, ref="v1", via=proxies)
+    child = pair.start("--audit", audit, *LONG_TIMEOUT, ref="v1", via=proxies)
     wait_until(lambda: fault.hits, moment)
     if moment != "before the move":
         wait_until(lambda: len(hashes(pair.mirrored(tag))) == 4, "the tag to move")
@@ -138,7 +138,7 @@ def test_a_kill_neither_loses_an_audit_line_nor_repeats_one(pair, proxies, tmp_p
     assert pair.names() == ["v1"]
 
 
-def test_a_line_that_found_no_room_is_written_before_the_mirror_goes_on(pair, tmp_path):
+def test_a_line_that_found_no_space_is_written_before_the_mirror_goes_on(pair, tmp_path):
     main, table, audit = pair.branch("main"), pair.table("a"), tmp_path / "audit.jsonl"
     for id_ in (1, 2):
         main.commit({"db/a": table.append(id_)})
@@ -196,7 +196,7 @@ def test_a_commit_that_two_runs_have_each_mirrored_is_no_cherry_pick(pair, proxi
     dev = pair.branch("dev", first)
     catalog = proxies[pair.mirror.catalog]
     stall = catalog.stall(is_commit)
-    slow = pair.start(*PATIENT, ref="dev", via=proxies)
+    slow = pair.start(*LONG_TIMEOUT, ref="dev", via=proxies)
     wait_until(lambda: stall.hits, "the commit")
     pair.push(ref="main")
     catalog.heal()
@@ -212,7 +212,7 @@ def hold_back_assignment(pair, proxies):
     catalog = proxies[pair.mirror.catalog]
     fault = Fault(lambda request: request.method == "PUT", stall=True)
     catalog.add(fault)
-    child = pair.start(*PATIENT, via=proxies)
+    child = pair.start(*LONG_TIMEOUT, via=proxies)
     wait_until(lambda: fault.hits, "the assignment")
     return child, catalog
 
@@ -310,7 +310,7 @@ def test_a_line_that_a_rival_has_recovered_is_not_written_again(pair, proxies, t
         return request.method == "POST" and request.query.get("name") == main.name
 
     catalog.add(Fault(is_move, share=0, ending="stall"))
-    slow = pair.start("--audit", audit, *PATIENT, via=proxies)
+    slow = pair.start("--audit", audit, *LONG_TIMEOUT, via=proxies)
     wait_until(lambda: "main" in pair.names(), "the branch")
     pair.push("--audit", audit)
     catalog.heal()

@@ -146,8 +146,8 @@ def test_a_follower_says_once_that_a_branch_is_stuck_and_goes_on_when_it_is_mend
 
     table.put("data/2.parquet", contents)
     # A stuck branch rests for ten times as long as its last attempt took.
-    patience_s = 60 + 10 * (time.monotonic() - start)
-    wait_until(lambda: failing not in prometheus.fetch(port).text, "the branch", patience_s)
+    max_wait_s = 60 + 10 * (time.monotonic() - start)
+    wait_until(lambda: failing not in prometheus.fetch(port).text, "the branch", max_wait_s)
     pair.check_mirrored(main)
     follower.terminate()
     assert follower.stderr.read() == ""

@@ -207,7 +207,7 @@ def test_a_silent_primary_is_not_waited_for(floefs, proxy, table, copy):
     assert "the primary does not answer" in result.stderr
 
 
-def test_a_signal_ends_a_push_that_waits_for_a_loan(floefs, proxy, table, copy):
+def test_a_signal_ends_a_push_that_waits_for_an_export(floefs, proxy, table, copy):
     mount = floefs.mount(table.uri, "--no-background", "--timeout", "60s")
     proxy.stall(is_data_fetch)
     pusher = floefs.start("push", mount.path, copy)
@@ -217,7 +217,7 @@ def test_a_signal_ends_a_push_that_waits_for_a_loan(floefs, proxy, table, copy):
     assert pusher.returncode == 1
 
 
-def test_many_files_are_fetched_and_lent_at_once_and_none_stays_open(floefs, s3, lake, copy):
+def test_many_files_are_fetched_and_exported_at_once_and_none_stays_open(floefs, s3, lake, copy):
     table = handmade.Table(handmade.Storage(s3), lake)
     table.commit(*(table.data(f"data/é {i}%41.parquet", [i]) for i in range(200)))
     mount = floefs.mount(lake, "--no-background")
@@ -226,7 +226,7 @@ def test_many_files_are_fetched_and_lent_at_once_and_none_stays_open(floefs, s3,
     floefs.succeed("push", mount.path, *targets)
     assert [len(os.listdir(target / "data")) for target in targets] == [200] * 3
     assert files(targets[0] / "data") == files(mount.path / "data")
-    wait_until(lambda: len(os.listdir(f"/proc/{daemon}/fd")) < 150, "the loans to be closed")
+    wait_until(lambda: len(os.listdir(f"/proc/{daemon}/fd")) < 150, "the files to be closed")
 
 
 def test_a_push_takes_the_cache_over_when_its_owner_ends(floefs, proxy, table, copy):

@@ -9,7 +9,7 @@ import pytest
 
 from harness import pushing, soak
 from harness.proxy import Fault, Proxy
-from harness.pushing import HINT, JOURNAL, LARGE, PATIENT, is_put_of, is_write, version_name
+from harness.pushing import HINT, JOURNAL, LARGE, LONG_TIMEOUT, is_put_of, is_write, version_name
 from harness.waiting import wait_until
 
 PRUNING = ("--prune", "--retain", "0s")
@@ -109,7 +109,7 @@ def test_a_draft_of_the_hint_is_cleared(push, table, folder):
 def test_an_abandoned_upload_is_cleared_though_its_file_has_expired(push, table, bucket, far):
     table.add_large_file()
     stall = far.stall(is_put_of(LARGE))
-    child = push.start(table.append("c").uri, bucket, *PATIENT)
+    child = push.start(table.append("c").uri, bucket, *LONG_TIMEOUT)
     wait_until(lambda: stall.hits == 2 and len(bucket.names("data/")) == 3, "the uploads")
     child.kill()
     child.wait()

@@ -12,7 +12,7 @@ import pytest
 from harness import pushing, served, steps
 from harness.driver import error_line
 from harness.proxy import Proxy
-from harness.pushing import HINT, JOURNAL, LARGE, PATIENT, is_put_of, is_write, version_name
+from harness.pushing import HINT, JOURNAL, LARGE, LONG_TIMEOUT, is_put_of, is_write, version_name
 from harness.terminal import Terminal
 from harness.tls import Authority
 from harness.traffic import is_fetch
@@ -38,7 +38,7 @@ def test_two_targets_get_the_same_rows_and_bytes(push, table, bucket, folder):
 
 
 def test_no_transfer_stalls_over_tls(push, table, bucket, s3, tmp_path):
-    """TLS holds back bytes that the socket no longer shows. PATIENT lets no retry hide a stall."""
+    """TLS holds back bytes that the socket no longer shows. No retry may hide a stall."""
     large = table.add_large_file((20 << 20) + 1)
     table.append(*(f"c{number}" for number in range(40)))
     authority = Authority(tmp_path)
@@ -47,7 +47,7 @@ def test_no_transfer_stalls_over_tls(push, table, bucket, s3, tmp_path):
         push.floefs.env["AWS_CA_BUNDLE"] = authority.bundle
         push.floefs.env["AWS_ENDPOINT_URL"] = source.endpoint("localhost")
         bucket.settings["s3.endpoint"] = target.endpoint("localhost")
-        push(table.uri, bucket, *PATIENT)
+        push(table.uri, bucket, *LONG_TIMEOUT)
         assert source.body_bytes() > len(large)
         assert target.requests(is_put_of(LARGE))
     assert (bucket.get(LARGE), bucket.ids()) == (large, table.ids)
@@ -257,7 +257,7 @@ def test_a_terminal_shows_progress(floefs, push, table, bucket, far):
 def test_ctrl_c_ends_a_push_at_once(push, table, bucket, far):
     table.add_large_file()
     stall = far.stall(is_put_of(LARGE))
-    child = push.start(table.append("c").uri, bucket, "--json", *PATIENT)
+    child = push.start(table.append("c").uri, bucket, "--json", *LONG_TIMEOUT)
     wait_until(lambda: stall.hits == 2, "both parts")
     child.send_signal(signal.SIGINT)
     stdout, stderr = child.communicate(timeout=30)

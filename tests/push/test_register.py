@@ -11,7 +11,7 @@ from harness import rest, tables
 from harness.downloads import INSTALL_TIMEOUT_S
 from harness.driver import error_line
 from harness.proxy import Proxy
-from harness.pushing import HINT, PATIENT, finish, is_put_of, version_name
+from harness.pushing import HINT, LONG_TIMEOUT, finish, is_put_of, version_name
 from harness.rows import sorted_rows
 from harness.s3 import BUCKET
 from harness.waiting import wait_until
@@ -155,7 +155,7 @@ def test_a_commit_just_before_the_swap_is_kept(site, floefs):
     site.push()
     site.commit()
     hold = site.front.stall(is_rename, times=1)
-    pusher = floefs.start("push", *site.arguments, *PATIENT)
+    pusher = floefs.start("push", *site.arguments, *LONG_TIMEOUT)
     wait_until(lambda: hold.hits, "the first rename")
     with site.catalog.load_table(site.name).transaction() as transaction:
         transaction.set_properties(theirs="yes")
@@ -173,7 +173,7 @@ def test_a_commit_that_an_overwrite_undoes_is_named_and_kept(site, floefs):
     site.primary.iceberg.overwrite(tables.events(100))
     options = ("--history", "current", "--prune", "--retain", "0s")
     hold = site.front.stall(is_register, times=1)
-    pusher = floefs.start("push", *site.arguments, *options, *PATIENT)
+    pusher = floefs.start("push", *site.arguments, *options, *LONG_TIMEOUT)
     wait_until(lambda: hold.hits, "the overwrite")
     with site.catalog.load_table(site.name).transaction() as transaction:
         transaction.set_properties(theirs="yes")
@@ -210,10 +210,10 @@ def test_a_version_that_appears_before_the_prune_is_registered_first(site, floef
     site.commit()
     site.push("--at", first)
     commit = proxy.stall(is_put_of(version_name(2)), times=1)
-    rival = floefs.start("push", *site.arguments[:2], *PATIENT)
+    rival = floefs.start("push", *site.arguments[:2], *LONG_TIMEOUT)
     wait_until(lambda: commit.hits, "the rival's commit")
     look = proxy.stall(lambda r: r.method == "GET" and r.key.endswith(HINT), times=1)
-    options = ("--at", first, "--prune", "--retain", "0s", *PATIENT)
+    options = ("--at", first, "--prune", "--retain", "0s", *LONG_TIMEOUT)
     pruner = floefs.start("push", *site.arguments, *options)
     wait_until(lambda: look.hits, "the pruner to read the hint")
     last_record = proxy.stall(is_put_of("record-"), times=1)
@@ -289,7 +289,7 @@ def test_a_signal_waits_until_the_table_has_its_name_again(site, floefs):
     site.push()
     site.commit()
     hold = site.front.stall(from_the_second(is_rename), times=1)
-    pusher = floefs.start("push", *site.arguments, *PATIENT)
+    pusher = floefs.start("push", *site.arguments, *LONG_TIMEOUT)
     wait_until(lambda: hold.hits, "the second rename")
     pusher.send_signal(signal.SIGINT)
     with pytest.raises(subprocess.TimeoutExpired):

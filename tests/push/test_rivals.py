@@ -5,7 +5,7 @@ import pytest
 from harness import soak
 from harness.driver import error_line
 from harness.proxy import Proxy
-from harness.pushing import HINT, JOURNAL, PATIENT, finish, is_put_of, is_write, version_name
+from harness.pushing import HINT, JOURNAL, LONG_TIMEOUT, finish, is_put_of, is_write, version_name
 from harness.waiting import wait_until
 
 PRUNING = ("--prune", "--retain", "0s")
@@ -20,7 +20,7 @@ def side(other_minio):
 def start_stalled(push, side, when, source, bucket, *options):
     """A push that goes through `side`, and waits there at the first request that is chosen."""
     stall = side.stall(when)
-    child = push.start(source, bucket.through(side), *PATIENT, *options)
+    child = push.start(source, bucket.through(side), *LONG_TIMEOUT, *options)
     wait_until(lambda: stall.hits, "the rival to stall")
     return child
 

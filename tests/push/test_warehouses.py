@@ -2,7 +2,7 @@
 
 from harness import handmade, pushing, tables, upkeep
 from harness.engines import read_rows
-from harness.pushing import HINT, PATIENT, finish, is_put_of
+from harness.pushing import HINT, LONG_TIMEOUT, finish, is_put_of
 from harness.waiting import wait_until
 
 
@@ -48,7 +48,7 @@ def test_tables_wait_for_those_of_a_higher_priority(push, new_table, lake, bucke
 def test_a_slow_table_or_target_holds_up_no_other(push, new_table, lake, bucket, folder, far):
     slow, quick = new_table("slow").append("a"), new_table("quick").append("a", "b")
     far.stall(is_put_of("slow/data"))
-    child = push.start(lake, bucket, folder, *PATIENT)
+    child = push.start(lake, bucket, folder, *LONG_TIMEOUT)
     wait_until(lambda: {f"slow/{HINT}", f"quick/{HINT}"} <= folder.names(), "the other target")
     wait_until(lambda: f"quick/{HINT}" in bucket.names(), "the other table")
     assert child.poll() is None

@@ -24,7 +24,7 @@ from harness.watch import OFTEN
 TIMEOUT_S = 3
 # The kernel repeats a failed read, which must not cost a second timeout. The rest of the margin is
 # for a busy machine.
-PATIENCE_S = 1.8 * TIMEOUT_S
+MAX_WAIT_S = 1.8 * TIMEOUT_S
 FILE_BYTES = 1_500_000
 MIDDLE = FILE_BYTES // 2
 
@@ -132,7 +132,7 @@ def test_lasting_fault_gives_eio_in_time_and_leaves_no_trace(floefs, proxy, tabl
         name, kind = case
         start = time.monotonic()
         was_read = table.read(mounts[name], uris[kind], MIDDLE, 4096)
-        return "read" if was_read else "EIO" if time.monotonic() - start < PATIENCE_S else "late"
+        return "read" if was_read else "EIO" if time.monotonic() - start < MAX_WAIT_S else "late"
 
     cases = list(itertools.product(mounts, faults))
     with ThreadPoolExecutor(len(cases)) as pool:

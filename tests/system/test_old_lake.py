@@ -101,7 +101,7 @@ def test_old_cache_is_upgraded_on_a_full_disk(floefs, facts, kind):
         assert_same_bytes(mount.path, cache)
         mount.unmount()
 
-        disk.make_room()
+        disk.make_space()
         mount = floefs.mount(*mount_arguments(cache), cache=disk.path / "cache")
         assert_same_bytes(mount.path, cache)
         mount.unmount()

@@ -15,7 +15,7 @@ EIO = os.strerror(errno.EIO)
 TIMEOUT_S = 3
 # The kernel repeats a failed read, which must not cost a second timeout. The rest of the margin is
 # for a busy machine.
-PATIENCE_S = 1.8 * TIMEOUT_S
+MAX_WAIT_S = 1.8 * TIMEOUT_S
 
 
 @pytest.fixture
@@ -36,7 +36,7 @@ def test_miss_gets_eio_in_time_while_cached_reads_carry_on(mount, proxy, events,
     start = time.monotonic()
     with pytest.raises(OSError, match=EIO):
         (mount.path / events.relative(absent_uri)).read_bytes()
-    assert time.monotonic() - start < PATIENCE_S
+    assert time.monotonic() - start < MAX_WAIT_S
 
     with cached.open("rb") as stream:
         # Dropping the page cache makes floefs answer, rather than the kernel.
@@ -118,6 +118,6 @@ def test_local_primary_that_hangs_gives_eio_in_time(floefs, events):
             start = time.monotonic()
             with pytest.raises(OSError, match=EIO):
                 path.read_bytes()
-            assert time.monotonic() - start < PATIENCE_S
+            assert time.monotonic() - start < MAX_WAIT_S
     finally:
         mount.unmount()

@@ -93,7 +93,7 @@ def test_smaller_size_evicts_nothing(floefs, proxy, table):
     assert_reads(mount)
 
 
-def test_copier_goes_on_once_gc_has_made_room(floefs, own_table):
+def test_copier_goes_on_once_gc_has_made_space(floefs, own_table):
     mount = floefs.mount(own_table.uri, "--cache-size", "5M", *BRISK)
     mount.wait_until_offline_ready()
     # The last complete version is kept, so a small one must take its place.
@@ -188,7 +188,7 @@ def test_dry_run_leaves_what_status_counts(floefs, own_table):
     assert floefs.status(*source)["offline_ready"]
 
 
-def test_copier_fills_a_disk_to_its_floor_and_goes_on_when_there_is_room(disk, floefs, s3):
+def test_copier_fills_a_disk_to_its_floor_and_goes_on_when_there_is_space(disk, floefs, s3):
     table = noisy_table(s3, NAMES)
     disk.fill(leave=11 * MIB)
     cache = disk.path / "cache"
@@ -205,7 +205,7 @@ def test_copier_fills_a_disk_to_its_floor_and_goes_on_when_there_is_room(disk, f
     floefs.succeed("wait", mount.path)
     assert audit.ids(mount.path) == [7]
 
-    disk.make_room()
+    disk.make_space()
     mount.wait_until_offline_ready()
     floefs.succeed("verify", mount.path)
 
@@ -220,7 +220,7 @@ def test_disk_that_a_neighbour_has_filled_serves_the_old_version(disk, floefs, o
     assert len(served.recorded_paths(mount.path)) == 3 + len(FIRST)
     assert_reads(mount, FIRST)
 
-    disk.make_room()
+    disk.make_space()
     floefs.succeed("wait", mount.path)
     assert audit.ids(mount.path) == [7]
     mount.prefetch()
@@ -251,5 +251,5 @@ def test_new_cache_on_a_full_disk_is_refused_and_made_later(disk, floefs, table)
     disk.fill()
     line = error_line(floefs.try_mount(table.uri, cache=disk.path / "cache"))
     assert "No space left" in line
-    disk.make_room()
+    disk.make_space()
     assert_reads(floefs.mount(table.uri, cache=disk.path / "cache"))

@@ -41,7 +41,7 @@ static void count_row(GArray *files, GStringChunk *paths, const char *path)
 static bool scan_rows(GArray *files, GStringChunk *paths, GArray *positions, GError **error)
 {
     g_autofree char *line = NULL;
-    for (size_t room = 0; getline(&line, &room, stdin) > 0;) {
+    for (size_t space = 0; getline(&line, &space, stdin) > 0;) {
         line[strcspn(line, "\n")] = '\0';
         char *tab;
         int64_t pos = g_ascii_strtoll(line, &tab, 10);

@@ -49,7 +49,7 @@ static GBytes *load(const struct session *session)
     return g_mapped_file_get_bytes(file);
 }
 
-static bool hand_over(const struct session *session, const floe_sighting *object,
+static bool hand_over(const struct session *session, const floe_store_object *object,
                       struct floe_span bytes, GError **error)
 {
     answer_number(session, "size", object->size);
@@ -61,7 +61,7 @@ static bool hand_over(const struct session *session, const floe_sighting *object
 
 static bool run_get(struct session *session, GError **error)
 {
-    g_auto(floe_sighting)
+    g_auto(floe_store_object)
         object = {session->stores, session->uri, .size = number_of(session, "claimed")};
     g_autoptr(GBytes) bytes = floe_get_whole(&object, G_MAXINT, error);
     return bytes && hand_over(session, &object, floe_span_of_bytes(bytes), error);
@@ -69,7 +69,7 @@ static bool run_get(struct session *session, GError **error)
 
 static bool run_read(struct session *session, GError **error)
 {
-    g_auto(floe_sighting)
+    g_auto(floe_store_object)
         object = {session->stores, session->uri, .size = number_of(session, "claimed")};
     struct floe_range range = {number_of(session, "offset"), number_of(session, "size")};
     g_autofree uint8_t *bytes = g_malloc(range.size);
@@ -81,7 +81,7 @@ static bool run_read(struct session *session, GError **error)
 struct lister {
     struct floe_list list;
     json_t *entries;
-    struct floe_latch pending;
+    struct floe_semaphore pending;
     GError **error;
 };
 
@@ -96,17 +96,17 @@ static void on_listed(struct floe_list *list, const GError *error)
     struct lister *lister = (struct lister *)list;
     if (error)
         floe_fail_with(lister->error, error);
-    floe_latch_leave(&lister->pending, 1);
+    floe_semaphore_leave(&lister->pending, 1);
 }
 
 static bool run_list(struct session *session, GError **error)
 {
     struct lister lister = {
-        {session->uri, on_entry, on_listed}, json_array(), FLOE_LATCH_INIT, error};
+        {session->uri, on_entry, on_listed}, json_array(), FLOE_SEMAPHORE_INIT, error};
     json_object_set_new(session->answer, "entries", lister.entries);
-    floe_latch_enter(&lister.pending, 1, 1);
+    floe_semaphore_enter(&lister.pending, 1, 1);
     floe_stores_list(session->stores, &lister.list, FLOE_PRIORITY_READ);
-    floe_latch_drain(&lister.pending);
+    floe_semaphore_drain(&lister.pending);
     return !*error;
 }
 

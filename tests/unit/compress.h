@@ -10,7 +10,7 @@
 #include <zstd.h>
 
 static inline size_t compress_into(enum floe_codec codec, struct floe_span in, void *out,
-                                   size_t room)
+                                   size_t space)
 {
     const char *text = in.size > 0 ? (const char *)in.data : "";
     switch (codec) {
@@ -18,22 +18,22 @@ static inline size_t compress_into(enum floe_codec codec, struct floe_span in, v
         memcpy(out, text, in.size);
         return in.size;
     case FLOE_CODEC_SNAPPY:
-        g_assert_cmpint(snappy_compress(text, in.size, out, &room), ==, SNAPPY_OK);
-        return room;
+        g_assert_cmpint(snappy_compress(text, in.size, out, &space), ==, SNAPPY_OK);
+        return space;
     case FLOE_CODEC_ZSTD:
-        return ZSTD_compress(out, room, text, in.size, 1);
+        return ZSTD_compress(out, space, text, in.size, 1);
     case FLOE_CODEC_LZ4_BLOCK:
-        return (size_t)LZ4_compress_default(text, out, (int)in.size, (int)room);
+        return (size_t)LZ4_compress_default(text, out, (int)in.size, (int)space);
     case FLOE_CODEC_LZ4_FRAME:
-        return LZ4F_compressFrame(out, room, text, in.size, NULL);
+        return LZ4F_compressFrame(out, space, text, in.size, NULL);
     case FLOE_CODEC_DEFLATE:
     case FLOE_CODEC_GZIP:
         break;
     }
     struct libdeflate_compressor *state = libdeflate_alloc_compressor(1);
     size_t size = codec == FLOE_CODEC_GZIP
-                      ? libdeflate_gzip_compress(state, text, in.size, out, room)
-                      : libdeflate_deflate_compress(state, text, in.size, out, room);
+                      ? libdeflate_gzip_compress(state, text, in.size, out, space)
+                      : libdeflate_deflate_compress(state, text, in.size, out, space);
     libdeflate_free_compressor(state);
     return size;
 }

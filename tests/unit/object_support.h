@@ -72,7 +72,7 @@ static inline void put(fixture *f, struct floe_range range)
 }
 
 struct flush {
-    struct floe_latch done;
+    struct floe_semaphore done;
     int code;
 };
 

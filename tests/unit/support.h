@@ -118,12 +118,12 @@ static inline void write_file(const char *path, struct floe_span bytes)
         PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, 1                                     \
     }
 
-static inline void event_set(struct floe_latch *event)
+static inline void event_set(struct floe_semaphore *event)
 {
-    floe_latch_leave(event, 1);
+    floe_semaphore_leave(event, 1);
 }
 
-static inline void event_wait(struct floe_latch *event)
+static inline void event_wait(struct floe_semaphore *event)
 {
-    floe_latch_drain(event);
+    floe_semaphore_drain(event);
 }

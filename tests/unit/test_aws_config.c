@@ -14,10 +14,10 @@ static void put_file(const char *variable, const char *text)
     g_setenv(variable, path, TRUE);
 }
 
-static floe_aws_config *load(const char *config, const char *credentials)
+static floe_aws_config *load(const char *config, const char *access_key)
 {
     put_file("AWS_CONFIG_FILE", config);
-    put_file("AWS_SHARED_CREDENTIALS_FILE", credentials);
+    put_file("AWS_SHARED_CREDENTIALS_FILE", access_key);
     return floe_aws_config_load("/start");
 }
 

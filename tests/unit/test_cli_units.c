@@ -39,7 +39,7 @@ static void test_malformed_durations_are_refused(void)
         g_assert_cmpint(duration_of(texts[i]), ==, -1);
 }
 
-static void test_huge_duration_is_capped_with_room_to_add(void)
+static void test_huge_duration_is_capped_with_space_to_add(void)
 {
     g_autofree char *nines = g_strnfill(400, '9');
     g_assert_cmpint(duration_of(nines), >, duration_of("36500d"));
@@ -73,7 +73,7 @@ static void test_malformed_sizes_are_refused(void)
         g_assert_cmpint(size_of(texts[i]), ==, -1);
 }
 
-static void test_huge_size_is_capped_with_room_to_add(void)
+static void test_huge_size_is_capped_with_space_to_add(void)
 {
     g_autofree char *nines = g_strnfill(400, '9');
     g_assert_cmpint(size_of(nines), >, size_of("500P"));
@@ -122,10 +122,10 @@ int main(int argc, char **argv)
     ADD_TEST("cli_units", durations_take_units_and_add_up);
     ADD_TEST("cli_units", bare_number_is_seconds);
     ADD_TEST("cli_units", malformed_durations_are_refused);
-    ADD_TEST("cli_units", huge_duration_is_capped_with_room_to_add);
+    ADD_TEST("cli_units", huge_duration_is_capped_with_space_to_add);
     ADD_TEST("cli_units", sizes_are_binary_unless_they_end_in_a_plain_b);
     ADD_TEST("cli_units", malformed_sizes_are_refused);
-    ADD_TEST("cli_units", huge_size_is_capped_with_room_to_add);
+    ADD_TEST("cli_units", huge_size_is_capped_with_space_to_add);
     ADD_TEST("cli_units", rate_is_a_size_per_second);
     ADD_TEST("cli_units", duration_words_change_unit_at_two);
     ADD_TEST("cli_units", only_one_is_singular);

@@ -104,8 +104,8 @@ static void test_flipped_bytes_give_an_error_or_a_bounded_result(void)
     }
 }
 
-/* zstd asks for more room for this frame, however much it is given. */
-static void test_small_damaged_input_is_not_given_ever_more_room(void)
+/* zstd asks for more space for this frame, however much it is given. */
+static void test_small_damaged_input_is_not_given_ever_more_space(void)
 {
     g_autoptr(GByteArray) out = g_byte_array_new();
     struct floe_span frame = BYTES("\x28\xb5\x2f\xfd\x00\x00\x25\x00\x00\x00\x02\x00\xaa");
@@ -134,7 +134,7 @@ int main(int argc, char **argv)
     ADD_TEST("codec", bytes_after_a_deflate_stream_are_ignored);
     ADD_TEST("codec", no_truncation_passes_for_the_whole);
     ADD_TEST("codec", flipped_bytes_give_an_error_or_a_bounded_result);
-    ADD_TEST("codec", small_damaged_input_is_not_given_ever_more_room);
+    ADD_TEST("codec", small_damaged_input_is_not_given_ever_more_space);
     ADD_TEST("codec", best_compression_is_not_taken_for_damage);
     return g_test_run();
 }

@@ -7,8 +7,8 @@ struct rig {
     floe_index *index;
     floe_scheduler *scheduler;
     floe_committer *committer;
-    struct floe_latch is_busy;
-    struct floe_latch may_go_on;
+    struct floe_semaphore is_busy;
+    struct floe_semaphore may_go_on;
 };
 
 /* Adds its amount to the sum. */

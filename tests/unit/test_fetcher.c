@@ -97,20 +97,20 @@ struct blockade {
         struct floe_list list;
         struct blockade *blockade;
     } blockers[BLOCKERS];
-    struct floe_latch lifted, left;
+    struct floe_semaphore lifted, left;
 };
 
 static void block_thread(struct floe_list *list, const GError *error)
 {
     struct blockade *blockade = ((struct blocker *)list)->blockade;
     event_wait(&blockade->lifted);
-    floe_latch_leave(&blockade->left, 1);
+    floe_semaphore_leave(&blockade->left, 1);
 }
 
 static void block_store(fixture *f, struct blockade *blockade)
 {
-    *blockade = (struct blockade){.lifted = EVENT_INIT, .left = FLOE_LATCH_INIT};
-    floe_latch_enter(&blockade->left, BLOCKERS, BLOCKERS);
+    *blockade = (struct blockade){.lifted = EVENT_INIT, .left = FLOE_SEMAPHORE_INIT};
+    floe_semaphore_enter(&blockade->left, BLOCKERS, BLOCKERS);
     for (struct blocker *next = blockade->blockers; next < blockade->blockers + BLOCKERS; next++) {
         /* Listing a plain file fails at once, with no entries. */
         *next = (struct blocker){{.folder = f->path, .done = block_thread}, blockade};
@@ -121,7 +121,7 @@ static void block_store(fixture *f, struct blockade *blockade)
 static void lift(struct blockade *blockade)
 {
     event_set(&blockade->lifted);
-    floe_latch_drain(&blockade->left);
+    floe_semaphore_drain(&blockade->left);
 }
 
 static void test_range_brings_only_its_blocks(void)

@@ -17,7 +17,7 @@ int fdatasync(int fildes)
     return sync_instead ? sync_instead() : (int)syscall(SYS_fdatasync, fildes);
 }
 
-static struct floe_latch sync_began = EVENT_INIT, sync_may_end = EVENT_INIT;
+static struct floe_semaphore sync_began = EVENT_INIT, sync_may_end = EVENT_INIT;
 
 static int held_sync(void)
 {
@@ -48,7 +48,7 @@ static int failed_sync(void)
 }
 
 struct pause {
-    struct floe_latch began, may_end;
+    struct floe_semaphore began, may_end;
 };
 
 static void pause_flusher(void *data, const GError *error)

@@ -129,12 +129,12 @@ static void test_bad_rows_are_refused_before_writing(void)
     assert_refused((struct floe_deleted_rows){long_path, descending, 1}, EFBIG);
 }
 
-static bool write_while_room(void *data, struct floe_span bytes, GError **error)
+static bool write_while_space(void *data, struct floe_span bytes, GError **error)
 {
-    size_t *room = data;
-    if (bytes.size > *room)
+    size_t *space = data;
+    if (bytes.size > *space)
         return floe_fail(error, ENOSPC, "full");
-    *room -= bytes.size;
+    *space -= bytes.size;
     return true;
 }
 
@@ -143,8 +143,8 @@ static void test_output_errors_are_passed_on(void)
     g_autoptr(GByteArray) bytes = write_sample();
     for (size_t size = 0; size < bytes->len; size++) {
         g_autoptr(GError) error = NULL;
-        size_t room = size;
-        struct floe_output output = {.write = write_while_room, .data = &room};
+        size_t space = size;
+        struct floe_output output = {.write = write_while_space, .data = &space};
         struct floe_parquet_layout layout;
         g_assert_false(
             floe_parquet_write_deletes(sample, G_N_ELEMENTS(sample), &output, &layout, &error));

@@ -6,7 +6,7 @@
 /* One thread, held so that jobs queue up behind it. A job is a letter that it logs. */
 struct held_pool {
     floe_pool *pool;
-    struct floe_latch held, released;
+    struct floe_semaphore held, released;
     GString *log;
 };
 

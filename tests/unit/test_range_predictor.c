@@ -13,14 +13,14 @@ typedef struct {
     size_t columns;
     size_t groups;
     uint64_t chunk_bytes;
-    floe_forecast *forecast;
+    floe_range_predictor *range_predictor;
     GArray *ranges;
     floe_interest *interest; /* the latest */
 } fixture;
 
 static void fixture_clear(fixture *f)
 {
-    floe_forecast_free(f->forecast);
+    floe_range_predictor_free(f->range_predictor);
     g_array_unref(f->ranges);
     g_clear_pointer(&f->interest, floe_interest_unref);
 }
@@ -36,7 +36,7 @@ static fixture file_of(size_t columns, size_t groups, uint64_t chunk_bytes)
     return (fixture){columns,
                      groups,
                      chunk_bytes,
-                     floe_forecast_new(columns * groups * chunk_bytes + FOOTER_BYTES),
+                     floe_range_predictor_new(columns * groups * chunk_bytes + FOOTER_BYTES),
                      g_array_new(FALSE, FALSE, sizeof(struct floe_range)),
                      NULL};
 }
@@ -64,7 +64,7 @@ static void learn(fixture *f, int32_t first_id)
         groups[group].chunks = chunks + group * f->columns;
     }
     floe_parquet_footer footer = {0, columns, f->columns, groups, f->groups};
-    keep(f, floe_forecast_learn(f->forecast, &footer, f->ranges));
+    keep(f, floe_range_predictor_learn(f->range_predictor, &footer, f->ranges));
 }
 
 static fixture parquet_of(size_t columns, size_t groups, uint64_t chunk_bytes)
@@ -76,7 +76,8 @@ static fixture parquet_of(size_t columns, size_t groups, uint64_t chunk_bytes)
 
 static void request(fixture *f, uint64_t offset, uint64_t size)
 {
-    keep(f, floe_forecast_note(f->forecast, (struct floe_range){offset, size}, f->ranges));
+    keep(f, floe_range_predictor_note(f->range_predictor, (struct floe_range){offset, size},
+                                      f->ranges));
 }
 
 /* As the kernel turns one large read into requests, with its own read-ahead after them. */
@@ -183,7 +184,7 @@ static void test_what_is_retracted_is_foretold_again(void)
 {
     g_auto(fixture) f = parquet_of(2, 4, MIB);
     read_through(&f, chunk_at(&f, 0, 0));
-    floe_forecast_retract(f.forecast, chunk_at(&f, 3, 0));
+    floe_range_predictor_retract(f.range_predictor, chunk_at(&f, 3, 0));
     g_array_set_size(f.ranges, 0);
     read_through(&f, chunk_at(&f, 1, 0));
     assert_foretold(&f, ".. x. .. x.");
@@ -205,7 +206,7 @@ static void test_columns_carry_over_to_another_file_by_field_id(void)
     read_through(&first, chunk_at(&first, 0, 2));
     g_auto(fixture) next = file_of(3, 2, MIB);
     learn(&next, 3);
-    floe_forecast_expect(next.forecast, first.interest, next.ranges);
+    floe_range_predictor_expect(next.range_predictor, first.interest, next.ranges);
     assert_foretold(&next, "x.. x..");
 
     /* Only what is read of it is passed on. */
@@ -230,25 +231,25 @@ static void test_a_file_that_is_read_through_foretells_the_next_whole(void)
     g_auto(fixture) first = file_of(4, 1, MIB);
     read_through(&first, (struct floe_range){0, 3 * MIB});
     g_auto(fixture) next = file_of(5, 1, MIB);
-    floe_forecast_expect(next.forecast, first.interest, next.ranges);
+    floe_range_predictor_expect(next.range_predictor, first.interest, next.ranges);
     assert_foretold(&next, "xxxxx");
 }
 
 int main(int argc, char **argv)
 {
     g_test_init(&argc, &argv, NULL);
-    ADD_TEST("forecast", a_chunk_foretells_its_column_and_not_the_next);
-    ADD_TEST("forecast", earlier_row_groups_are_not_foretold);
-    ADD_TEST("forecast", a_page_fault_foretells_the_chunk_that_it_is_in);
-    ADD_TEST("forecast", reading_on_into_a_column_foretells_it);
-    ADD_TEST("forecast", a_sweep_through_columns_is_run_ahead_of);
-    ADD_TEST("forecast", the_magic_the_footer_and_single_pages_foretell_nothing);
-    ADD_TEST("forecast", reads_before_the_footer_count_once_it_is_known);
-    ADD_TEST("forecast", the_reach_grows_with_what_is_read);
-    ADD_TEST("forecast", what_is_retracted_is_foretold_again);
-    ADD_TEST("forecast", a_huge_chunk_is_foretold_a_window_at_a_time);
-    ADD_TEST("forecast", columns_carry_over_to_another_file_by_field_id);
-    ADD_TEST("forecast", in_another_format_a_run_foretells_a_window);
-    ADD_TEST("forecast", a_file_that_is_read_through_foretells_the_next_whole);
+    ADD_TEST("range_predictor", a_chunk_foretells_its_column_and_not_the_next);
+    ADD_TEST("range_predictor", earlier_row_groups_are_not_foretold);
+    ADD_TEST("range_predictor", a_page_fault_foretells_the_chunk_that_it_is_in);
+    ADD_TEST("range_predictor", reading_on_into_a_column_foretells_it);
+    ADD_TEST("range_predictor", a_sweep_through_columns_is_run_ahead_of);
+    ADD_TEST("range_predictor", the_magic_the_footer_and_single_pages_foretell_nothing);
+    ADD_TEST("range_predictor", reads_before_the_footer_count_once_it_is_known);
+    ADD_TEST("range_predictor", the_reach_grows_with_what_is_read);
+    ADD_TEST("range_predictor", what_is_retracted_is_foretold_again);
+    ADD_TEST("range_predictor", a_huge_chunk_is_foretold_a_window_at_a_time);
+    ADD_TEST("range_predictor", columns_carry_over_to_another_file_by_field_id);
+    ADD_TEST("range_predictor", in_another_format_a_run_foretells_a_window);
+    ADD_TEST("range_predictor", a_file_that_is_read_through_foretells_the_next_whole);
     return g_test_run();
 }

@@ -11,8 +11,8 @@
 static GPtrArray *sign(const char *method, const char *path, const char *query, const char *body,
                        const char *extra, const char *token)
 {
-    struct floe_credentials keys = {"AKIAIOSFODNN7EXAMPLE",
-                                    "wJalrXUtnFEMI/K7MDENG/bPxRfiCYEXAMPLEKEY", token};
+    struct floe_access_key keys = {"AKIAIOSFODNN7EXAMPLE",
+                                   "wJalrXUtnFEMI/K7MDENG/bPxRfiCYEXAMPLEKEY", token};
     const time_t may_24_2013 = 1369353600;
     struct floe_signed_request request = {
         method, path, query, body, "s3", "us-east-1", .time = may_24_2013};
@@ -87,37 +87,37 @@ static void test_headers_sort_by_name_alone(void)
     g_assert_nonnull(strstr(value_of(headers, "authorization: "), "=a;a-b;host;"));
 }
 
-static void assert_exchange_signed_as(const char *method, const char *body, const char *expected)
+static void assert_request_signed_as(const char *method, const char *body, const char *expected)
 {
-    struct floe_credentials keys = {"id", "secret", NULL};
-    g_autoptr(floe_exchange) exchange = floe_exchange_new("catalog", "", NULL);
-    exchange->url = g_strdup("https://examplebucket.s3.amazonaws.com/t");
-    exchange->method = method;
-    exchange->body = body;
-    floe_exchange_sign(exchange, &keys, "glue", "us-east-1");
+    struct floe_access_key keys = {"id", "secret", NULL};
+    g_autoptr(floe_buffered_request) request = floe_buffered_request_new("catalog", "", NULL);
+    request->url = g_strdup("https://examplebucket.s3.amazonaws.com/t");
+    request->method = method;
+    request->body = body;
+    floe_buffered_request_sign(request, &keys, "glue", "us-east-1");
 
     g_autoptr(GDateTime) when =
-        g_date_time_new_from_iso8601(value_of(exchange->headers, "x-amz-date: "), NULL);
-    struct floe_signed_request request = {expected,
-                                          "/t",
-                                          "",
-                                          body ? body : "",
-                                          "glue",
-                                          "us-east-1",
-                                          .time = g_date_time_to_unix(when)};
+        g_date_time_new_from_iso8601(value_of(request->headers, "x-amz-date: "), NULL);
+    struct floe_signed_request signed_request = {expected,
+                                                 "/t",
+                                                 "",
+                                                 body ? body : "",
+                                                 "glue",
+                                                 "us-east-1",
+                                                 .time = g_date_time_to_unix(when)};
     g_autoptr(GPtrArray) headers = g_ptr_array_new_with_free_func(g_free);
     g_ptr_array_add(headers, g_strdup(HOST));
-    floe_sigv4_sign(&request, &keys, headers);
-    g_assert_cmpstr(value_of(exchange->headers, "authorization: "), ==,
+    floe_sigv4_sign(&signed_request, &keys, headers);
+    g_assert_cmpstr(value_of(request->headers, "authorization: "), ==,
                     value_of(headers, "authorization: "));
 }
 
-static void test_an_exchange_is_signed_with_its_own_method(void)
+static void test_a_request_is_signed_with_its_own_method(void)
 {
-    assert_exchange_signed_as(NULL, NULL, "GET");
-    assert_exchange_signed_as(NULL, "{}", "POST");
-    assert_exchange_signed_as("PUT", "{}", "PUT");
-    assert_exchange_signed_as("DELETE", NULL, "DELETE");
+    assert_request_signed_as(NULL, NULL, "GET");
+    assert_request_signed_as(NULL, "{}", "POST");
+    assert_request_signed_as("PUT", "{}", "PUT");
+    assert_request_signed_as("DELETE", NULL, "DELETE");
 }
 
 int main(int argc, char **argv)
@@ -128,6 +128,6 @@ int main(int argc, char **argv)
     ADD_TEST("sigv4", queries_match_the_published_examples);
     ADD_TEST("sigv4", session_token_is_sent_and_signed);
     ADD_TEST("sigv4", headers_sort_by_name_alone);
-    ADD_TEST("sigv4", an_exchange_is_signed_with_its_own_method);
+    ADD_TEST("sigv4", a_request_is_signed_with_its_own_method);
     return g_test_run();
 }

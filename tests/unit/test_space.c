@@ -20,21 +20,21 @@ static void test_size_limit_stops_data_but_not_metadata(void)
     assert_present(&f, WHOLE);
 }
 
-static void test_unfinished_blocks_give_their_room_back(void)
+static void test_unfinished_blocks_give_their_space_back(void)
 {
     g_auto(fixture) f = bound_object();
     floe_cache_limit(f.cache, 3 * BLOCK);
     put(&f, (struct floe_range){0, BLOCK + 1});
-    g_assert_cmpuint(floe_cache_vacancy(f.cache).bytes, ==, BLOCK);
+    g_assert_cmpuint(floe_cache_free_space(f.cache).bytes, ==, BLOCK);
     flush(&f);
     g_clear_pointer(&f.object, floe_object_unref);
-    g_assert_cmpuint(floe_cache_vacancy(f.cache).bytes, ==, 2 * BLOCK);
+    g_assert_cmpuint(floe_cache_free_space(f.cache).bytes, ==, 2 * BLOCK);
 }
 
 int main(int argc, char **argv)
 {
     g_test_init(&argc, &argv, NULL);
-    ADD_TEST("room", size_limit_stops_data_but_not_metadata);
-    ADD_TEST("room", unfinished_blocks_give_their_room_back);
+    ADD_TEST("space", size_limit_stops_data_but_not_metadata);
+    ADD_TEST("space", unfinished_blocks_give_their_space_back);
     return g_test_run();
 }

@@ -9,7 +9,7 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(floe_scheduler, floe_scheduler_free)
 struct job {
     floe_task *needed[2];  /* for the first run */
     enum floe_step result; /* of the first run; later ones are done */
-    struct floe_latch awaiting;
+    struct floe_semaphore awaiting;
     atomic_int runs;
 };
 

@@ -7,14 +7,14 @@
  * keeps the clock out of the test. */
 static unsigned window_of(bool has_reader, uint64_t bytes)
 {
-    floe_plan plan = {.read_ms = has_reader ? floe_now_ms() + 3600000 : 0};
-    floe_pacer *pacer = floe_pacer_new(&plan, 0);
+    floe_loader loader = {.read_ms = has_reader ? floe_now_ms() + 3600000 : 0};
+    floe_throttle *throttle = floe_throttle_new(&loader, 0);
     unsigned count = 0;
-    while (count < 1000 && floe_pacer_enter(pacer, bytes, 0))
+    while (count < 1000 && floe_throttle_enter(throttle, bytes, 0))
         count++;
-    floe_pacer_leave(pacer, bytes, bytes);
-    g_assert_true(floe_pacer_enter(pacer, bytes, 0));
-    floe_pacer_free(pacer);
+    floe_throttle_leave(throttle, bytes, bytes);
+    g_assert_true(floe_throttle_enter(throttle, bytes, 0));
+    floe_throttle_free(throttle);
     return count;
 }
 
@@ -33,33 +33,33 @@ static void test_readers_narrow_the_window_but_never_close_it(void)
 
 static void test_a_limit_makes_the_next_transfer_wait_for_the_last(void)
 {
-    floe_plan plan = {0};
-    floe_pacer *pacer = floe_pacer_new(&plan, 10);
-    g_assert_cmpuint(floe_pacer_piece_bytes(pacer), ==, FLOE_BLOCK_BYTES);
-    g_assert_true(floe_pacer_enter(pacer, FLOE_BLOCK_BYTES, 0));
-    floe_pacer_leave(pacer, FLOE_BLOCK_BYTES, FLOE_BLOCK_BYTES);
-    g_assert_false(floe_pacer_enter(pacer, 1, 5));
-    floe_pacer_free(pacer);
+    floe_loader loader = {0};
+    floe_throttle *throttle = floe_throttle_new(&loader, 10);
+    g_assert_cmpuint(floe_throttle_piece_bytes(throttle), ==, FLOE_BLOCK_BYTES);
+    g_assert_true(floe_throttle_enter(throttle, FLOE_BLOCK_BYTES, 0));
+    floe_throttle_leave(throttle, FLOE_BLOCK_BYTES, FLOE_BLOCK_BYTES);
+    g_assert_false(floe_throttle_enter(throttle, 1, 5));
+    floe_throttle_free(throttle);
 }
 
 static void test_a_limit_is_charged_with_what_was_really_fetched(void)
 {
-    floe_plan plan = {0};
-    floe_pacer *pacer = floe_pacer_new(&plan, 10);
-    g_assert_true(floe_pacer_enter(pacer, MIB, 0));
-    floe_pacer_leave(pacer, MIB, 0);
-    g_assert_true(floe_pacer_enter(pacer, 0, 5));
-    floe_pacer_leave(pacer, 0, MIB);
-    g_assert_false(floe_pacer_enter(pacer, 0, 5));
-    floe_pacer_free(pacer);
+    floe_loader loader = {0};
+    floe_throttle *throttle = floe_throttle_new(&loader, 10);
+    g_assert_true(floe_throttle_enter(throttle, MIB, 0));
+    floe_throttle_leave(throttle, MIB, 0);
+    g_assert_true(floe_throttle_enter(throttle, 0, 5));
+    floe_throttle_leave(throttle, 0, MIB);
+    g_assert_false(floe_throttle_enter(throttle, 0, 5));
+    floe_throttle_free(throttle);
 }
 
 int main(int argc, char **argv)
 {
     g_test_init(&argc, &argv, NULL);
-    ADD_TEST("pacer", the_window_is_bound_by_transfers_and_by_bytes);
-    ADD_TEST("pacer", readers_narrow_the_window_but_never_close_it);
-    ADD_TEST("pacer", a_limit_makes_the_next_transfer_wait_for_the_last);
-    ADD_TEST("pacer", a_limit_is_charged_with_what_was_really_fetched);
+    ADD_TEST("throttle", the_window_is_bound_by_transfers_and_by_bytes);
+    ADD_TEST("throttle", readers_narrow_the_window_but_never_close_it);
+    ADD_TEST("throttle", a_limit_makes_the_next_transfer_wait_for_the_last);
+    ADD_TEST("throttle", a_limit_is_charged_with_what_was_really_fetched);
     return g_test_run();
 }

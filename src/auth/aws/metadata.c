@@ -15,18 +15,18 @@
 #define USUAL_PROBE_MS 1000
 
 /* Any other answer is an error with `code`, or with `transient_code` if it may pass. */
-static bool ask_for_200(const struct floe_aws_search *search, floe_exchange *exchange, int code,
-                        int transient_code, GError **error)
+static bool ask_for_200(const struct floe_aws_search *search, floe_buffered_request *request,
+                        int code, int transient_code, GError **error)
 {
-    exchange->is_direct = true;
+    request->is_direct = true;
     g_autoptr(GError) cause = NULL;
-    if (!floe_aws_ask(search, exchange, &cause))
+    if (!floe_aws_ask(search, request, &cause))
         return floe_fail(error, cause->code == EHOSTDOWN ? transient_code : code, "%s",
                          cause->message);
-    if (floe_http_is_transient(exchange->status))
+    if (floe_http_is_transient(request->status))
         code = transient_code;
-    return exchange->status == 200 || floe_fail(error, code, "%s answers HTTP %ld; %s",
-                                                exchange->server, exchange->status, exchange->cure);
+    return request->status == 200 || floe_fail(error, code, "%s answers HTTP %ld; %s",
+                                               request->server, request->status, request->cure);
 }
 
 /* "SCHEME://HOST[:PORT]" and the bare host. Strict, so that curl cannot read another host. */
@@ -81,37 +81,38 @@ char *floe_container_url(GError **error)
     return NULL;
 }
 
-static bool add_token(floe_exchange *exchange, const char *header, const char *token, int code,
-                      GError **error)
+static bool add_token(floe_buffered_request *request, const char *header, const char *token,
+                      int code, GError **error)
 {
     if (!*token || !floe_is_header_value(token))
         return floe_fail(error, code, "the token is empty, or holds a control character");
-    g_ptr_array_add(exchange->headers, g_strconcat(header, ": ", token, NULL));
+    g_ptr_array_add(request->headers, g_strconcat(header, ": ", token, NULL));
     return true;
 }
 
-static bool authorize(const struct floe_aws_search *search, floe_exchange *exchange, GError **error)
+static bool authorize(const struct floe_aws_search *search, floe_buffered_request *request,
+                      GError **error)
 {
     const char *file = floe_variable("AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE");
     g_autofree char *token = file ? floe_aws_read_token(search, file, error)
                                   : g_strdup(floe_variable("AWS_CONTAINER_AUTHORIZATION_TOKEN"));
-    return token ? add_token(exchange, "authorization", token, EINVAL, error) : !file;
+    return token ? add_token(request, "authorization", token, EINVAL, error) : !file;
 }
 
-floe_keys *floe_container_keys(const struct floe_aws_search *search, GError **error)
+floe_credentials *floe_container_credentials(const struct floe_aws_search *search, GError **error)
 {
     g_autofree char *url = floe_container_url(error);
     g_autofree char *server = NULL;
     g_autofree char *host = NULL;
     if (!url || !split_url(url, &server, &host))
         return NULL;
-    g_autoptr(floe_exchange) exchange = floe_aws_exchange_new(
+    g_autoptr(floe_buffered_request) request = floe_aws_request_new(
         search, server, "check the AWS_CONTAINER_* variables and the container's role");
-    exchange->url = g_steal_pointer(&url);
-    if (!authorize(search, exchange, error) ||
-        !ask_for_200(search, exchange, EACCES, EHOSTDOWN, error))
+    request->url = g_steal_pointer(&url);
+    if (!authorize(search, request, error) ||
+        !ask_for_200(search, request, EACCES, EHOSTDOWN, error))
         return NULL;
-    return floe_aws_keys_from_json(floe_span_of_bytes(exchange->answer), error);
+    return floe_aws_credentials_from_json(floe_span_of_bytes(request->answer), error);
 }
 
 char *floe_instance_url(const floe_aws_config *config, GError **error)
@@ -133,17 +134,17 @@ char *floe_instance_url(const floe_aws_config *config, GError **error)
     return NULL;
 }
 
-static floe_exchange *instance_exchange(const struct floe_aws_search *search, const char *url,
-                                        const char *path, const char *cure)
+static floe_buffered_request *instance_request(const struct floe_aws_search *search,
+                                               const char *url, const char *path, const char *cure)
 {
-    floe_exchange *exchange = floe_aws_exchange_new(search, url, cure);
-    exchange->url = g_strconcat(url, path, NULL);
-    return exchange;
+    floe_buffered_request *request = floe_aws_request_new(search, url, cure);
+    request->url = g_strconcat(url, path, NULL);
+    return request;
 }
 
-static char *first_line(const floe_exchange *exchange)
+static char *first_line(const floe_buffered_request *request)
 {
-    g_autofree char *text = floe_span_to_string(floe_span_of_bytes(exchange->answer));
+    g_autofree char *text = floe_span_to_string(floe_span_of_bytes(request->answer));
     return text ? g_strndup(text, strcspn(text, "\r\n")) : g_strdup("");
 }
 
@@ -161,42 +162,46 @@ static char *open_session(const struct floe_aws_search *search, const char *url,
 {
     struct floe_aws_search probe = *search;
     probe.deadline_ms = MIN(search->deadline_ms, floe_now_ms() + probe_ms(search->config));
-    g_autoptr(floe_exchange) exchange =
-        instance_exchange(search, url, "/latest/api/token",
-                          "on EC2, check the hop limit and AWS_METADATA_SERVICE_TIMEOUT");
-    exchange->method = "PUT";
-    exchange->body = "";
-    g_ptr_array_add(exchange->headers, g_strdup("x-aws-ec2-metadata-token-ttl-seconds: 300"));
+    g_autoptr(floe_buffered_request) request =
+        instance_request(search, url, "/latest/api/token",
+                         "on EC2, check the hop limit and AWS_METADATA_SERVICE_TIMEOUT");
+    request->method = "PUT";
+    request->body = "";
+    g_ptr_array_add(request->headers, g_strdup("x-aws-ec2-metadata-token-ttl-seconds: 300"));
     g_autoptr(GError) cause = NULL;
-    if (ask_for_200(&probe, exchange, ENOENT, ENOENT, &cause))
-        return first_line(exchange);
-    if (exchange->status == 429 || exchange->status == 503)
+    if (ask_for_200(&probe, request, ENOENT, ENOENT, &cause))
+        return first_line(request);
+    if (request->status == 429 || request->status == 503)
         cause->code = EHOSTDOWN;
     floe_fail_with(error, cause);
     return NULL;
 }
 
-/* A role's keys; for "", the list of roles. */
-static floe_exchange *get_role(const struct floe_aws_search *search, const char *url,
-                               const char *session, const char *role, GError **error)
+/* A role's credentials; for "", the list of roles. */
+static floe_buffered_request *get_role(const struct floe_aws_search *search, const char *url,
+                                       const char *session, const char *role, GError **error)
 {
     g_autofree char *encoded = floe_uri_encode(role, "+=,@");
     g_autofree char *path = g_strconcat(ROLES_PATH, encoded, NULL);
-    g_autoptr(floe_exchange) exchange =
-        instance_exchange(search, url, path, "check the instance's role");
+    g_autoptr(floe_buffered_request) request =
+        instance_request(search, url, path, "check the instance's role");
     int code = *role ? EACCES : ENOENT;
-    if (!add_token(exchange, "x-aws-ec2-metadata-token", session, code, error) ||
-        !ask_for_200(search, exchange, code, EHOSTDOWN, error))
+    if (!add_token(request, "x-aws-ec2-metadata-token", session, code, error) ||
+        !ask_for_200(search, request, code, EHOSTDOWN, error))
         return NULL;
-    return g_steal_pointer(&exchange);
+    return g_steal_pointer(&request);
 }
 
-floe_keys *floe_instance_keys(const struct floe_aws_search *search, GError **error)
+floe_credentials *floe_instance_credentials(const struct floe_aws_search *search, GError **error)
 {
     g_autofree char *url = floe_instance_url(search->config, error);
     g_autofree char *session = url ? open_session(search, url, error) : NULL;
-    g_autoptr(floe_exchange) roles = session ? get_role(search, url, session, "", error) : NULL;
+    g_autoptr(floe_buffered_request) roles =
+        session ? get_role(search, url, session, "", error) : NULL;
     g_autofree char *role = roles ? first_line(roles) : NULL;
-    g_autoptr(floe_exchange) keys = role ? get_role(search, url, session, role, error) : NULL;
-    return keys ? floe_aws_keys_from_json(floe_span_of_bytes(keys->answer), error) : NULL;
+    g_autoptr(floe_buffered_request) credentials =
+        role ? get_role(search, url, session, role, error) : NULL;
+    return credentials
+               ? floe_aws_credentials_from_json(floe_span_of_bytes(credentials->answer), error)
+               : NULL;
 }

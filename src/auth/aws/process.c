@@ -106,8 +106,8 @@ static bool collect(const struct floe_aws_search *search, pid_t child, int fd, G
                      WIFEXITED(status) ? WEXITSTATUS(status) : WTERMSIG(status));
 }
 
-floe_keys *floe_process_keys(const struct floe_aws_search *search, const char *command,
-                             GError **error)
+floe_credentials *floe_process_credentials(const struct floe_aws_search *search,
+                                           const char *command, GError **error)
 {
     int ends[2];
     if (pipe2(ends, O_CLOEXEC) != 0) {
@@ -122,7 +122,8 @@ floe_keys *floe_process_keys(const struct floe_aws_search *search, const char *c
     if (!spawn(search->config, command, writing, &child, error) ||
         !collect(search, child, reading, output, error))
         return NULL;
-    floe_keys *keys = floe_aws_keys_from_json(floe_span_of_array(output), error);
+    floe_credentials *credentials =
+        floe_aws_credentials_from_json(floe_span_of_array(output), error);
     g_prefix_error(error, "credential_process: ");
-    return keys;
+    return credentials;
 }

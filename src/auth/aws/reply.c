@@ -17,11 +17,11 @@ static bool is_one_word(const char *text)
     return !text || !*text;
 }
 
-static bool check_credentials(struct floe_credentials credentials, GError **error)
+static bool check_access_key(struct floe_access_key access_key, GError **error)
 {
-    if (!credentials.key_id || !*credentials.key_id || !credentials.secret || !*credentials.secret)
+    if (!access_key.key_id || !*access_key.key_id || !access_key.secret || !*access_key.secret)
         return floe_fail(error, EBADMSG, "the access key id or the secret key is missing");
-    return (is_one_word(credentials.key_id) && is_one_word(credentials.session_token)) ||
+    return (is_one_word(access_key.key_id) && is_one_word(access_key.session_token)) ||
            floe_fail(error, EBADMSG, "the key id or the session token holds a stray character");
 }
 
@@ -34,19 +34,19 @@ static bool parse_expiry(const char *text, int64_t *expiry_ms, GError **error)
     return true;
 }
 
-floe_keys *floe_aws_keys_new(struct floe_credentials credentials, const char *expiry,
-                             GError **error)
+floe_credentials *floe_aws_credentials_new(struct floe_access_key access_key, const char *expiry,
+                                           GError **error)
 {
     int64_t expiry_ms = FLOE_NEVER;
-    if (!check_credentials(credentials, error) ||
+    if (!check_access_key(access_key, error) ||
         (expiry && *expiry && !parse_expiry(expiry, &expiry_ms, error)))
         return NULL;
-    if (credentials.session_token && !*credentials.session_token)
-        credentials.session_token = NULL;
-    return floe_keys_new(credentials, expiry_ms);
+    if (access_key.session_token && !*access_key.session_token)
+        access_key.session_token = NULL;
+    return floe_credentials_new(access_key, expiry_ms);
 }
 
-floe_keys *floe_aws_keys_from_json(struct floe_span text, GError **error)
+floe_credentials *floe_aws_credentials_from_json(struct floe_span text, GError **error)
 {
     g_autoptr(json_t) json = floe_json_parse(text, NULL);
     if (!json_is_object(json) || floe_json_integer(json, "Version", 1) != 1) {
@@ -55,18 +55,18 @@ floe_keys *floe_aws_keys_from_json(struct floe_span text, GError **error)
         return NULL;
     }
     const char *token = floe_json_string(json, "SessionToken");
-    struct floe_credentials credentials = {floe_json_string(json, "AccessKeyId"),
-                                           floe_json_string(json, "SecretAccessKey"),
-                                           token ? token : floe_json_string(json, "Token")};
+    struct floe_access_key access_key = {floe_json_string(json, "AccessKeyId"),
+                                         floe_json_string(json, "SecretAccessKey"),
+                                         token ? token : floe_json_string(json, "Token")};
     const json_t *expiry = json_object_get(json, "Expiration");
     if (expiry && !json_is_null(expiry) && !json_is_string(expiry)) {
         floe_fail(error, EBADMSG, BAD_EXPIRY);
         return NULL;
     }
-    return floe_aws_keys_new(credentials, json_string_value(expiry), error);
+    return floe_aws_credentials_new(access_key, json_string_value(expiry), error);
 }
 
-floe_keys *floe_aws_keys_from_xml(struct floe_span text, GError **error)
+floe_credentials *floe_aws_credentials_from_xml(struct floe_span text, GError **error)
 {
     g_autofree char *key_id = floe_xml_find(text, "/Credentials/AccessKeyId");
     g_autofree char *secret = floe_xml_find(text, "/Credentials/SecretAccessKey");
@@ -76,7 +76,7 @@ floe_keys *floe_aws_keys_from_xml(struct floe_span text, GError **error)
         floe_fail(error, EBADMSG, "STS's answer is not a whole document with keys that expire");
         return NULL;
     }
-    return floe_aws_keys_new((struct floe_credentials){key_id, secret, token}, expiry, error);
+    return floe_aws_credentials_new((struct floe_access_key){key_id, secret, token}, expiry, error);
 }
 
 bool floe_aws_is_fit_to_show(const char *word, const char *token)

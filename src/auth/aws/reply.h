@@ -1,4 +1,4 @@
-/* What AWS's sources of keys say, and its error documents. Bytes in, no I/O, and no
+/* What AWS's sources of credentials say, and its error documents. Bytes in, no I/O, and no
  * error quotes them. */
 #pragma once
 
@@ -6,15 +6,16 @@
 #include "src/base/error.h"
 #include "src/base/span.h"
 
-/* Checks that keys are whole, and fit for a header. `expiry` is an ISO 8601 time, or NULL. */
-floe_keys *floe_aws_keys_new(struct floe_credentials credentials, const char *expiry,
-                             GError **error);
+/* Checks that credentials are whole, and fit for a header. `expiry` is an ISO 8601 time, or NULL.
+ */
+floe_credentials *floe_aws_credentials_new(struct floe_access_key access_key, const char *expiry,
+                                           GError **error);
 
 /* As credential_process, the container endpoint and the instance metadata service give them. */
-floe_keys *floe_aws_keys_from_json(struct floe_span text, GError **error);
+floe_credentials *floe_aws_credentials_from_json(struct floe_span text, GError **error);
 
 /* As STS gives them. */
-floe_keys *floe_aws_keys_from_xml(struct floe_span text, GError **error);
+floe_credentials *floe_aws_credentials_from_xml(struct floe_span text, GError **error);
 
 /* Whether a server's `word` is a short name, and no echo of the `token` that it was
  * sent. Either may be NULL. */

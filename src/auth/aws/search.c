@@ -6,17 +6,20 @@
 
 #define MAX_TOKEN_BYTES (64 << 10)
 
-floe_exchange *floe_aws_exchange_new(const struct floe_aws_search *search, const char *server,
-                                     const char *cure)
+floe_buffered_request *floe_aws_request_new(const struct floe_aws_search *search,
+                                            const char *server, const char *cure)
 {
-    floe_exchange *exchange = floe_exchange_new(server, cure, search->config->ca_file);
-    exchange->ca_cure = FLOE_AWS_CA_CURE;
-    return exchange;
+    floe_buffered_request *request =
+        floe_buffered_request_new(server, cure, search->config->ca_file);
+    request->ca_cure = FLOE_AWS_CA_CURE;
+    return request;
 }
 
-bool floe_aws_ask(const struct floe_aws_search *search, floe_exchange *exchange, GError **error)
+bool floe_aws_ask(const struct floe_aws_search *search, floe_buffered_request *request,
+                  GError **error)
 {
-    return floe_exchange_ask_for_keys(exchange, search->deadline_ms, search->stopping, error);
+    return floe_buffered_request_ask_for_credentials(request, search->deadline_ms, search->stopping,
+                                                     error);
 }
 
 char *floe_aws_read_token(const struct floe_aws_search *search, const char *path, GError **error)

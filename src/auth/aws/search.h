@@ -1,5 +1,5 @@
-/* One search for AWS keys, and what the sources along the chain have in common.
- * Everything here blocks, on a lease's thread. */
+/* One search for AWS credentials, and what the sources along the chain have in common.
+ * Everything here blocks, on a provider's thread. */
 #pragma once
 
 #include "src/auth/aws/config.h"
@@ -13,13 +13,14 @@ struct floe_aws_search {
     const atomic_bool *stopping;
 };
 
-/* An exchange that trusts the certificates which AWS's tools do. */
-floe_exchange *floe_aws_exchange_new(const struct floe_aws_search *search, const char *server,
-                                     const char *cure);
+/* A request that trusts the certificates which AWS's tools do. */
+floe_buffered_request *floe_aws_request_new(const struct floe_aws_search *search,
+                                            const char *server, const char *cure);
 
 /* Runs it until the deadline, and a few more times if the server is busy. Fails only if
  * there is no answer. */
-bool floe_aws_ask(const struct floe_aws_search *search, floe_exchange *exchange, GError **error);
+bool floe_aws_ask(const struct floe_aws_search *search, floe_buffered_request *request,
+                  GError **error);
 
 /* The token in a file. The path stays out of errors, in case it is the token itself. */
 char *floe_aws_read_token(const struct floe_aws_search *search, const char *path, GError **error);

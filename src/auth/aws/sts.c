@@ -26,50 +26,50 @@ static char *endpoint_of(const struct floe_aws_search *search, GError **error)
 }
 
 /* `token` is the secret that the request bears, if any. With no `caller` it is not signed. */
-static floe_keys *post(const struct floe_aws_search *search, const GString *form,
-                       const floe_keys *caller, const char *token, GError **error)
+static floe_credentials *post(const struct floe_aws_search *search, const GString *form,
+                              const floe_credentials *caller, const char *token, GError **error)
 {
     g_autofree char *endpoint = endpoint_of(search, error);
     if (!endpoint)
         return NULL;
     g_autofree char *server = g_strconcat("STS at ", endpoint, NULL);
-    g_autoptr(floe_exchange) exchange =
-        floe_aws_exchange_new(search, server, "check the network and AWS_ENDPOINT_URL_STS");
-    exchange->url = g_steal_pointer(&endpoint);
-    exchange->body = form->str;
-    g_ptr_array_add(exchange->headers, g_strdup("content-type: application/x-www-form-urlencoded"));
+    g_autoptr(floe_buffered_request) request =
+        floe_aws_request_new(search, server, "check the network and AWS_ENDPOINT_URL_STS");
+    request->url = g_steal_pointer(&endpoint);
+    request->body = form->str;
+    g_ptr_array_add(request->headers, g_strdup("content-type: application/x-www-form-urlencoded"));
     if (caller)
-        floe_exchange_sign(exchange, &caller->credentials, "sts", search->region);
-    if (!floe_aws_ask(search, exchange, error))
+        floe_buffered_request_sign(request, &caller->access_key, "sts", search->region);
+    if (!floe_aws_ask(search, request, error))
         return NULL;
 
-    struct floe_span answer = floe_span_of_bytes(exchange->answer);
-    if (exchange->status == 200)
-        return floe_aws_keys_from_xml(answer, error);
+    struct floe_span answer = floe_span_of_bytes(request->answer);
+    if (request->status == 200)
+        return floe_aws_credentials_from_xml(answer, error);
     g_autofree char *code = floe_aws_error_code(answer, token);
     /* STS throttles, and reports a silent identity provider, with a 400. */
-    if (floe_http_is_transient(exchange->status) || g_str_has_prefix(code, "Throttling") ||
+    if (floe_http_is_transient(request->status) || g_str_has_prefix(code, "Throttling") ||
         g_str_equal(code, "IDPCommunicationError"))
-        floe_fail(error, EHOSTDOWN, "%s answers HTTP %ld%s%s for now", server, exchange->status,
+        floe_fail(error, EHOSTDOWN, "%s answers HTTP %ld%s%s for now", server, request->status,
                   *code ? " " : "", code);
     else
         floe_fail(error, EACCES, "%s answers HTTP %ld%s%s; check the role and whom it trusts",
-                  server, exchange->status, *code ? " " : "", code);
+                  server, request->status, *code ? " " : "", code);
     return NULL;
 }
 
-floe_keys *floe_sts_assume_role(const struct floe_aws_search *search,
-                                const struct floe_aws_role *role, const floe_keys *caller,
-                                GError **error)
+floe_credentials *floe_sts_assume_role(const struct floe_aws_search *search,
+                                       const struct floe_aws_role *role,
+                                       const floe_credentials *caller, GError **error)
 {
     g_autoptr(GString) form = form_for("AssumeRole", role);
     floe_form_add(form, "ExternalId", role->external_id);
-    return post(search, form, caller, caller->credentials.session_token, error);
+    return post(search, form, caller, caller->access_key.session_token, error);
 }
 
-floe_keys *floe_sts_assume_web_identity(const struct floe_aws_search *search,
-                                        const struct floe_aws_role *role, const char *token_file,
-                                        GError **error)
+floe_credentials *floe_sts_assume_web_identity(const struct floe_aws_search *search,
+                                               const struct floe_aws_role *role,
+                                               const char *token_file, GError **error)
 {
     g_autofree char *token = floe_aws_read_token(search, token_file, error);
     if (!token)

@@ -1,4 +1,4 @@
-/* A role's keys, from AWS's Security Token Service. */
+/* A role's credentials, from AWS's Security Token Service. */
 #pragma once
 
 #include "src/auth/aws/search.h"
@@ -11,11 +11,11 @@ struct floe_aws_role {
     const char *duration_s;
 };
 
-floe_keys *floe_sts_assume_role(const struct floe_aws_search *search,
-                                const struct floe_aws_role *role, const floe_keys *caller,
-                                GError **error);
+floe_credentials *floe_sts_assume_role(const struct floe_aws_search *search,
+                                       const struct floe_aws_role *role,
+                                       const floe_credentials *caller, GError **error);
 
 /* Reads the token afresh, since whoever issues it also replaces it. */
-floe_keys *floe_sts_assume_web_identity(const struct floe_aws_search *search,
-                                        const struct floe_aws_role *role, const char *token_file,
-                                        GError **error);
+floe_credentials *floe_sts_assume_web_identity(const struct floe_aws_search *search,
+                                               const struct floe_aws_role *role,
+                                               const char *token_file, GError **error);

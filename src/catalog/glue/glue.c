@@ -31,13 +31,13 @@ struct poll {
 };
 
 /* Lists a database's tables, or the databases. */
-struct survey {
+struct list_job {
     struct floe_pager pager;
     struct poll *poll;
     char *database;
 };
 
-static void start_survey(struct poll *poll, const char *database, const char *path);
+static void start_list_job(struct poll *poll, const char *database, const char *path);
 
 static void put_text(json_t *object, const char *key, const char *text)
 {
@@ -47,15 +47,15 @@ static void put_text(json_t *object, const char *key, const char *text)
 
 static void request_page(struct floe_pager *pager)
 {
-    const struct survey *survey = (struct survey *)pager;
+    const struct list_job *list_job = (struct list_job *)pager;
     g_autoptr(json_t) input = json_pack("{si}", "MaxResults", PAGE_SIZE);
-    put_text(input, "CatalogId", survey->poll->glue->id);
-    put_text(input, "DatabaseName", survey->database);
+    put_text(input, "CatalogId", list_job->poll->glue->id);
+    put_text(input, "DatabaseName", list_job->database);
     put_text(input, "NextToken", pager->pages.token);
     g_autofree char *body = floe_json_format(input);
     const char *headers[] = {CONTENT_TYPE,
-                             survey->database ? "x-amz-target: AWSGlue.GetTables"
-                                              : "x-amz-target: AWSGlue.GetDatabases",
+                             list_job->database ? "x-amz-target: AWSGlue.GetTables"
+                                                : "x-amz-target: AWSGlue.GetDatabases",
                              NULL};
     struct floe_api_request request = {.path = "/", .headers = headers, .body = body};
     floe_pager_submit(pager, &request);
@@ -68,7 +68,7 @@ static bool take_database(struct poll *poll, const char *name, const char *path,
     if (++poll->databases > MAX_DATABASES)
         return floe_fail(error, E2BIG, "the catalog has over %d databases; choose with --include",
                          MAX_DATABASES);
-    start_survey(poll, name, path);
+    start_list_job(poll, name, path);
     return true;
 }
 
@@ -102,41 +102,41 @@ static bool fail_malformed(GError **error)
                      "the catalog's reply is not a Glue listing; check glue.endpoint");
 }
 
-static bool take_item(const struct survey *survey, const json_t *item, GError **error)
+static bool take_item(const struct list_job *list_job, const json_t *item, GError **error)
 {
     const char *name = floe_json_string(item, "Name");
     if (!name)
         return fail_malformed(error);
-    g_autofree char *path = floe_catalog_path(survey->pager.path, name);
-    return survey->database ? take_table(survey->pager.walk, item, path, error)
-                            : take_database(survey->poll, name, path, error);
+    g_autofree char *path = floe_catalog_path(list_job->pager.path, name);
+    return list_job->database ? take_table(list_job->pager.walk, item, path, error)
+                              : take_database(list_job->poll, name, path, error);
 }
 
 static bool take_page(struct floe_pager *pager, const json_t *page, GError **error)
 {
-    const struct survey *survey = (struct survey *)pager;
-    const json_t *items = json_object_get(page, survey->database ? "TableList" : "DatabaseList");
+    const struct list_job *list_job = (struct list_job *)pager;
+    const json_t *items = json_object_get(page, list_job->database ? "TableList" : "DatabaseList");
     if (!json_is_array(items))
         return fail_malformed(error);
     for (size_t i = 0; i < json_array_size(items); i++) {
-        if (!take_item(survey, json_array_get(items, i), error))
+        if (!take_item(list_job, json_array_get(items, i), error))
             return false;
     }
     return floe_pager_turn(pager, page, (const char *[]){"NextToken", NULL}, error);
 }
 
-static void survey_free(struct floe_pager *pager)
+static void list_job_free(struct floe_pager *pager)
 {
-    g_free(((struct survey *)pager)->database);
+    g_free(((struct list_job *)pager)->database);
     g_free(pager);
 }
 
-static void start_survey(struct poll *poll, const char *database, const char *path)
+static void start_list_job(struct poll *poll, const char *database, const char *path)
 {
-    static const struct floe_pager_ops ops = {request_page, take_page, NULL, survey_free};
-    struct survey *survey = g_new(struct survey, 1);
-    *survey = (struct survey){.poll = poll, .database = g_strdup(database)};
-    floe_pager_start(&survey->pager, &ops, poll->walk, path);
+    static const struct floe_pager_ops ops = {request_page, take_page, NULL, list_job_free};
+    struct list_job *list_job = g_new(struct list_job, 1);
+    *list_job = (struct list_job){.poll = poll, .database = g_strdup(database)};
+    floe_pager_start(&list_job->pager, &ops, poll->walk, path);
 }
 
 /* One GetTable. */
@@ -163,8 +163,8 @@ static enum floe_finding take_answer(struct poll *poll, const char *path,
         bool is_iceberg = g_hash_table_contains(poll->walk->seen, path);
         return is_iceberg ? FLOE_FINDING_TABLE : FLOE_FINDING_ABSENT;
     }
-    /* Keys need not have the right to GetTable. The listing's word then stands, unless the table
-     * may never have been in it. */
+    /* Credentials need not have the right to GetTable. The listing's word then stands, unless the
+     * table may never have been in it. */
     bool is_unlisted = floe_lookup_is_refusal(cause) && !floe_lookup_is_named(poll->lookup, path);
     if (g_hash_table_contains(poll->glue->known, path) && !is_unlisted) {
         floe_listing_add(listing, path)->error = g_steal_pointer(&cause);
@@ -233,7 +233,7 @@ static void ask_for_unlisted(struct poll *poll)
 static void list_names(void *glue, floe_walk *walk)
 {
     struct poll poll = {.glue = glue, .walk = walk};
-    start_survey(&poll, NULL, "");
+    start_list_job(&poll, NULL, "");
     floe_walk_run(walk, NULL);
 }
 
@@ -251,7 +251,7 @@ static floe_listing *list(struct floe_catalog *catalog, GError **error)
     g_auto(floe_walk) walk = floe_walk_make(glue->api, &glue->filter, listing);
     g_autoptr(floe_lookup) lookup = floe_lookup_new(&glue->filter, "");
     struct poll poll = {.glue = glue, .walk = &walk, .lookup = lookup};
-    start_survey(&poll, NULL, "");
+    start_list_job(&poll, NULL, "");
     if (!floe_walk_run(&walk, error))
         return NULL;
     ask_for_unlisted(&poll);

@@ -32,7 +32,7 @@ struct visit {
     struct floe_list list;
     struct floe_read read;
     struct folder_catalog *catalog;
-    struct floe_latch *requests;
+    struct floe_semaphore *requests;
     char *uri;
     char *path;
     char *request_uri;
@@ -69,7 +69,7 @@ static void visit_free(void *data)
 
 static const char *begin_request(struct visit *visit, const char *below)
 {
-    floe_latch_enter(visit->requests, 1, MAX_REQUESTS);
+    floe_semaphore_enter(visit->requests, 1, MAX_REQUESTS);
     g_free(visit->request_uri);
     return visit->request_uri = floe_uri_join(visit->uri, below);
 }
@@ -78,7 +78,7 @@ static void end_request(struct visit *visit, const GError *error, bool may_be_ab
 {
     if (error && !(may_be_absent && (error->code == ENOENT || error->code == ENOTDIR)))
         visit->error = g_error_new(FLOE_ERROR, error->code, "%s: %s", visit->uri, error->message);
-    floe_latch_leave(visit->requests, 1);
+    floe_semaphore_leave(visit->requests, 1);
 }
 
 static void on_metadata_entry(struct floe_list *list, const char *name, const char *tag,
@@ -159,13 +159,13 @@ static void look_further(floe_stores *stores, struct visit *visit)
 static void ask_all(floe_stores *stores, const GPtrArray *level,
                     void (*ask)(floe_stores *, struct visit *))
 {
-    struct floe_latch requests = FLOE_LATCH_INIT;
+    struct floe_semaphore requests = FLOE_SEMAPHORE_INIT;
     for (guint i = 0; i < level->len; i++) {
         struct visit *visit = level->pdata[i];
         visit->requests = &requests;
         ask(stores, visit);
     }
-    floe_latch_drain(&requests);
+    floe_semaphore_drain(&requests);
 }
 
 static void identity_free(void *data)
@@ -183,7 +183,7 @@ static GHashTable *identities_new(void)
 static struct floe_metadata_identity *read_identity(floe_stores *stores, const char *uri,
                                                     GError **error)
 {
-    g_auto(floe_sighting) object = {.stores = stores, .uri = uri};
+    g_auto(floe_store_object) object = {.stores = stores, .uri = uri};
     g_autoptr(GBytes) bytes = floe_get_whole(&object, FLOE_METADATA_MAX_BYTES, error);
     g_autoptr(json_t) json = bytes ? floe_metadata_json(floe_span_of_bytes(bytes), error) : NULL;
     if (!json) {

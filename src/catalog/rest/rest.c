@@ -11,15 +11,15 @@
 
 #define MAX_TABLES 1000000
 #define MIN_RENEWAL_MS 500
-/* After a failed renewal, or one that brought keys which seem expired already. */
+/* After a failed renewal, or one that brought credentials which seem expired already. */
 #define RETRY_RENEWAL_MS 5000
 
 struct rest {
     struct floe_catalog catalog;
     struct floe_rest_server server;
     struct floe_filter filter;
-    floe_grants *grants;
-    bool wants_keys;
+    floe_vended_credentials *vended;
+    bool wants_credentials;
     bool is_configured;
     GHashTable *tables; /* path -> struct table */
     bool is_full;
@@ -39,7 +39,7 @@ struct table {
     char *etag;
     GError *error;
     bool is_absent;
-    int64_t renew_ms; /* when its keys are due, by the wall clock; 0 for never */
+    int64_t renew_ms; /* when its credentials are due, by the wall clock; 0 for never */
 };
 
 static void table_free(void *data)
@@ -53,19 +53,19 @@ static void table_free(void *data)
     g_free(table);
 }
 
-static bool needs_keys(const struct table *table)
+static bool needs_credentials(const struct table *table)
 {
     return (table->renew_ms != 0 && floe_wall_ms() >= table->renew_ms) ||
-           floe_grants_are_rejected(table->rest->grants, table->path);
+           floe_vended_credentials_are_rejected(table->rest->vended, table->path);
 }
 
-static void take_keys(struct table *table, const json_t *result)
+static void take_credentials(struct table *table, const json_t *result)
 {
     const struct rest *rest = table->rest;
     int64_t expiry_ms, now_ms = floe_wall_ms();
     g_autoptr(GHashTable) offers = floe_rest_offers(rest->server.properties, result, &expiry_ms);
-    floe_grants_put(rest->grants, table->path, offers);
-    if (expiry_ms == 0 || !rest->wants_keys)
+    floe_vended_credentials_put(rest->vended, table->path, offers);
+    if (expiry_ms == 0 || !rest->wants_credentials)
         table->renew_ms = 0;
     else if (expiry_ms <= now_ms)
         table->renew_ms = now_ms + RETRY_RENEWAL_MS;
@@ -86,7 +86,7 @@ static void take_result(struct table *table, const struct floe_api_reply *reply)
     g_free(table->metadata_uri);
     table->metadata_uri = floe_uri_canonical(location);
     table->etag = g_strdup(reply->etag);
-    take_keys(table, reply->json);
+    take_credentials(table, reply->json);
 }
 
 static void on_loaded(void *data, const struct floe_api_reply *reply)
@@ -100,7 +100,7 @@ static void on_loaded(void *data, const struct floe_api_reply *reply)
         take_result(table, reply);
     if (!table->error)
         return;
-    floe_grants_release(table->rest->grants, table->path);
+    floe_vended_credentials_release(table->rest->vended, table->path);
     if (table->renew_ms != 0)
         table->renew_ms = MAX(table->renew_ms, floe_wall_ms() + RETRY_RENEWAL_MS);
 }
@@ -113,9 +113,9 @@ static void load(struct table *table)
     struct floe_api_request request = {
         .path = path,
         .query = (const char *[]){"snapshots", "refs", NULL},
-        .headers = rest->wants_keys ? delegation : NULL,
-        /* A 304 carries no keys. */
-        .etag = needs_keys(table) ? NULL : table->etag,
+        .headers = rest->wants_credentials ? delegation : NULL,
+        /* A 304 carries no credentials. */
+        .etag = needs_credentials(table) ? NULL : table->etag,
     };
     floe_api_submit(rest->server.api, &request, on_loaded, table);
 }
@@ -213,7 +213,7 @@ static gboolean report(void *path, void *data, void *into)
     const struct table *table = data;
     floe_listing *listing = into;
     if (table->is_absent && !table->is_listed) {
-        floe_grants_retire(table->rest->grants, table->path);
+        floe_vended_credentials_retire(table->rest->vended, table->path);
         return TRUE;
     }
     if (!table->is_known) {
@@ -282,13 +282,13 @@ static floe_listing *list(struct floe_catalog *catalog, GError **error)
 {
     struct rest *rest = (struct rest *)catalog;
     floe_listing *listing = poll_server(rest, error);
-    floe_grants_expect(rest->grants, false);
+    floe_vended_credentials_expect(rest->vended, false);
     return listing;
 }
 
 static void load_if_due(void *path, void *table, void *unused)
 {
-    if (needs_keys(table))
+    if (needs_credentials(table))
         load(table);
 }
 
@@ -317,11 +317,11 @@ struct floe_catalog *floe_rest_catalog_new(const struct floe_catalog_config *con
         .server = {.api = floe_api_new(FLOE_DIALECT_ICEBERG, url, config->settings, config->stores),
                    .settings = config->settings},
         .filter = config->filter,
-        .grants = floe_stores_grants(config->stores),
-        .wants_keys = !floe_s3_settings_have_keys(config->settings),
+        .vended = floe_stores_vended(config->stores),
+        .wants_credentials = !floe_s3_settings_have_credentials(config->settings),
         .tables = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, table_free),
     };
-    floe_grants_expect(rest->grants, true);
+    floe_vended_credentials_expect(rest->vended, true);
     return &rest->catalog;
 }
 

@@ -11,7 +11,7 @@ static bool is_part_of_keys(const char *key)
            strstr(key, "session-token");
 }
 
-static gboolean drop_keys(void *key, void *value, void *unused)
+static gboolean drop_credentials(void *key, void *value, void *unused)
 {
     return is_part_of_keys(key);
 }
@@ -36,11 +36,11 @@ static bool may_be_vended(const char *key)
     return floe_s3_knows_setting(key) || is_expiry(key);
 }
 
-/* A layer that has keys replaces those below whole, token and expiry included. */
+/* A layer that has credentials replaces those below whole, token and expiry included. */
 static void overlay(GHashTable *settings, const json_t *layer)
 {
     if (floe_json_string(layer, "s3.access-key-id"))
-        g_hash_table_foreach_remove(settings, drop_keys, NULL);
+        g_hash_table_foreach_remove(settings, drop_credentials, NULL);
     const char *key;
     const json_t *value;
     json_object_foreach ((json_t *)layer, key, value) {
@@ -77,7 +77,7 @@ static void offer(struct vending *vending, const char *prefix, const json_t *cre
     g_hash_table_insert(vending->offers, g_strdup(prefix), settings);
 }
 
-/* As the stores look it up; NULL unless its store takes vended keys. */
+/* As the stores look it up; NULL unless its store takes vended credentials. */
 static char *spell(const char *recorded)
 {
     g_autofree char *uri = floe_uri_canonical(recorded);

@@ -1,12 +1,12 @@
-/* The stores' settings and keys in a loadTable result. JSON in, no I/O. */
+/* The stores' settings and credentials in a loadTable result. JSON in, no I/O. */
 #pragma once
 
 #include "src/base/json.h"
 
-/* What floe_grants_put takes. `properties` are the whole catalog's, and count least.
+/* What floe_vended_credentials_put takes. `properties` are the whole catalog's, and count least.
  *
  * The table's own folders always get an offer, if only an empty one: servers vend
- * keys that fit one table under a prefix as wide as "s3", and those must not be
+ * credentials that fit one table under a prefix as wide as "s3", and those must not be
  * used for its neighbours. `expiry_ms` gets the wall-clock time at which the first
  * key expires, or 0. */
 GHashTable *floe_rest_offers(const json_t *properties, const json_t *result, int64_t *expiry_ms);

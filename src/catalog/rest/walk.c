@@ -17,7 +17,7 @@ enum subject {
     TABLES
 };
 
-struct survey {
+struct list_job {
     struct floe_pager pager;
     struct poll *poll;
     enum subject subject;
@@ -25,17 +25,17 @@ struct survey {
     char *route; /* of the listing */
 };
 
-static void start_survey(struct poll *poll, enum subject subject, const char *path,
-                         const char *name);
+static void start_list_job(struct poll *poll, enum subject subject, const char *path,
+                           const char *name);
 
 static void request_page(struct floe_pager *pager)
 {
-    const struct survey *survey = (struct survey *)pager;
-    const struct floe_rest_server *server = survey->poll->server;
-    g_autofree char *path = g_strconcat(server->root, survey->route, NULL);
+    const struct list_job *list_job = (struct list_job *)pager;
+    const struct floe_rest_server *server = list_job->poll->server;
+    g_autofree char *path = g_strconcat(server->root, list_job->route, NULL);
     /* An empty token tells the server that we can page. */
     const char *token = pager->pages.token ? pager->pages.token : "";
-    const char *parent = survey->subject == NAMESPACES ? survey->name : NULL;
+    const char *parent = list_job->subject == NAMESPACES ? list_job->name : NULL;
     const char *query[] = {"pageToken", token,  "pageSize", server->page_size,
                            "parent",    parent, NULL};
     floe_pager_submit(pager, &(struct floe_api_request){.path = path, .query = query});
@@ -67,9 +67,9 @@ static bool is_below(const char *path, const char *folder)
     return !*folder || (g_str_has_prefix(path, folder) && path[strlen(folder)] == '/');
 }
 
-static bool take_namespace(const struct survey *survey, const json_t *levels, GError **error)
+static bool take_namespace(const struct list_job *list_job, const json_t *levels, GError **error)
 {
-    struct poll *poll = survey->poll;
+    struct poll *poll = list_job->poll;
     floe_walk *walk = poll->walk;
     if (json_array_size(levels) > MAX_DEPTH)
         return floe_fail(error, ELOOP,
@@ -79,25 +79,25 @@ static bool take_namespace(const struct survey *survey, const json_t *levels, GE
     if (!spell(levels, poll->server->separator, path, name))
         return fail_malformed(error);
     /* A server that ignores `parent` repeats the top level. */
-    if (!is_below(path->str, survey->pager.path) || !floe_walk_takes_namespace(walk, path->str))
+    if (!is_below(path->str, list_job->pager.path) || !floe_walk_takes_namespace(walk, path->str))
         return true;
     if (g_hash_table_size(walk->seen) > MAX_NAMESPACES)
         return floe_fail(error, E2BIG, "the catalog has over %d namespaces; choose with --include",
                          MAX_NAMESPACES);
-    start_survey(poll, TABLES, path->str, name->str);
-    start_survey(poll, NAMESPACES, path->str, name->str);
+    start_list_job(poll, TABLES, path->str, name->str);
+    start_list_job(poll, NAMESPACES, path->str, name->str);
     return true;
 }
 
-static bool take_table(const struct survey *survey, const json_t *identifier, GError **error)
+static bool take_table(const struct list_job *list_job, const json_t *identifier, GError **error)
 {
     const char *name = floe_json_string(identifier, "name");
     if (!name)
         return fail_malformed(error);
-    const struct poll *poll = survey->poll;
-    g_autofree char *path = floe_catalog_path(survey->pager.path, name);
+    const struct poll *poll = list_job->poll;
+    g_autofree char *path = floe_catalog_path(list_job->pager.path, name);
     g_autofree char *segment = floe_rest_segment(name);
-    g_autofree char *route = g_strjoin("/", survey->route, segment, NULL);
+    g_autofree char *route = g_strjoin("/", list_job->route, segment, NULL);
     if (floe_filter_wants(poll->walk->filter, path))
         poll->found(poll->data, path, route);
     else
@@ -107,8 +107,8 @@ static bool take_table(const struct survey *survey, const json_t *identifier, GE
 
 static bool take_page(struct floe_pager *pager, const json_t *page, GError **error)
 {
-    const struct survey *survey = (struct survey *)pager;
-    bool has_tables = survey->subject == TABLES;
+    const struct list_job *list_job = (struct list_job *)pager;
+    bool has_tables = list_job->subject == TABLES;
     const json_t *items = json_object_get(page, has_tables ? "identifiers" : "namespaces");
     /* The first is the standard's. S3 Tables has the second. */
     static const char *const keys[] = {"next-page-token", "nextPageToken", "next_page_token", NULL};
@@ -116,11 +116,11 @@ static bool take_page(struct floe_pager *pager, const json_t *page, GError **err
         return false;
     /* Some servers leave an empty list out. At the top, that would pass for dropping all. */
     bool is_left_out =
-        survey->name && !items && (pager->pages.token || json_object_size(page) == 0);
+        list_job->name && !items && (pager->pages.token || json_object_size(page) == 0);
     if (!json_is_array(items) && !json_is_null(items) && !is_left_out)
         return fail_malformed(error);
     for (size_t i = 0; i < json_array_size(items); i++) {
-        if (!(has_tables ? take_table : take_namespace)(survey, json_array_get(items, i), error))
+        if (!(has_tables ? take_table : take_namespace)(list_job, json_array_get(items, i), error))
             return false;
     }
     return true;
@@ -129,40 +129,40 @@ static bool take_page(struct floe_pager *pager, const json_t *page, GError **err
 /* How servers that have one level of namespaces refuse `parent`. */
 static bool says_no_nesting(const struct floe_pager *pager, long status)
 {
-    return ((const struct survey *)pager)->subject == NAMESPACES && !pager->pages.token &&
+    return ((const struct list_job *)pager)->subject == NAMESPACES && !pager->pages.token &&
            (status == 400 || status == 404 || status == 406 || status == 501);
 }
 
-static void survey_free(struct floe_pager *pager)
+static void list_job_free(struct floe_pager *pager)
 {
-    struct survey *survey = (struct survey *)pager;
-    g_free(survey->name);
-    g_free(survey->route);
-    g_free(survey);
+    struct list_job *list_job = (struct list_job *)pager;
+    g_free(list_job->name);
+    g_free(list_job->route);
+    g_free(list_job);
 }
 
-static void start_survey(struct poll *poll, enum subject subject, const char *path,
-                         const char *name)
+static void start_list_job(struct poll *poll, enum subject subject, const char *path,
+                           const char *name)
 {
     static const struct floe_pager_ops ops = {request_page, take_page, says_no_nesting,
-                                              survey_free};
+                                              list_job_free};
     g_autofree char *segment = subject == TABLES ? floe_rest_segment(name) : NULL;
-    struct survey *survey = g_new(struct survey, 1);
-    *survey = (struct survey){
+    struct list_job *list_job = g_new(struct list_job, 1);
+    *list_job = (struct list_job){
         .poll = poll,
         .subject = subject,
         .name = g_strdup(name),
         .route = segment ? g_strconcat("/namespaces/", segment, "/tables", NULL)
                          : g_strdup("/namespaces"),
     };
-    floe_pager_start(&survey->pager, &ops, poll->walk, path);
+    floe_pager_start(&list_job->pager, &ops, poll->walk, path);
 }
 
 bool floe_rest_walk(const struct floe_rest_server *server, floe_walk *walk,
                     floe_rest_found_fn *found, void *data, GError **error)
 {
     struct poll poll = {.walk = walk, .server = server, .found = found, .data = data};
-    start_survey(&poll, NAMESPACES, "", NULL);
+    start_list_job(&poll, NAMESPACES, "", NULL);
     return floe_walk_run(walk, error);
 }
 

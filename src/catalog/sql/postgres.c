@@ -29,7 +29,7 @@ struct dial {
     char *address;
     int64_t timeout_ms;
     atomic_bool is_abandoned;
-    struct floe_latch running;
+    struct floe_semaphore running;
     /* Then one of these: */
     PGconn *connection;
     GError *error;
@@ -168,7 +168,7 @@ static void *run_dial(void *data)
     struct dial *dial = data;
     if (!establish(dial, &dial->error))
         g_clear_pointer(&dial->connection, PQfinish);
-    floe_latch_leave(&dial->running, 1);
+    floe_semaphore_leave(&dial->running, 1);
     dial_unref(dial);
     return NULL;
 }
@@ -180,8 +180,8 @@ static struct dial *dial_start(const struct floe_catalog_config *config)
     *dial = (struct dial){.references = 2,
                           .address = g_strdup(reloaded ? reloaded : config->address),
                           .timeout_ms = config->timeout_ms,
-                          .running = FLOE_LATCH_INIT};
-    floe_latch_enter(&dial->running, 1, 1);
+                          .running = FLOE_SEMAPHORE_INIT};
+    floe_semaphore_enter(&dial->running, 1, 1);
     pthread_t thread;
     if (floe_thread_try(&thread, "postgres", run_dial, dial))
         pthread_detach(thread);
@@ -193,11 +193,11 @@ static struct dial *dial_start(const struct floe_catalog_config *config)
 static bool connect_to_server(struct postgres *self, GError **error)
 {
     /* One that failed since the last query says nothing of the present. */
-    if (self->dial && floe_latch_try_enter(&self->dial->running, 0, 0, 0) && self->dial->error)
+    if (self->dial && floe_semaphore_try_enter(&self->dial->running, 0, 0, 0) && self->dial->error)
         g_clear_pointer(&self->dial, dial_unref);
     if (!self->dial)
         self->dial = dial_start(self->config);
-    while (!floe_latch_try_enter(&self->dial->running, 0, 0, CANCEL_CHECK_MS)) {
+    while (!floe_semaphore_try_enter(&self->dial->running, 0, 0, CANCEL_CHECK_MS)) {
         if (floe_stores_are_cancelled(self->config->stores))
             return floe_fail(error, ECANCELED, "cancelled");
         if (floe_now_ms() >= self->deadline_ms)

@@ -54,7 +54,7 @@ static void on_name(void *data, const struct floe_sql_row *row)
 }
 
 /* Checks the catalog's name, or learns it. A database with no catalog yet leaves it unknown. */
-static bool settle_name(struct sql_catalog *self, GError **error)
+static bool choose_name(struct sql_catalog *self, GError **error)
 {
     g_autoptr(GString) shown = g_string_new("");
     struct names names = {.wanted = self->name, .shown = shown};
@@ -146,7 +146,7 @@ static bool open_database(struct sql_catalog *self, GError **error)
 static floe_listing *list(struct floe_catalog *catalog, GError **error)
 {
     struct sql_catalog *self = (struct sql_catalog *)catalog;
-    if (!open_database(self, error) || (!self->name && !settle_name(self, error)))
+    if (!open_database(self, error) || (!self->name && !choose_name(self, error)))
         return NULL;
     g_autoptr(floe_listing) listing = floe_listing_new();
     if (!self->name)
@@ -154,7 +154,7 @@ static floe_listing *list(struct floe_catalog *catalog, GError **error)
 
     struct tables tables = {self, listing, 0};
     if (!self->database->select(self->database, TABLES_QUERY, on_table, &tables, error) ||
-        (tables.rows == 0 && !settle_name(self, error)))
+        (tables.rows == 0 && !choose_name(self, error)))
         return NULL;
     return g_steal_pointer(&listing);
 }

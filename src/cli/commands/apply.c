@@ -1,5 +1,5 @@
 /* `floefs apply`. Steps are run as they arrive. Those of one table take one lane, and so keep
- * their order and share their survey. */
+ * their order and share their list of missing files. */
 #include "src/base/log.h"
 #include "src/cli/commands/commands.h"
 #include "src/cli/commands/push_nessie.h"
@@ -18,14 +18,14 @@
 
 struct lane {
     floe_pool *thread;
-    floe_porter *porter;
+    floe_step_runner *runner;
 };
 
 struct applier {
-    const floe_sender *sender;
+    const floe_push_session *session;
     struct lane lanes[LANES];
-    struct floe_latch steps; /* read, and not yet reported */
-    GByteArray *line;        /* as far as it has come, and at most a little over the limit */
+    struct floe_semaphore steps; /* read, and not yet reported */
+    GByteArray *line;            /* as far as it has come, and at most a little over the limit */
     uint64_t line_number;
     pthread_mutex_t lock; /* guards stdout and `has_failed` */
     bool has_failed;
@@ -33,7 +33,7 @@ struct applier {
 
 struct job {
     floe_push_step *step;
-    floe_porter *porter;
+    floe_step_runner *runner;
     uint64_t line_number;
     int64_t received_us;
 };
@@ -61,25 +61,25 @@ static void run_job(void *owner, void *data)
 {
     struct applier *applier = owner;
     g_autofree struct job *job = data;
-    if (!applier->sender->is_interrupted) {
-        json_t *result = floe_porter_run(job->porter, job->step, job->received_us);
-        if (floe_json_string(result, "error") && !applier->sender->is_interrupted)
+    if (!applier->session->is_interrupted) {
+        json_t *result = floe_step_runner_run(job->runner, job->step, job->received_us);
+        if (floe_json_string(result, "error") && !applier->session->is_interrupted)
             log_failure(job, result);
         report(applier, job->line_number, result);
     }
     floe_push_step_free(job->step);
-    floe_latch_leave(&applier->steps, 1);
+    floe_semaphore_leave(&applier->steps, 1);
 }
 
 static void dispatch(struct applier *applier, floe_push_step *step)
 {
     /* A mirror's publish follows the copies of every lane. */
     if (step->heads)
-        floe_latch_drain(&applier->steps);
-    floe_latch_enter(&applier->steps, 1, MAX_WAITING_STEPS);
+        floe_semaphore_drain(&applier->steps);
+    floe_semaphore_enter(&applier->steps, 1, MAX_WAITING_STEPS);
     g_autofree char *route = g_strjoin("\n", step->target, step->table, NULL);
     const struct lane *lane = &applier->lanes[g_str_hash(route) % LANES];
-    struct job job = {step, lane->porter, applier->line_number, g_get_monotonic_time()};
+    struct job job = {step, lane->runner, applier->line_number, g_get_monotonic_time()};
     floe_pool_push(lane->thread, FLOE_PRIORITY_PREFETCH, run_job, g_memdup2(&job, sizeof job));
 }
 
@@ -132,7 +132,7 @@ static void take_bytes(struct applier *applier, const uint8_t *next, const uint8
 static bool read_steps(struct applier *applier, GError **error)
 {
     uint8_t bytes[READ_BYTES];
-    while (!applier->sender->is_interrupted) {
+    while (!applier->session->is_interrupted) {
         if (poll(&(struct pollfd){STDIN_FILENO, POLLIN, 0}, 1, TICK_MS) == 0)
             continue;
         ssize_t count = TEMP_FAILURE_RETRY(read(STDIN_FILENO, bytes, sizeof bytes));
@@ -147,25 +147,26 @@ static bool read_steps(struct applier *applier, GError **error)
     return true;
 }
 
-static enum floe_exit apply(const floe_sender *sender, const struct floe_porter_config *config)
+static enum floe_exit apply(const floe_push_session *session,
+                            const struct floe_step_runner_config *config)
 {
     g_autoptr(GByteArray) line = g_byte_array_new();
-    struct applier applier = {sender, .steps = FLOE_LATCH_INIT, .line = line,
+    struct applier applier = {session, .steps = FLOE_SEMAPHORE_INIT, .line = line,
                               .lock = PTHREAD_MUTEX_INITIALIZER};
     for (size_t i = 0; i < LANES; i++)
         applier.lanes[i] =
-            (struct lane){floe_pool_new("steps", 1, &applier), floe_porter_new(config)};
+            (struct lane){floe_pool_new("steps", 1, &applier), floe_step_runner_new(config)};
     g_autoptr(GError) error = NULL;
     bool is_read = read_steps(&applier, &error);
     for (size_t i = 0; i < LANES; i++) {
         floe_pool_free(applier.lanes[i].thread);
-        floe_porter_free(applier.lanes[i].porter);
+        floe_step_runner_free(applier.lanes[i].runner);
     }
     if (!is_read)
         return floe_command_fail(error);
-    if (sender->is_interrupted)
+    if (session->is_interrupted)
         floe_log("interrupted; any step can be applied again");
-    return applier.has_failed || sender->is_interrupted ? FLOE_EXIT_FAILED : FLOE_EXIT_DONE;
+    return applier.has_failed || session->is_interrupted ? FLOE_EXIT_FAILED : FLOE_EXIT_DONE;
 }
 
 enum floe_exit floe_command_apply(const floe_options *options)
@@ -174,16 +175,16 @@ enum floe_exit floe_command_apply(const floe_options *options)
         floe_log("apply reads steps from stdin; pipe the output of floefs plan into it");
         return FLOE_EXIT_USAGE;
     }
-    g_auto(floe_sender) sender = {0};
-    enum floe_exit code = floe_sender_open(&sender, options);
+    g_auto(floe_push_session) session = {0};
+    enum floe_exit code = floe_push_session_open(&session, options);
     if (code != FLOE_EXIT_DONE)
         return code;
-    sender.config.outlasts_outages = true;
+    session.config.outlasts_outages = true;
     g_autoptr(GError) error = NULL;
     g_autoptr(floe_audit) audit = floe_audit_open(options, &error);
     if (!audit)
         return floe_command_fail(error);
-    g_autoptr(floe_step_tables) tables = floe_step_tables_new(sender.config.origin);
-    return apply(&sender,
-                 &(struct floe_porter_config){sender.couriers, tables, floe_audit_append, audit});
+    g_autoptr(floe_step_tables) tables = floe_step_tables_new(session.config.source);
+    return apply(&session, &(struct floe_step_runner_config){session.targets, tables,
+                                                             floe_audit_append, audit});
 }

@@ -14,7 +14,7 @@ enum floe_exit floe_command_gc(const floe_options *options)
                   g_hash_table_contains(options->typed, "--retain"));
     if (options->has_retain)
         json_object_set_new(request, "retain_ms", json_integer(options->retain_ms));
-    g_autoptr(json_t) answer = floe_target_call(
+    g_autoptr(json_t) answer = floe_call_owner(
         options->operands->pdata[0], &(struct floe_call){.options = options, .request = request});
     if (!floe_answer_report(answer))
         return FLOE_EXIT_FAILED;

@@ -23,7 +23,7 @@
 /* A log over this size is set aside at the next mount. */
 #define MAX_LOG_BYTES (8 << 20)
 /* A daemon that is opening its cache may wait on the disk for longer than a short --timeout. */
-#define MIN_START_PATIENCE_MS 5000
+#define MIN_START_TIMEOUT_MS 5000
 
 struct daemon {
     const floe_options *options;
@@ -34,7 +34,7 @@ struct daemon {
 };
 
 /* The daemon would wait on itself. */
-static bool check_apart(const struct floe_replica_config *config, GError **error)
+static bool check_disjoint(const struct floe_replica_config *config, GError **error)
 {
     g_autofree char *cache = floe_mountpoint_resolve(config->cache_folder);
     if (floe_uri_below(cache, config->mountpoint) || floe_uri_below(config->mountpoint, cache))
@@ -136,7 +136,7 @@ static enum floe_exit run_daemon(struct daemon *daemon)
 {
     g_autoptr(GError) error = NULL;
     bool made_mountpoint = false;
-    if (!check_apart(&daemon->config, &error) ||
+    if (!check_disjoint(&daemon->config, &error) ||
         !floe_mountpoint_prepare(daemon->config.mountpoint, &made_mountpoint, &error))
         return floe_command_fail(error);
     if (run_replica(daemon, &error))
@@ -193,7 +193,7 @@ enum floe_exit floe_command_mount(const floe_options *options)
     if (child > 0) {
         close(ends[1]);
         return wait_for_daemon(child, ends[0], mountpoint,
-                               MAX(options->timeout_ms, MIN_START_PATIENCE_MS));
+                               MAX(options->timeout_ms, MIN_START_TIMEOUT_MS));
     }
     daemon.ready_fd = leave_caller(ends[1]);
     return run_daemon(&daemon);

@@ -7,7 +7,7 @@
 #include "src/push/steps/parts.h"
 
 struct outcome {
-    const floe_sender *sender;
+    const floe_push_session *session;
     bool has_failed;
 };
 
@@ -20,7 +20,7 @@ static void log_trouble(void *data, const char *message)
 {
     struct outcome *outcome = data;
     outcome->has_failed = true;
-    if (!outcome->sender->is_interrupted)
+    if (!outcome->session->is_interrupted)
         floe_log("%s", message);
 }
 
@@ -28,15 +28,15 @@ enum floe_exit floe_command_plan(const floe_options *options)
 {
     floe_options dry = *options;
     dry.dry_run = true;
-    g_auto(floe_sender) sender = {0};
-    enum floe_exit code = floe_sender_open(&sender, &dry);
+    g_auto(floe_push_session) session = {0};
+    enum floe_exit code = floe_push_session_open(&session, &dry);
     if (code != FLOE_EXIT_DONE)
         return code;
-    struct outcome outcome = {&sender, false};
-    floe_steps_plan(sender.couriers,
+    struct outcome outcome = {&session, false};
+    floe_steps_plan(session.targets,
                     options->part_size ? options->part_size : FLOE_DEFAULT_PART_BYTES,
                     &(struct floe_plan_observer){print_step, log_trouble, &outcome});
-    if (sender.is_interrupted)
+    if (session.is_interrupted)
         floe_log("interrupted; the plan is not whole");
-    return outcome.has_failed || sender.is_interrupted ? FLOE_EXIT_FAILED : FLOE_EXIT_DONE;
+    return outcome.has_failed || session.is_interrupted ? FLOE_EXIT_FAILED : FLOE_EXIT_DONE;
 }

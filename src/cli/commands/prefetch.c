@@ -111,7 +111,7 @@ enum floe_exit floe_command_prefetch(const floe_options *options)
     for (guint i = 0; i < options->operands->len; i++) {
         const char *path = options->operands->pdata[i];
         struct floe_progress progress = {0};
-        g_autoptr(json_t) answer = floe_target_call(
+        g_autoptr(json_t) answer = floe_call_owner(
             path, &(struct floe_call){
                       options, request, {floe_progress_draw, &progress}, .makes_replica = true});
         floe_progress_end(&progress, json_object_get(answer, "copied"));

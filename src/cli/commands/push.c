@@ -15,16 +15,16 @@
 
 struct display {
     const floe_options *options;
-    const GPtrArray *couriers;
+    const GPtrArray *targets;
     struct floe_progress progress;
     GHashTable *strange_picks; /* the set of those that have been warned of */
-    GHashTable *last_errors;   /* by courier, while following */
+    GHashTable *last_errors;   /* by target, while following */
 };
 
 static void draw(void *data)
 {
     struct display *display = data;
-    g_autoptr(json_t) report = floe_traffic_report(display->couriers, false);
+    g_autoptr(json_t) report = floe_traffic_report(display->targets, false);
     if (!display->options->follow && floe_report_count(report, "files_total") > 0)
         floe_progress_draw(&display->progress, report);
 }
@@ -87,18 +87,18 @@ static void log_troubles(const struct display *display, const json_t *target)
     }
 }
 
-static void print_delivery(void *data, const floe_courier *courier, const json_t *table)
+static void print_table_push(void *data, const floe_target *target, const json_t *table)
 {
     const struct display *display = data;
-    const char *target = courier->destination->uri, *error = floe_json_string(table, "error");
+    const char *target_uri = target->destination->uri, *error = floe_json_string(table, "error");
     check_picks(display, table);
-    log_skip(target, table);
-    if (error && g_strcmp0(error, g_hash_table_lookup(display->last_errors, courier)) != 0)
-        log_failure(target, table, 0);
+    log_skip(target_uri, table);
+    if (error && g_strcmp0(error, g_hash_table_lookup(display->last_errors, target)) != 0)
+        log_failure(target_uri, table, 0);
     if (!floe_json_string(table, "skipped"))
-        g_hash_table_insert(display->last_errors, (void *)courier, g_strdup(error));
+        g_hash_table_insert(display->last_errors, (void *)target, g_strdup(error));
     if (display->options->json) {
-        g_autoptr(json_t) event = json_pack("{so}", "target", floe_json_text(target));
+        g_autoptr(json_t) event = json_pack("{so}", "target", floe_json_text(target_uri));
         json_object_update(event, (json_t *)table);
         floe_print_json_line(event);
     } else if (json_is_true(json_object_get(table, "published"))) {
@@ -166,31 +166,32 @@ static bool report(const struct display *display, json_t *summary, bool is_inter
 
 enum floe_exit floe_command_push(const floe_options *options)
 {
-    g_auto(floe_sender) sender = {0};
-    enum floe_exit code = floe_sender_open(&sender, options);
+    g_auto(floe_push_session) session = {0};
+    enum floe_exit code = floe_push_session_open(&session, options);
     if (code != FLOE_EXIT_DONE)
         return code;
     g_autoptr(GError) error = NULL;
-    g_autoptr(floe_push_figures) figures =
-        options->metrics ? floe_push_figures_serve(sender.couriers, options->metrics, &error)
+    g_autoptr(floe_push_metrics) metrics =
+        options->metrics ? floe_push_metrics_serve(session.targets, options->metrics, &error)
                          : NULL;
     if (error)
         return floe_command_fail(error);
-    sender.config.figures = figures;
-    if (floe_sender_mirrors(&sender))
-        return floe_sender_mirror(&sender, options, NULL);
+    session.config.metrics = metrics;
+    if (floe_push_session_mirrors(&session))
+        return floe_push_session_mirror(&session, options, NULL);
     if (options->follow)
         floe_notify_ready();
     g_autoptr(GHashTable) strange_picks =
         g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     g_autoptr(GHashTable) last_errors = g_hash_table_new_full(NULL, NULL, NULL, g_free);
-    struct display display = {options, sender.couriers, {0}, strange_picks, last_errors};
-    g_autoptr(json_t) summary = floe_push_run(
-        sender.couriers, &(struct floe_push_observer){draw, print_delivery, print_lost, &display});
-    if (options->follow && sender.is_interrupted)
+    struct display display = {options, session.targets, {0}, strange_picks, last_errors};
+    g_autoptr(json_t) summary =
+        floe_push_run(session.targets,
+                      &(struct floe_push_observer){draw, print_table_push, print_lost, &display});
+    if (options->follow && session.is_interrupted)
         return FLOE_EXIT_DONE;
-    g_autoptr(json_t) traffic = floe_traffic_report(sender.couriers, true);
+    g_autoptr(json_t) traffic = floe_traffic_report(session.targets, true);
     floe_progress_end(&display.progress,
                       floe_report_count(traffic, "files_total") > 0 ? traffic : NULL);
-    return report(&display, summary, sender.is_interrupted) ? FLOE_EXIT_DONE : FLOE_EXIT_FAILED;
+    return report(&display, summary, session.is_interrupted) ? FLOE_EXIT_DONE : FLOE_EXIT_FAILED;
 }

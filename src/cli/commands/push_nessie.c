@@ -71,9 +71,9 @@ static bool has_line(const char *path, off_t start, const char *target_hash, boo
         return false;
     fseeko(file, MAX(start - 1, 0), SEEK_SET);
     char *text = NULL;
-    size_t room = 0;
+    size_t capacity = 0;
     bool is_found = false;
-    for (ssize_t length; !is_found && (length = getline(&text, &room, file)) > 0;) {
+    for (ssize_t length; !is_found && (length = getline(&text, &capacity, file)) > 0;) {
         *is_torn = text[length - 1] != '\n';
         g_autoptr(json_t) line =
             strstr(text, target_hash) ? floe_json_parse(floe_span_of_string(text), NULL) : NULL;
@@ -117,10 +117,10 @@ bool floe_audit_append(void *data, const json_t *line, GError **error)
     return is_written;
 }
 
-bool floe_sender_mirrors(const floe_sender *sender)
+bool floe_push_session_mirrors(const floe_push_session *session)
 {
-    for (guint i = 0; i < sender->couriers->len; i++) {
-        if (floe_mirror_is_wanted(sender->couriers->pdata[i]))
+    for (guint i = 0; i < session->targets->len; i++) {
+        if (floe_mirror_is_wanted(session->targets->pdata[i]))
             return true;
     }
     return false;
@@ -188,7 +188,7 @@ static json_t *log_failures(const json_t *summary, const json_t *before)
 
 /* Draws progress while the calling thread mirrors. */
 struct ticker {
-    const GPtrArray *couriers;
+    const GPtrArray *targets;
     struct floe_progress progress;
     pthread_mutex_t lock; /* guards `is_over` */
     pthread_cond_t ended;
@@ -200,7 +200,7 @@ static void *tick(void *data)
     struct ticker *ticker = data;
     FLOE_LOCK(&ticker->lock);
     for (;;) {
-        g_autoptr(json_t) report = floe_traffic_report(ticker->couriers, ticker->is_over);
+        g_autoptr(json_t) report = floe_traffic_report(ticker->targets, ticker->is_over);
         bool has_files = floe_report_count(report, "files_total") > 0;
         if (ticker->is_over) {
             floe_progress_end(&ticker->progress, has_files ? report : NULL);
@@ -219,70 +219,69 @@ static void stop_ticking(struct ticker *ticker)
     pthread_cond_signal(&ticker->ended);
 }
 
-struct session {
-    floe_sender *sender;
+struct run {
+    floe_push_session *session;
     const floe_options *options;
     floe_mirror *mirror;
     floe_audit *audit;
 };
 
-static enum floe_exit run_once(const struct session *session, const json_t *heads)
+static enum floe_exit run_once(const struct run *run, const json_t *heads)
 {
-    struct ticker ticker = {session->sender->couriers, .lock = PTHREAD_MUTEX_INITIALIZER,
+    struct ticker ticker = {run->session->targets, .lock = PTHREAD_MUTEX_INITIALIZER,
                             .ended = PTHREAD_COND_INITIALIZER};
     pthread_t thread = floe_thread_start("progress", tick, &ticker);
-    g_autoptr(json_t) summary =
-        floe_mirror_run(session->mirror, heads, floe_audit_append, session->audit);
+    g_autoptr(json_t) summary = floe_mirror_run(run->mirror, heads, floe_audit_append, run->audit);
     stop_ticking(&ticker);
     pthread_join(thread, NULL);
     bool is_done = !floe_json_string(summary, "error");
-    if (!is_done && session->sender->is_interrupted)
+    if (!is_done && run->session->is_interrupted)
         floe_log("interrupted; the next push goes on from here");
     else
         json_decref(log_failures(summary, NULL));
-    print_summary(session->options, summary);
+    print_summary(run->options, summary);
     return is_done ? FLOE_EXIT_DONE : FLOE_EXIT_FAILED;
 }
 
-static void wait_until(const floe_sender *sender, int64_t deadline_ms)
+static void wait_until(const floe_push_session *session, int64_t deadline_ms)
 {
-    for (int64_t left_ms; !sender->is_interrupted && (left_ms = deadline_ms - floe_now_ms()) > 0;)
+    for (int64_t left_ms; !session->is_interrupted && (left_ms = deadline_ms - floe_now_ms()) > 0;)
         g_usleep((gulong)MIN(left_ms, TICK_MS) * 1000);
 }
 
 /* A source that refuses the very first request is a mistake; all else may pass. */
-static enum floe_exit follow(const struct session *session)
+static enum floe_exit follow(const struct run *run)
 {
-    const floe_sender *sender = session->sender;
+    const floe_push_session *session = run->session;
     g_autoptr(GError) error = NULL;
-    g_autoptr(json_t) heads = floe_mirror_heads(session->mirror, &error);
-    if (!heads && error->code != EHOSTDOWN && !sender->is_interrupted)
+    g_autoptr(json_t) heads = floe_mirror_heads(run->mirror, &error);
+    if (!heads && error->code != EHOSTDOWN && !session->is_interrupted)
         return floe_command_fail(error);
     floe_notify_ready();
     g_autoptr(json_t) failures = NULL;
-    while (!sender->is_interrupted) {
-        int64_t next_ms = floe_now_ms() + sender->config.interval_ms;
+    while (!session->is_interrupted) {
+        int64_t next_ms = floe_now_ms() + session->config.interval_ms;
         g_autoptr(json_t) summary =
-            floe_mirror_run(session->mirror, NULL, floe_audit_append, session->audit);
+            floe_mirror_run(run->mirror, NULL, floe_audit_append, run->audit);
         g_autoptr(json_t) before = failures;
-        failures = sender->is_interrupted ? json_incref(before) : log_failures(summary, before);
+        failures = session->is_interrupted ? json_incref(before) : log_failures(summary, before);
         if (json_is_true(json_object_get(summary, "changed")) ||
             (before ? !json_equal(before, failures) : json_object_size(failures) > 0))
-            print_summary(session->options, summary);
-        wait_until(sender, next_ms);
+            print_summary(run->options, summary);
+        wait_until(session, next_ms);
     }
     return FLOE_EXIT_DONE;
 }
 
-enum floe_exit floe_sender_mirror(floe_sender *sender, const floe_options *options,
-                                  const json_t *heads)
+enum floe_exit floe_push_session_mirror(floe_push_session *session, const floe_options *options,
+                                        const json_t *heads)
 {
-    if (sender->couriers->len > 1) {
+    if (session->targets->len > 1) {
         floe_log("a Nessie mirror takes a push of its own; give one TARGET");
         return FLOE_EXIT_USAGE;
     }
     g_autoptr(GError) error = NULL;
-    g_autoptr(floe_mirror) mirror = floe_mirror_new(sender->couriers->pdata[0], &error);
+    g_autoptr(floe_mirror) mirror = floe_mirror_new(session->targets->pdata[0], &error);
     if (!mirror) {
         floe_log("%s", error->message);
         return FLOE_EXIT_USAGE;
@@ -290,6 +289,6 @@ enum floe_exit floe_sender_mirror(floe_sender *sender, const floe_options *optio
     g_autoptr(floe_audit) audit = floe_audit_open(options, &error);
     if (!audit)
         return floe_command_fail(error);
-    struct session session = {sender, options, mirror, audit};
-    return options->follow ? follow(&session) : run_once(&session, heads);
+    struct run run = {session, options, mirror, audit};
+    return options->follow ? follow(&run) : run_once(&run, heads);
 }

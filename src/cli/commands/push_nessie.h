@@ -3,13 +3,13 @@
 
 #include "src/cli/commands/push_session.h"
 
-/* Whether any of the sender's targets is to be registered in one. */
-bool floe_sender_mirrors(const floe_sender *sender);
+/* Whether any of the session's targets is to be registered in one. */
+bool floe_push_session_mirrors(const floe_push_session *session);
 
 /* Runs the mirror once or under --follow, keeps --audit, and reports as `push` does. `heads` is
  * as for floe_mirror_run. */
-enum floe_exit floe_sender_mirror(floe_sender *sender, const floe_options *options,
-                                  const json_t *heads);
+enum floe_exit floe_push_session_mirror(floe_push_session *session, const floe_options *options,
+                                        const json_t *heads);
 
 /* The file of --audit. Without that option, or in a dry run, it takes lines and keeps none. */
 typedef struct floe_audit floe_audit;

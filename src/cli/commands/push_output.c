@@ -6,11 +6,11 @@
 
 #include <stdio.h>
 
-json_t *floe_traffic_report(const GPtrArray *couriers, bool is_over)
+json_t *floe_traffic_report(const GPtrArray *targets, bool is_over)
 {
     uint64_t files_due = 0, files_sent = 0, bytes_due = 0, bytes_sent = 0;
-    for (guint i = 0; i < couriers->len; i++) {
-        const struct floe_traffic *traffic = &((floe_courier *)couriers->pdata[i])->traffic;
+    for (guint i = 0; i < targets->len; i++) {
+        const struct floe_traffic *traffic = &((floe_target *)targets->pdata[i])->traffic;
         files_due += traffic->files_due;
         files_sent += traffic->files_sent;
         bytes_due += traffic->bytes_due;

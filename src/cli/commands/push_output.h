@@ -3,8 +3,8 @@
 
 #include "src/base/json.h"
 
-/* The traffic of all the couriers, in the words of a prefetch's progress report. */
-json_t *floe_traffic_report(const GPtrArray *couriers, bool is_over);
+/* The traffic of all the targets, in the words of a prefetch's progress report. */
+json_t *floe_traffic_report(const GPtrArray *targets, bool is_over);
 
 /* One line on stdout, safe for a terminal. */
 void floe_print_json_line(const json_t *json);

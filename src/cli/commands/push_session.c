@@ -15,33 +15,33 @@
 
 static void interrupt(void *data)
 {
-    floe_sender *sender = data;
-    sender->is_interrupted = true;
-    for (guint i = 0; i < sender->couriers->len; i++) {
-        floe_courier *courier = sender->couriers->pdata[i];
-        floe_stores_cancel(courier->stores);
-        if (courier->registry)
-            floe_registry_interrupt(courier->registry);
+    floe_push_session *session = data;
+    session->is_interrupted = true;
+    for (guint i = 0; i < session->targets->len; i++) {
+        floe_target *target = session->targets->pdata[i];
+        floe_stores_cancel(target->stores);
+        if (target->registry)
+            floe_registry_interrupt(target->registry);
     }
-    sender->config.origin->interrupt(sender->config.origin);
+    session->config.source->interrupt(session->config.source);
 }
 
 static void set_limits(void *data, const floe_options *fresh)
 {
-    floe_sender *sender = data;
-    sender->config.bwlimit = fresh->bwlimit;
+    floe_push_session *session = data;
+    session->config.bwlimit = fresh->bwlimit;
 }
 
-static bool open_couriers(floe_sender *sender, GError **error)
+static bool open_targets(floe_push_session *session, GError **error)
 {
-    for (guint i = 0; i < sender->destinations->len; i++) {
-        const struct floe_destination *destination = sender->destinations->pdata[i];
-        floe_courier *courier = floe_sender_check_apart(sender, destination, error)
-                                    ? floe_courier_new(&sender->config, destination, error)
-                                    : NULL;
-        if (!courier)
+    for (guint i = 0; i < session->destinations->len; i++) {
+        const struct floe_destination *destination = session->destinations->pdata[i];
+        floe_target *target = floe_push_session_check_disjoint(session, destination, error)
+                                  ? floe_target_new(&session->config, destination, error)
+                                  : NULL;
+        if (!target)
             return false;
-        g_ptr_array_add(sender->couriers, courier);
+        g_ptr_array_add(session->targets, target);
     }
     return true;
 }
@@ -54,10 +54,10 @@ static bool check_usage(const floe_options *options, GError **error)
     return true;
 }
 
-static bool check_catalogs(const floe_sender *sender, const char *source, GError **error)
+static bool check_catalogs(const floe_push_session *session, const char *source, GError **error)
 {
-    for (guint i = 0; i < sender->destinations->len; i++) {
-        const char *catalog = ((struct floe_destination *)sender->destinations->pdata[i])->catalog;
+    for (guint i = 0; i < session->destinations->len; i++) {
+        const char *catalog = ((struct floe_destination *)session->destinations->pdata[i])->catalog;
         enum floe_source_kind kind = catalog ? floe_source_kind(catalog) : FLOE_SOURCE_REST;
         if (kind == FLOE_SOURCE_NESSIE && floe_source_kind(source) != FLOE_SOURCE_NESSIE)
             return floe_fail(error, EINVAL,
@@ -72,55 +72,55 @@ static bool check_catalogs(const floe_sender *sender, const char *source, GError
     return true;
 }
 
-enum floe_exit floe_sender_open(floe_sender *sender, const floe_options *options)
+enum floe_exit floe_push_session_open(floe_push_session *session, const floe_options *options)
 {
     g_autoptr(GError) error = NULL;
     if (!check_usage(options, &error) ||
-        !(sender->destinations = floe_options_destinations(options, &error)) ||
-        !check_catalogs(sender, options->operands->pdata[0], &error)) {
+        !(session->destinations = floe_options_destinations(options, &error)) ||
+        !check_catalogs(session, options->operands->pdata[0], &error)) {
         floe_log("%s", error->message);
         return FLOE_EXIT_USAGE;
     }
     mallopt(M_MMAP_THRESHOLD, MMAP_THRESHOLD_BYTES);
-    sender->config = (struct floe_push_config){.target_count = sender->destinations->len,
-                                               .history = options->history,
-                                               .is_pinned = options->at,
-                                               .follows = options->follow,
-                                               .outlasts_outages = options->follow,
-                                               .is_dry_run = options->dry_run,
-                                               .prunes = options->prune,
-                                               .accepts_drops = options->accepts_drops,
-                                               .has_retain = options->has_retain,
-                                               .retain_ms = options->retain_ms,
+    session->config = (struct floe_push_config){.target_count = session->destinations->len,
+                                                .history = options->history,
+                                                .is_pinned = options->at,
+                                                .follows = options->follow,
+                                                .outlasts_outages = options->follow,
+                                                .is_dry_run = options->dry_run,
+                                                .prunes = options->prune,
+                                                .accepts_drops = options->accepts_drops,
+                                                .has_retain = options->has_retain,
+                                                .retain_ms = options->retain_ms,
 
-                                               .interval_ms = options->interval_ms,
-                                               .timeout_ms = options->timeout_ms,
-                                               .bwlimit = options->bwlimit};
-    sender->couriers = g_ptr_array_new_with_free_func((GDestroyNotify)floe_courier_free);
-    sender->config.couriers = sender->couriers;
-    if (!floe_sender_open_source(sender, options, &error) || !open_couriers(sender, &error))
+                                                .interval_ms = options->interval_ms,
+                                                .timeout_ms = options->timeout_ms,
+                                                .bwlimit = options->bwlimit};
+    session->targets = g_ptr_array_new_with_free_func((GDestroyNotify)floe_target_free);
+    session->config.targets = session->targets;
+    if (!floe_push_session_open_source(session, options, &error) || !open_targets(session, &error))
         return floe_command_fail(error);
     /* A config file may give it to every push, so it is no error. */
-    if (options->audit && !floe_sender_mirrors(sender))
+    if (options->audit && !floe_push_session_mirrors(session))
         floe_log_at(FLOE_LOG_WARNING, "--audit logs only a Nessie mirror's commits; a push of "
                                       "tables tells of each with --json");
     if (options->follow)
-        sender->signals = floe_signals_watch_daemon(
-            interrupt, sender,
-            floe_reload_new(FLOE_PUSH, options, sender->destinations, set_limits, sender));
+        session->signals = floe_signals_watch_daemon(
+            interrupt, session,
+            floe_reload_new(FLOE_PUSH, options, session->destinations, set_limits, session));
     else
-        sender->signals = floe_signals_watch(interrupt, sender);
+        session->signals = floe_signals_watch(interrupt, session);
     return FLOE_EXIT_DONE;
 }
 
-void floe_sender_clear(floe_sender *sender)
+void floe_push_session_clear(floe_push_session *session)
 {
-    g_clear_pointer(&sender->signals, floe_signals_free);
-    g_clear_pointer(&sender->couriers, g_ptr_array_unref);
-    if (sender->config.origin)
-        sender->config.origin->free(sender->config.origin);
-    g_clear_pointer(&sender->destinations, g_ptr_array_unref);
-    json_decref(sender->replica);
-    g_free(sender->fallback);
-    floe_setup_clear(&sender->setup);
+    g_clear_pointer(&session->signals, floe_signals_free);
+    g_clear_pointer(&session->targets, g_ptr_array_unref);
+    if (session->config.source)
+        session->config.source->free(session->config.source);
+    g_clear_pointer(&session->destinations, g_ptr_array_unref);
+    json_decref(session->replica);
+    g_free(session->fallback);
+    floe_setup_clear(&session->setup);
 }

@@ -1,23 +1,23 @@
-/* What push, plan and apply start from: SOURCE as an origin, and a courier for each TARGET. */
+/* What push, plan and apply start from: the opened SOURCE, and each TARGET. */
 #pragma once
 
 #include "src/cli/setup.h"
 #include "src/cli/signals.h"
 #include "src/push/target/target.h"
 
-typedef struct floe_sender {
+typedef struct floe_push_session {
     floe_setup setup;
-    json_t *replica; /* what floe_serve_describe says of the origin; NULL for a primary */
+    json_t *replica; /* what floe_serve_describe says of the source; NULL for a primary */
     char *fallback;  /* the config's */
     struct floe_push_config config;
     GPtrArray *destinations;
-    GPtrArray *couriers;
+    GPtrArray *targets;
     floe_signals *signals;
     atomic_bool is_interrupted;
-} floe_sender;
+} floe_push_session;
 
-/* `sender` starts zeroed, and must not move. Until it is cleared, a stop signal makes all
+/* `session` starts zeroed, and must not move. Until it is cleared, a stop signal makes all
  * requests fail. Reports its own errors. */
-enum floe_exit floe_sender_open(floe_sender *sender, const floe_options *options);
-void floe_sender_clear(floe_sender *sender);
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(floe_sender, floe_sender_clear)
+enum floe_exit floe_push_session_open(floe_push_session *session, const floe_options *options);
+void floe_push_session_clear(floe_push_session *session);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(floe_push_session, floe_push_session_clear)

@@ -4,10 +4,11 @@
 
 #include "src/cli/commands/push_session.h"
 
-/* Sets the origin, the filter and all else that the config takes from it. Makes no request of a
+/* Sets the source, the filter and all else that the config takes from it. Makes no request of a
  * primary, and no cache. */
-bool floe_sender_open_source(floe_sender *sender, const floe_options *options, GError **error);
+bool floe_push_session_open_source(floe_push_session *session, const floe_options *options,
+                                   GError **error);
 
 /* Fails if the target lies in or around anything that the push reads. */
-bool floe_sender_check_apart(const floe_sender *sender, const struct floe_destination *destination,
-                             GError **error);
+bool floe_push_session_check_disjoint(const floe_push_session *session,
+                                      const struct floe_destination *destination, GError **error);

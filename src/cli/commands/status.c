@@ -20,23 +20,23 @@ static char *text_of(const json_t *object, const char *key)
     return floe_printable(text ? text : "-");
 }
 
-static void add_row(floe_grid *grid, const json_t *table)
+static void add_row(floe_text_table *text_table, const json_t *table)
 {
     static const char *const texts[] = {"name", "snapshot_id", "primary_snapshot_id"};
     for (size_t i = 0; i < G_N_ELEMENTS(texts); i++) {
         g_autofree char *text = text_of(table, texts[i]);
-        floe_grid_add(grid, FLOE_PLAIN, "%s", text);
+        floe_text_table_add(text_table, FLOE_PLAIN, "%s", text);
     }
     const char *more = json_is_true(json_object_get(table, "planned")) ? "" : "+";
-    floe_grid_add(grid, FLOE_PLAIN, "%s", floe_lag_words(table).text);
-    floe_grid_add(grid, FLOE_PLAIN, "%d%%", floe_percent_local(table));
-    floe_grid_add(grid, FLOE_PLAIN, "%" PRIu64 "/%" PRIu64 "%s",
-                  floe_report_count(table, "files_local"), floe_report_count(table, "files_total"),
-                  more);
-    floe_grid_add(grid, FLOE_PLAIN, "%s%s",
-                  floe_size_words(floe_report_count(table, "bytes_total")).text, more);
-    floe_grid_add(grid, FLOE_PLAIN, "%s",
-                  json_is_true(json_object_get(table, "offline_ready")) ? "ready" : "no");
+    floe_text_table_add(text_table, FLOE_PLAIN, "%s", floe_lag_words(table).text);
+    floe_text_table_add(text_table, FLOE_PLAIN, "%d%%", floe_percent_local(table));
+    floe_text_table_add(text_table, FLOE_PLAIN, "%" PRIu64 "/%" PRIu64 "%s",
+                        floe_report_count(table, "files_local"),
+                        floe_report_count(table, "files_total"), more);
+    floe_text_table_add(text_table, FLOE_PLAIN, "%s%s",
+                        floe_size_words(floe_report_count(table, "bytes_total")).text, more);
+    floe_text_table_add(text_table, FLOE_PLAIN, "%s",
+                        json_is_true(json_object_get(table, "offline_ready")) ? "ready" : "no");
 }
 
 static void print_dropped(const json_t *table)
@@ -106,12 +106,12 @@ static void print_notes(const json_t *status)
 
 static void print_tables(const json_t *status)
 {
-    g_autoptr(floe_grid) grid = floe_grid_new(headings, G_N_ELEMENTS(headings));
+    g_autoptr(floe_text_table) text_table = floe_text_table_new(headings, G_N_ELEMENTS(headings));
     const json_t *tables = json_object_get(status, "tables");
     for (size_t i = 0; i < json_array_size(tables); i++)
-        add_row(grid, json_array_get(tables, i));
+        add_row(text_table, json_array_get(tables, i));
     g_autoptr(GString) text = g_string_new(NULL);
-    floe_grid_write(grid, false, text);
+    floe_text_table_write(text_table, false, text);
     fputs(text->str, stdout);
 }
 

@@ -26,7 +26,7 @@ static void redraw(const char *picture, struct floe_terminal terminal, bool is_f
 
 struct watch {
     const floe_options *options;
-    floe_board *board;
+    floe_watch_view *watch_view;
     char *picture; /* the last */
 };
 
@@ -40,7 +40,7 @@ static void show(struct watch *watch, const floe_overview *overview)
     }
     struct floe_terminal terminal = floe_terminal_of(STDOUT_FILENO);
     g_autofree char *before = watch->picture;
-    watch->picture = floe_board_draw(watch->board, overview, terminal);
+    watch->picture = floe_watch_view_draw(watch->watch_view, overview, terminal);
     if (terminal.can_redraw)
         redraw(watch->picture, terminal, !before);
     else if (g_strcmp0(watch->picture, before) != 0)
@@ -91,8 +91,8 @@ enum floe_exit floe_status_watch(const floe_options *options)
         floe_log("%s", json_string_value(json_array_get(overview.errors, 0)));
         return FLOE_EXIT_FAILED;
     }
-    g_autoptr(floe_board) board = floe_board_new();
-    struct watch watch = {options, board, NULL};
+    g_autoptr(floe_watch_view) watch_view = floe_watch_view_new();
+    struct watch watch = {options, watch_view, NULL};
     while (!overview.is_interrupted) {
         show(&watch, &overview);
         if (!pause_after(options, start_ms))

@@ -37,7 +37,7 @@ static bool wait_for_exit(pid_t daemon, int pidfd, int64_t timeout_ms)
 static bool wait_for_cache(const char *cache_folder, int64_t timeout_ms)
 {
     g_auto(floe_fd) folder = open(cache_folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    int64_t deadline_ms = floe_now_ms() + floe_control_patience_ms(timeout_ms);
+    int64_t deadline_ms = floe_now_ms() + floe_control_timeout_ms(timeout_ms);
     while (folder >= 0 && flock(folder, LOCK_SH | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
         if (floe_now_ms() >= deadline_ms)
             return false;

@@ -19,7 +19,7 @@ enum floe_exit floe_command_verify(const floe_options *options)
 {
     g_autoptr(json_t) request = json_pack("{sssb}", "command", "verify", "repair", options->repair);
     struct floe_progress progress = {0};
-    g_autoptr(json_t) answer = floe_target_call(
+    g_autoptr(json_t) answer = floe_call_owner(
         options->operands->pdata[0],
         &(struct floe_call){options, request, .client = {floe_progress_draw, &progress}});
     const json_t *checked = json_object_get(answer, "checked");

@@ -4,7 +4,7 @@
 #include "src/cli/commands/commands.h"
 #include "src/cli/term/progress.h"
 
-struct patience {
+struct timeout {
     const floe_options *options;
     int64_t since_ms;
     uint64_t bytes_local;
@@ -16,15 +16,15 @@ struct patience {
  * whenever the copy advances, since a large commit may take any time. */
 static bool keep_waiting(void *data, const json_t *report)
 {
-    struct patience *patience = data;
+    struct timeout *timeout = data;
     uint64_t bytes_local = floe_report_count(report, "bytes_local");
-    if (!patience->options->has_timeout && bytes_local != patience->bytes_local)
-        patience->since_ms = floe_now_ms();
-    patience->bytes_local = bytes_local;
-    g_free(patience->reason);
-    patience->reason = g_strdup(floe_json_string(report, "reason"));
-    patience->has_run_out = floe_now_ms() - patience->since_ms >= patience->options->timeout_ms;
-    return !patience->has_run_out;
+    if (!timeout->options->has_timeout && bytes_local != timeout->bytes_local)
+        timeout->since_ms = floe_now_ms();
+    timeout->bytes_local = bytes_local;
+    g_free(timeout->reason);
+    timeout->reason = g_strdup(floe_json_string(report, "reason"));
+    timeout->has_run_out = floe_now_ms() - timeout->since_ms >= timeout->options->timeout_ms;
+    return !timeout->has_run_out;
 }
 
 enum floe_exit floe_command_wait(const floe_options *options)
@@ -33,12 +33,12 @@ enum floe_exit floe_command_wait(const floe_options *options)
         json_pack("{sssb}", "command", "wait", "complete", options->complete);
     if (options->has_snapshot)
         json_object_set_new(request, "snapshot", json_integer(options->snapshot_id));
-    struct patience patience = {.options = options, .since_ms = floe_now_ms()};
-    g_autoptr(json_t) answer = floe_target_call(
-        options->operands->pdata[0],
-        &(struct floe_call){options, request, .client = {keep_waiting, &patience}});
-    g_autofree char *reason = patience.reason;
-    if (!patience.has_run_out)
+    struct timeout timeout = {.options = options, .since_ms = floe_now_ms()};
+    g_autoptr(json_t) answer =
+        floe_call_owner(options->operands->pdata[0],
+                        &(struct floe_call){options, request, .client = {keep_waiting, &timeout}});
+    g_autofree char *reason = timeout.reason;
+    if (!timeout.has_run_out)
         return floe_answer_report(answer) ? FLOE_EXIT_DONE : FLOE_EXIT_FAILED;
     floe_log("timed out (see --timeout); %s", reason);
     return FLOE_EXIT_FAILED;

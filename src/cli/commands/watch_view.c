@@ -27,7 +27,7 @@ enum state {
     STATES
 };
 
-struct floe_board {
+struct floe_watch_view {
     GHashTable *rates; /* a table's name -> struct floe_rate */
 };
 
@@ -38,27 +38,27 @@ struct row {
     enum state state;
 };
 
-floe_board *floe_board_new(void)
+floe_watch_view *floe_watch_view_new(void)
 {
-    floe_board *board = g_new(floe_board, 1);
-    board->rates = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
-    return board;
+    floe_watch_view *watch_view = g_new(floe_watch_view, 1);
+    watch_view->rates = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
+    return watch_view;
 }
 
-void floe_board_free(floe_board *board)
+void floe_watch_view_free(floe_watch_view *watch_view)
 {
-    g_hash_table_unref(board->rates);
-    g_free(board);
+    g_hash_table_unref(watch_view->rates);
+    g_free(watch_view);
 }
 
-static struct row sample(floe_board *board, const json_t *table)
+static struct row sample(floe_watch_view *watch_view, const json_t *table)
 {
     g_autofree char *name = floe_overview_name(table);
     void *key, *rate;
-    if (!g_hash_table_lookup_extended(board->rates, name, &key, &rate)) {
+    if (!g_hash_table_lookup_extended(watch_view->rates, name, &key, &rate)) {
         key = g_strdup(name);
         rate = g_new0(struct floe_rate, 1);
-        g_hash_table_insert(board->rates, key, rate);
+        g_hash_table_insert(watch_view->rates, key, rate);
     }
     floe_rate_sample(rate, table);
     struct row row = {table, key, rate, WAITING};
@@ -71,7 +71,7 @@ static struct row sample(floe_board *board, const json_t *table)
     return row;
 }
 
-static void add_row(floe_grid *grid, const struct row *row, unsigned bar_cells)
+static void add_row(floe_text_table *text_table, const struct row *row, unsigned bar_cells)
 {
     static const enum floe_colour colours[STATES] = {FLOE_RED, FLOE_CYAN, FLOE_PLAIN, FLOE_GREEN};
     const json_t *table = row->table;
@@ -79,33 +79,34 @@ static void add_row(floe_grid *grid, const struct row *row, unsigned bar_cells)
     const char *more = json_is_true(json_object_get(table, "planned")) ? "" : "+";
     double left_s = floe_rate_seconds_left(row->rate, table);
     g_autofree char *bar = floe_bar_new(percent, bar_cells);
-    floe_grid_add(grid, FLOE_PLAIN, "%s", row->name);
-    floe_grid_add(grid, colours[row->state], "%s", bar);
-    floe_grid_add(grid, colours[row->state], "%d%%", percent);
-    floe_grid_add(grid, FLOE_PLAIN, "%s%s",
-                  floe_size_words(floe_report_count(table, "bytes_total")).text, more);
+    floe_text_table_add(text_table, FLOE_PLAIN, "%s", row->name);
+    floe_text_table_add(text_table, colours[row->state], "%s", bar);
+    floe_text_table_add(text_table, colours[row->state], "%d%%", percent);
+    floe_text_table_add(text_table, FLOE_PLAIN, "%s%s",
+                        floe_size_words(floe_report_count(table, "bytes_total")).text, more);
     if (left_s >= 0) {
-        floe_grid_add(grid, FLOE_PLAIN, "%s/s",
-                      floe_size_words((uint64_t)row->rate->bytes_per_s).text);
-        floe_grid_add(grid, FLOE_PLAIN, "%s%s", floe_duration_words(left_s).text, more);
+        floe_text_table_add(text_table, FLOE_PLAIN, "%s/s",
+                            floe_size_words((uint64_t)row->rate->bytes_per_s).text);
+        floe_text_table_add(text_table, FLOE_PLAIN, "%s%s", floe_duration_words(left_s).text, more);
     } else {
-        floe_grid_add(grid, FLOE_PLAIN, "-");
-        floe_grid_add(grid, FLOE_PLAIN, "%s", row->state == READY ? "ready" : "-");
+        floe_text_table_add(text_table, FLOE_PLAIN, "-");
+        floe_text_table_add(text_table, FLOE_PLAIN, "%s", row->state == READY ? "ready" : "-");
     }
-    floe_grid_add(grid, FLOE_PLAIN, "%s", floe_lag_words(table).text);
+    floe_text_table_add(text_table, FLOE_PLAIN, "%s", floe_lag_words(table).text);
 }
 
 /* Names give way first, then whole columns. */
-static void fit(floe_grid *grid, unsigned columns)
+static void fit(floe_text_table *text_table, unsigned columns)
 {
     static const enum column dispensable[] = {SIZE, BAR, RATE, LEFT, LAG, LOCAL};
-    unsigned name = floe_grid_column_width(grid, NAME);
+    unsigned name = floe_text_table_column_width(text_table, NAME);
     unsigned spare = name - MIN(name, MIN_NAME_COLUMNS);
-    for (size_t i = 0; i < G_N_ELEMENTS(dispensable) && floe_grid_width(grid) - spare > columns;
-         i++)
-        floe_grid_narrow(grid, dispensable[i], 0);
-    if (floe_grid_width(grid) > columns)
-        floe_grid_narrow(grid, NAME, name - (floe_grid_width(grid) - columns));
+    for (size_t i = 0;
+         i < G_N_ELEMENTS(dispensable) && floe_text_table_width(text_table) - spare > columns; i++)
+        floe_text_table_narrow(text_table, dispensable[i], 0);
+    if (floe_text_table_width(text_table) > columns)
+        floe_text_table_narrow(text_table, NAME,
+                               name - (floe_text_table_width(text_table) - columns));
 }
 
 static void write_line(GString *out, struct floe_terminal terminal, enum floe_colour colour,
@@ -117,11 +118,12 @@ static void write_line(GString *out, struct floe_terminal terminal, enum floe_co
     g_string_append_c(out, '\n');
 }
 
-/* Takes at most `room` lines, which is 3 or more. The tables that are shown keep their order. */
+/* Takes at most `max_lines` lines, which is 3 or more. The tables that are shown keep their order.
+ */
 static void write_rows(GString *out, struct floe_terminal terminal, const struct row *rows,
-                       size_t count, size_t room)
+                       size_t count, size_t max_lines)
 {
-    size_t shown = count < room ? count : room - 2, left = shown;
+    size_t shown = count < max_lines ? count : max_lines - 2, left = shown;
     size_t totals[STATES] = {0}, places[STATES];
     for (size_t i = 0; i < count; i++)
         totals[rows[i].state]++;
@@ -132,34 +134,35 @@ static void write_rows(GString *out, struct floe_terminal terminal, const struct
     g_autofree char *rest = g_strdup_printf("and %zu more, of which %zu ready", count - shown,
                                             totals[READY] - places[READY]);
 
-    g_autoptr(floe_grid) grid = floe_grid_new(headings, COLUMNS);
+    g_autoptr(floe_text_table) text_table = floe_text_table_new(headings, COLUMNS);
     for (size_t i = 0; i < count; i++) {
         if (places[rows[i].state] == 0)
             continue;
         places[rows[i].state]--;
-        add_row(grid, &rows[i], terminal.columns >= 75 ? 20 : 10);
+        add_row(text_table, &rows[i], terminal.columns >= 75 ? 20 : 10);
     }
     if (!terminal.can_redraw)
-        floe_grid_narrow(grid, BAR, 0);
-    fit(grid, terminal.columns);
-    floe_grid_write(grid, terminal.has_colour, out);
+        floe_text_table_narrow(text_table, BAR, 0);
+    fit(text_table, terminal.columns);
+    floe_text_table_write(text_table, terminal.has_colour, out);
     if (shown < count)
         write_line(out, terminal, FLOE_PLAIN, rest);
 }
 
 static void write_problems(GString *out, struct floe_terminal terminal, const GPtrArray *problems,
-                           guint room)
+                           guint max_lines)
 {
-    guint shown = problems->len <= room || room == 1 ? MIN(problems->len, room) : room - 1;
+    guint shown = problems->len <= max_lines || max_lines == 1 ? MIN(problems->len, max_lines)
+                                                               : max_lines - 1;
     for (guint i = 0; i < shown; i++)
         write_line(out, terminal, FLOE_RED, problems->pdata[i]);
     g_autofree char *rest = g_strdup_printf("and %u more errors", problems->len - shown);
-    if (shown < MIN(problems->len, room))
+    if (shown < MIN(problems->len, max_lines))
         write_line(out, terminal, FLOE_RED, rest);
 }
 
-char *floe_board_draw(floe_board *board, const floe_overview *overview,
-                      struct floe_terminal terminal)
+char *floe_watch_view_draw(floe_watch_view *watch_view, const floe_overview *overview,
+                           struct floe_terminal terminal)
 {
     if (!terminal.can_redraw)
         terminal.columns = terminal.rows = G_MAXINT;
@@ -167,7 +170,7 @@ char *floe_board_draw(floe_board *board, const floe_overview *overview,
     size_t count = json_array_size(tables);
     g_autofree struct row *rows = g_new(struct row, count);
     for (size_t i = 0; i < count; i++)
-        rows[i] = sample(board, json_array_get(tables, i));
+        rows[i] = sample(watch_view, json_array_get(tables, i));
 
     /* Errors get a third of the screen, and whatever the tables leave. */
     g_autoptr(GPtrArray) problems = floe_overview_problems(overview);

@@ -19,7 +19,7 @@
 /* As many as the kernel follows in one path. */
 #define MAX_LINKS 40
 /* The mount of a daemon that has died says so at once. */
-#define DEAD_MOUNT_PATIENCE_MS 1000
+#define DEAD_MOUNT_TIMEOUT_MS 1000
 
 static GPtrArray *list_mounts(const char *type_prefix)
 {
@@ -108,7 +108,7 @@ static void read_attributes(const char *mountpoint, struct attributes *found)
 /* No signal ends a call that a daemon has taken and not answered, and a process cannot exit while
  * one of its threads is in such a call. So a child makes it, which can be left behind. `found` is
  * shared with it. False if it did not end in time. */
-static bool read_attributes_in_time(const char *mountpoint, int patience_ms,
+static bool read_attributes_in_time(const char *mountpoint, int timeout_ms,
                                     struct attributes *found)
 {
     int ends[2] = {-1, -1};
@@ -128,9 +128,9 @@ static bool read_attributes_in_time(const char *mountpoint, int patience_ms,
         return true;
     }
     struct pollfd end = {ended, POLLIN, 0};
-    bool is_in_time = TEMP_FAILURE_RETRY(poll(&end, 1, patience_ms)) > 0;
+    bool is_in_time = TEMP_FAILURE_RETRY(poll(&end, 1, timeout_ms)) > 0;
     kill(child, SIGKILL);
-    if (is_in_time || poll(&end, 1, DEAD_MOUNT_PATIENCE_MS) > 0)
+    if (is_in_time || poll(&end, 1, DEAD_MOUNT_TIMEOUT_MS) > 0)
         waitpid(child, NULL, 0);
     return is_in_time;
 }
@@ -144,7 +144,7 @@ bool floe_mountpoint_ask(const char *mountpoint, int64_t timeout_ms, char **cach
         return floe_fail_errno(error, "cannot ask the mount %s", mountpoint);
     found->code = EINTR;
     bool is_in_time =
-        read_attributes_in_time(mountpoint, floe_control_patience_ms(timeout_ms), found);
+        read_attributes_in_time(mountpoint, floe_control_timeout_ms(timeout_ms), found);
     int code = is_in_time ? found->code : ETIMEDOUT;
     if (code == 0) {
         *cache_folder = g_strdup(found->cache_folder);
@@ -177,7 +177,7 @@ bool floe_daemon_await(pid_t daemon, int fd, int64_t timeout_ms)
     int64_t before;
     do {
         before = cpu_time_of(daemon);
-        if (TEMP_FAILURE_RETRY(poll(&event, 1, floe_control_patience_ms(timeout_ms))) != 0)
+        if (TEMP_FAILURE_RETRY(poll(&event, 1, floe_control_timeout_ms(timeout_ms))) != 0)
             return true;
     } while (cpu_time_of(daemon) != before);
     return false;
@@ -188,7 +188,7 @@ static bool clear_if_dead(const char *mountpoint, GError **error)
 {
     g_autofree char *cache_folder = NULL, *top = NULL;
     g_autoptr(GError) cause = NULL;
-    if (floe_mountpoint_ask(mountpoint, DEAD_MOUNT_PATIENCE_MS, &cache_folder, &top, &cause))
+    if (floe_mountpoint_ask(mountpoint, DEAD_MOUNT_TIMEOUT_MS, &cache_folder, &top, &cause))
         return true;
     if (cause->code == ETIMEDOUT)
         return floe_fail(error, EBUSY,

@@ -26,8 +26,8 @@ void floe_notify_ready(void)
     memcpy(address.sun_path, name, length + 1);
     if (name[0] == '@')
         address.sun_path[0] = '\0';
-    g_auto(floe_fd) sender = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-    if (sender < 0 || sendto(sender, READY, strlen(READY), 0, (struct sockaddr *)&address,
-                             offsetof(struct sockaddr_un, sun_path) + length) < 0)
+    g_auto(floe_fd) session = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    if (session < 0 || sendto(session, READY, strlen(READY), 0, (struct sockaddr *)&address,
+                              offsetof(struct sockaddr_un, sun_path) + length) < 0)
         floe_log_at(FLOE_LOG_WARNING, "cannot signal readiness at %s: %s", name, strerror(errno));
 }

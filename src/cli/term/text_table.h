@@ -15,22 +15,22 @@ enum floe_colour {
 
 void floe_paint(GString *out, enum floe_colour colour, const char *text);
 
-typedef struct floe_grid floe_grid;
+typedef struct floe_text_table floe_text_table;
 
 /* The headings are the first row. */
-floe_grid *floe_grid_new(const char *const *headings, size_t count);
-void floe_grid_free(floe_grid *grid);
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(floe_grid, floe_grid_free)
+floe_text_table *floe_text_table_new(const char *const *headings, size_t count);
+void floe_text_table_free(floe_text_table *text_table);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(floe_text_table, floe_text_table_free)
 
 /* Adds the next cell, row by row. */
-void floe_grid_add(floe_grid *grid, enum floe_colour colour, const char *format, ...)
-    G_GNUC_PRINTF(3, 4);
+void floe_text_table_add(floe_text_table *text_table, enum floe_colour colour, const char *format,
+                         ...) G_GNUC_PRINTF(3, 4);
 
 /* Both count a column's cells as they will be written. */
-unsigned floe_grid_width(const floe_grid *grid);
-unsigned floe_grid_column_width(const floe_grid *grid, size_t column);
+unsigned floe_text_table_width(const floe_text_table *text_table);
+unsigned floe_text_table_column_width(const floe_text_table *text_table, size_t column);
 
 /* Cuts a column's cells to `width`; 0 leaves the column out. */
-void floe_grid_narrow(floe_grid *grid, size_t column, unsigned width);
+void floe_text_table_narrow(floe_text_table *text_table, size_t column, unsigned width);
 
-void floe_grid_write(const floe_grid *grid, bool has_colour, GString *out);
+void floe_text_table_write(const floe_text_table *text_table, bool has_colour, GString *out);

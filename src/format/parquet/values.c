@@ -26,7 +26,7 @@ struct floe_parquet_values {
     struct floe_parquet_delta numbers; /* the values, or their (suffixes') lengths */
     struct floe_parquet_delta prefix_lengths;
 
-    /* Room for a value that is not in the page in one piece. */
+    /* Space for a value that is not in the page in one piece. */
     uint64_t number_le;
     GByteArray *text;
 };

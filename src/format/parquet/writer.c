@@ -54,7 +54,7 @@ static bool is_in_order(const struct floe_deleted_rows *files, size_t index)
 }
 
 /* Counts the rows, and refuses whatever the reader would. */
-static bool survey_rows(struct writer *writer, GError **error)
+static bool measure_rows(struct writer *writer, GError **error)
 {
     uint64_t dictionary_size = 0;
     for (size_t i = 0; i < writer->file_count; i++) {
@@ -323,7 +323,7 @@ bool floe_parquet_write_deletes(const struct floe_deleted_rows *files, size_t co
                 .type = FLOE_PARQUET_INT64,
                 .encoding = FLOE_PARQUET_PLAIN},
     };
-    if (!survey_rows(&writer, error) ||
+    if (!measure_rows(&writer, error) ||
         !floe_output_write(output, floe_span_of_string(FLOE_PARQUET_MAGIC), error) ||
         (count > 0 && !write_row_group(&writer, error)) || !write_footer(&writer, error))
         return false;

@@ -9,7 +9,7 @@ static json_t *line_for(const struct floe_pass *pass, const char *ref, const jso
                         const floe_receipt *receipt, GError **error)
 {
     g_autoptr(GTree) change = floe_change_new();
-    struct floe_footing parent = {pass->mirror, {.hash = floe_nessie_parent_of(entry)}};
+    struct floe_base_commit parent = {pass->mirror, {.hash = floe_nessie_parent_of(entry)}};
     json_t *tables =
         floe_change_add(change, entry, error) ? floe_change_tables(change, parent, error) : NULL;
     if (!tables)
@@ -34,7 +34,8 @@ static bool gather(const struct floe_pass *pass, const struct floe_nessie_ref *b
             g_auto(floe_receipt) receipt = floe_receipt_of(entry);
             if (!g_str_equal(receipt.batch, batch))
                 return true;
-            json_t *line = line_for(pass, floe_stage_purpose(branch->name), entry, &receipt, error);
+            json_t *line =
+                line_for(pass, floe_staging_branch_purpose(branch->name), entry, &receipt, error);
             if (!line)
                 return false;
             json_array_append_new(lines, line);
@@ -58,7 +59,7 @@ bool floe_backfill(const struct floe_pass *pass, const struct floe_nessie_ref *b
         return true;
     bool is_shown;
     g_autoptr(json_t) lines = json_array();
-    if (!floe_ledger_reaches(pass->ledger, tip, &is_shown, error) ||
+    if (!floe_commit_map_reaches(pass->commit_map, tip, &is_shown, error) ||
         (is_shown && !gather(pass, branch, receipt.batch, lines, error)))
         return false;
     for (size_t i = json_array_size(lines); i-- > 0;) {

@@ -1,6 +1,6 @@
 /* The audit lines that a run has left unwritten.
  *
- * A stage's branch goes only after the lines of its last batch are written, and takes no commit
+ * A staging branch goes only after the lines of its last batch are written, and takes no commit
  * before. So if a reference leads to the tip of such a branch, only that batch may lack lines. */
 #pragma once
 

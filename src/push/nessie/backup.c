@@ -39,8 +39,8 @@ static bool has_backup(const struct floe_pass *pass, const char *hash, int64_t u
 bool floe_backup_make(const struct floe_pass *pass, const struct floe_nessie_ref *held,
                       GError **error)
 {
-    const struct floe_push_config *config = pass->courier->config;
-    const struct floe_mark *head = floe_ledger_mark(pass->ledger, held->hash);
+    const struct floe_push_config *config = pass->target->config;
+    const struct floe_mark *head = floe_commit_map_mark(pass->commit_map, held->hash);
     int64_t retain_ms =
         config->has_retain || head->retain_ms < 0 ? config->retain_ms : head->retain_ms;
     int64_t expiry_s = MIN(floe_wall_ms() / 1000 + retain_ms / 1000 + 1, LATEST_EXPIRY_S);
@@ -48,7 +48,7 @@ bool floe_backup_make(const struct floe_pass *pass, const struct floe_nessie_ref
         has_backup(pass, held->hash, expiry_s * 1000 - MIN(REUSE_MS, retain_ms / 2)))
         return true;
     bool is_covered;
-    if (!floe_ledger_covers(pass->ledger, pass->settled, head, &is_covered, error))
+    if (!floe_commit_map_covers(pass->commit_map, pass->finished, head, &is_covered, error))
         return false;
     if (is_covered)
         return true;
@@ -88,9 +88,9 @@ static json_t *table_ids(const struct floe_pass *pass, const char *ref, const ch
 bool floe_backup_check_loss(const struct floe_pass *pass, const struct floe_nessie_ref *held,
                             const struct floe_nessie_ref *wanted, GError **error)
 {
-    if (pass->courier->config->accepts_drops)
+    if (pass->target->config->accepts_drops)
         return true;
-    const struct floe_mark *head = floe_ledger_mark(pass->ledger, held->hash);
+    const struct floe_mark *head = floe_commit_map_mark(pass->commit_map, held->hash);
     g_autoptr(json_t) before = table_ids(pass, wanted->name, head->source, error);
     g_autoptr(json_t) after = before ? table_ids(pass, wanted->name, wanted->hash, error) : NULL;
     if (!after)

@@ -10,7 +10,7 @@
  * is optional. */
 const char *floe_backup_purpose(const char *name, int64_t *expiry_ms);
 
-/* Tags the commit that `held` is about to leave, unless a settled reference leads to it. */
+/* Tags the commit that `held` is about to leave, unless a finished reference leads to it. */
 bool floe_backup_make(const struct floe_pass *pass, const struct floe_nessie_ref *held,
                       GError **error);
 

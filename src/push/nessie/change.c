@@ -6,20 +6,20 @@
 #include "src/catalog/catalog.h"
 #include "src/catalog/nessie/reply.h"
 
-struct floe_parcel *floe_parcel_new(json_t *key, const char *commit, json_t *original)
+struct floe_key_change *floe_key_change_new(json_t *key, const char *commit, json_t *original)
 {
-    struct floe_parcel parcel = {json_incref(key), g_strdup(commit), json_incref(original),
-                                 .is_shipped = !original};
-    return g_memdup2(&parcel, sizeof parcel);
+    struct floe_key_change key_change = {json_incref(key), g_strdup(commit), json_incref(original),
+                                         .is_copied = !original};
+    return g_memdup2(&key_change, sizeof key_change);
 }
 
-void floe_parcel_free(struct floe_parcel *parcel)
+void floe_key_change_free(struct floe_key_change *key_change)
 {
-    json_decref(parcel->key);
-    g_free(parcel->commit);
-    json_decref(parcel->original);
-    json_decref(parcel->content);
-    g_free(parcel);
+    json_decref(key_change->key);
+    g_free(key_change->commit);
+    json_decref(key_change->original);
+    json_decref(key_change->content);
+    g_free(key_change);
 }
 
 char *floe_key_path(const json_t *key)
@@ -48,7 +48,7 @@ static int compare_ids(const void *a, const void *b, void *unused)
 
 GTree *floe_change_new(void)
 {
-    return g_tree_new_full(compare_ids, NULL, g_free, (GDestroyNotify)floe_parcel_free);
+    return g_tree_new_full(compare_ids, NULL, g_free, (GDestroyNotify)floe_key_change_free);
 }
 
 static bool add_operations(GTree *change, const json_t *entry, const char *type, GError **error)
@@ -65,7 +65,7 @@ static bool add_operations(GTree *change, const json_t *entry, const char *type,
             (puts && !(floe_json_string(content, "type") && floe_json_string(content, "id"))))
             return floe_nessie_lacks(error, "an operation's key or content");
         g_tree_insert(change, floe_nessie_key_id(key),
-                      floe_parcel_new(key, floe_nessie_hash_of(entry), content));
+                      floe_key_change_new(key, floe_nessie_hash_of(entry), content));
     }
     return true;
 }
@@ -84,18 +84,18 @@ bool floe_change_seed(GTree *change, floe_api *source, const struct floe_nessie_
     json_t *entry;
     json_object_foreach (entries, id, entry) {
         g_tree_insert(change, g_strdup(id),
-                      floe_parcel_new(json_object_get(entry, "key"), ref->hash,
-                                      json_object_get(entry, "content")));
+                      floe_key_change_new(json_object_get(entry, "key"), ref->hash,
+                                          json_object_get(entry, "content")));
     }
     return entries;
 }
 
-GPtrArray *floe_change_parcels(GTree *change)
+GPtrArray *floe_change_key_changes(GTree *change)
 {
-    GPtrArray *parcels = g_ptr_array_new();
+    GPtrArray *key_changes = g_ptr_array_new();
     for (GTreeNode *node = g_tree_node_first(change); node; node = g_tree_node_next(node))
-        g_ptr_array_add(parcels, g_tree_node_value(node));
-    return parcels;
+        g_ptr_array_add(key_changes, g_tree_node_value(node));
+    return key_changes;
 }
 
 struct draft {
@@ -126,26 +126,26 @@ static void name_table(json_t *tables, const json_t *key, const json_t *content)
 }
 
 static void draft_drop(const struct draft *draft, const char *key_id,
-                       const struct floe_parcel *parcel)
+                       const struct floe_key_change *key_change)
 {
     const json_t *held = json_object_get(draft->held, key_id);
     const char *source_id = floe_json_string(json_object_get(draft->originals, key_id), "id");
     if (!held)
         return;
-    add_operation(draft, "DELETE", parcel->key, NULL);
-    name_table(draft->tables, parcel->key, held);
+    add_operation(draft, "DELETE", key_change->key, NULL);
+    name_table(draft->tables, key_change->key, held);
     if (source_id)
         json_object_set(draft->freed, source_id, json_object_get(held, "id"));
 }
 
 /* Nessie lets only new content take the key of what the same commit drops. */
 static void draft_put(const struct draft *draft, const char *key_id,
-                      const struct floe_parcel *parcel)
+                      const struct floe_key_change *key_change)
 {
     const json_t *held = json_object_get(draft->held, key_id);
-    const char *source_id = floe_json_string(parcel->original, "id");
+    const char *source_id = floe_json_string(key_change->original, "id");
     const char *id_before = floe_json_string(json_object_get(draft->originals, key_id), "id");
-    json_t *content = json_copy(parcel->content);
+    json_t *content = json_copy(key_change->content);
     bool is_same_type = json_equal(json_object_get(held, "type"), json_object_get(content, "type"));
     if (!held) {
         json_object_set(content, "id", json_object_get(draft->freed, source_id));
@@ -153,10 +153,10 @@ static void draft_put(const struct draft *draft, const char *key_id,
     } else if (is_same_type && (g_strcmp0(id_before, source_id) == 0 || is_namespace(held))) {
         json_object_set(content, "id", json_object_get(held, "id"));
     } else {
-        add_operation(draft, "DELETE", parcel->key, NULL);
+        add_operation(draft, "DELETE", key_change->key, NULL);
     }
-    name_table(draft->tables, parcel->key, content);
-    add_operation(draft, "PUT", parcel->key, content);
+    name_table(draft->tables, key_change->key, content);
+    add_operation(draft, "PUT", key_change->key, content);
 }
 
 /* A source may have tables in no namespace, from before Nessie asked for one. */
@@ -175,9 +175,9 @@ static void draft_all(const struct draft *draft, GTree *change)
 {
     for (int puts = 0; puts <= 1; puts++) {
         for (GTreeNode *node = g_tree_node_first(change); node; node = g_tree_node_next(node)) {
-            const struct floe_parcel *parcel = g_tree_node_value(node);
-            if ((parcel->content != NULL) == puts)
-                (puts ? draft_put : draft_drop)(draft, g_tree_node_key(node), parcel);
+            const struct floe_key_change *key_change = g_tree_node_value(node);
+            if ((key_change->content != NULL) == puts)
+                (puts ? draft_put : draft_drop)(draft, g_tree_node_key(node), key_change);
         }
     }
     draft_namespaces(draft);
@@ -193,7 +193,7 @@ static json_t *keys_of(GTree *change, const json_t *among)
     json_t *keys = json_array();
     for (GTreeNode *node = g_tree_node_first(change); node; node = g_tree_node_next(node)) {
         if (!among || json_object_get(among, g_tree_node_key(node)))
-            json_array_append(keys, ((struct floe_parcel *)g_tree_node_value(node))->key);
+            json_array_append(keys, ((struct floe_key_change *)g_tree_node_value(node))->key);
     }
     return keys;
 }
@@ -203,10 +203,10 @@ static json_t *find_parents(GTree *change, json_t *keys)
 {
     json_t *parents = json_object();
     for (GTreeNode *node = g_tree_node_first(change); node; node = g_tree_node_next(node)) {
-        const struct floe_parcel *parcel = g_tree_node_value(node);
+        const struct floe_key_change *key_change = g_tree_node_value(node);
         g_autoptr(json_t) key = json_array();
-        for (size_t i = 0; parcel->content && i + 1 < json_array_size(parcel->key); i++) {
-            json_array_append(key, json_array_get(parcel->key, i));
+        for (size_t i = 0; key_change->content && i + 1 < json_array_size(key_change->key); i++) {
+            json_array_append(key, json_array_get(key_change->key, i));
             g_autofree char *id = floe_nessie_key_id(key);
             if (json_object_get(parents, id) || g_tree_lookup(change, id))
                 continue;
@@ -217,8 +217,8 @@ static json_t *find_parents(GTree *change, json_t *keys)
     return parents;
 }
 
-json_t *floe_change_operations(GTree *change, struct floe_footing source,
-                               struct floe_footing mirror, json_t *tables, GError **error)
+json_t *floe_change_operations(GTree *change, struct floe_base_commit source,
+                               struct floe_base_commit mirror, json_t *tables, GError **error)
 {
     g_autoptr(json_t) keys = keys_of(change, NULL);
     g_autoptr(json_t) parents = find_parents(change, keys);
@@ -235,7 +235,7 @@ json_t *floe_change_operations(GTree *change, struct floe_footing source,
     return draft.operations;
 }
 
-json_t *floe_change_tables(GTree *change, struct floe_footing parent, GError **error)
+json_t *floe_change_tables(GTree *change, struct floe_base_commit parent, GError **error)
 {
     g_autoptr(json_t) keys = keys_of(change, NULL);
     g_autoptr(json_t) held = floe_nessie_contents(parent.api, &parent.ref, keys, error);
@@ -244,11 +244,11 @@ json_t *floe_change_tables(GTree *change, struct floe_footing parent, GError **e
     json_t *dropped = json_array();
     g_autoptr(json_t) put = json_array();
     for (GTreeNode *node = g_tree_node_first(change); node; node = g_tree_node_next(node)) {
-        const struct floe_parcel *parcel = g_tree_node_value(node);
-        if (parcel->original)
-            name_table(put, parcel->key, parcel->original);
+        const struct floe_key_change *key_change = g_tree_node_value(node);
+        if (key_change->original)
+            name_table(put, key_change->key, key_change->original);
         else
-            name_table(dropped, parcel->key, json_object_get(held, g_tree_node_key(node)));
+            name_table(dropped, key_change->key, json_object_get(held, g_tree_node_key(node)));
     }
     json_array_extend(dropped, put);
     return dropped;

@@ -5,24 +5,24 @@
 #include "src/catalog/nessie/store.h"
 
 /* What becomes of one key. */
-struct floe_parcel {
+struct floe_key_change {
     json_t *key;        /* an array of names */
     char *commit;       /* of the source, which last changed it */
     json_t *original;   /* the source's content; NULL for a drop */
     const json_t *held; /* in a comparison, the mirror's present content, borrowed; or NULL */
 
-    bool is_shipped;
+    bool is_copied;
     json_t *content; /* then the mirror's, with no id; NULL if it is to have none */
     uint64_t files;
     uint64_t bytes;
 };
 
 /* Borrows nothing. `original` may be NULL. */
-struct floe_parcel *floe_parcel_new(json_t *key, const char *commit, json_t *original);
-void floe_parcel_free(struct floe_parcel *parcel);
+struct floe_key_change *floe_key_change_new(json_t *key, const char *commit, json_t *original);
+void floe_key_change_free(struct floe_key_change *key_change);
 
-typedef struct floe_parcel floe_parcel;
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(floe_parcel, floe_parcel_free)
+typedef struct floe_key_change floe_key_change;
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(floe_key_change, floe_key_change_free)
 
 /* A key as --include and --exclude see it. */
 char *floe_key_path(const json_t *key);
@@ -30,7 +30,7 @@ char *floe_key_path(const json_t *key);
 /* Its names with dots between, for people. */
 char *floe_key_words(const json_t *key);
 
-/* A tree of parcels, by the ids of their keys. */
+/* A tree of key changes, by the ids of their keys. */
 GTree *floe_change_new(void);
 
 /* Lays the operations of a log entry over those before. */
@@ -40,19 +40,19 @@ bool floe_change_add(GTree *change, const json_t *entry, GError **error);
 bool floe_change_seed(GTree *change, floe_api *source, const struct floe_nessie_ref *ref,
                       GError **error);
 
-/* The parcels in the order of their keys, borrowed. */
-GPtrArray *floe_change_parcels(GTree *change);
+/* The key changes in the order of their keys, borrowed. */
+GPtrArray *floe_change_key_changes(GTree *change);
 
 /* A commit of one of the two catalogs. */
-struct floe_footing {
+struct floe_base_commit {
     floe_api *api;
     struct floe_nessie_ref ref;
 };
 
-/* The operations that make a change, all shipped, on top of `mirror`, which stands for `source`.
+/* The operations that make a change, all copied, on top of `mirror`, which stands for `source`.
  * Adds to `tables` the name of each table and view that they touch. */
-json_t *floe_change_operations(GTree *change, struct floe_footing source,
-                               struct floe_footing mirror, json_t *tables, GError **error);
+json_t *floe_change_operations(GTree *change, struct floe_base_commit source,
+                               struct floe_base_commit mirror, json_t *tables, GError **error);
 
 /* The same names, for a change that the mirror has made on top of `parent`. */
-json_t *floe_change_tables(GTree *change, struct floe_footing parent, GError **error);
+json_t *floe_change_tables(GTree *change, struct floe_base_commit parent, GError **error);

@@ -17,7 +17,7 @@
 #define TABLES PREFIX "tables"
 #define TARGET PREFIX "target"
 
-struct floe_ledger {
+struct floe_commit_map {
     floe_api *api;
     struct floe_mark empty;
     char *tables; /* the filter in words; "" for none */
@@ -56,41 +56,41 @@ static void append_globs(GString *words, const char *option, char *const *globs)
         g_string_append_printf(words, "%s%s %s", words->len ? " " : "", option, *glob);
 }
 
-floe_ledger *floe_ledger_new(floe_api *api, const char *empty, const struct floe_filter *filter,
-                             const char *root)
+floe_commit_map *floe_commit_map_new(floe_api *api, const char *empty,
+                                     const struct floe_filter *filter, const char *root)
 {
     g_autofree char *folder = floe_uri_folder(root);
     g_autoptr(GString) tables = g_string_new(NULL);
     append_globs(tables, "--include", filter->include);
     append_globs(tables, "--exclude", filter->exclude);
     char *hash = g_strdup(empty);
-    floe_ledger ledger = {api,
-                          {.hash = hash, .parent = hash, .source = hash, .retain_ms = -1},
-                          g_utf8_make_valid(tables->str, -1),
-                          g_utf8_make_valid(folder, -1),
-                          marks_new(),
-                          g_hash_table_new(g_str_hash, g_str_equal),
-                          g_hash_table_new(g_str_hash, g_str_equal),
-                          g_ptr_array_new()};
-    return g_memdup2(&ledger, sizeof ledger);
+    floe_commit_map commit_map = {api,
+                                  {.hash = hash, .parent = hash, .source = hash, .retain_ms = -1},
+                                  g_utf8_make_valid(tables->str, -1),
+                                  g_utf8_make_valid(folder, -1),
+                                  marks_new(),
+                                  g_hash_table_new(g_str_hash, g_str_equal),
+                                  g_hash_table_new(g_str_hash, g_str_equal),
+                                  g_ptr_array_new()};
+    return g_memdup2(&commit_map, sizeof commit_map);
 }
 
-void floe_ledger_free(floe_ledger *ledger)
+void floe_commit_map_free(floe_commit_map *commit_map)
 {
-    g_free(ledger->empty.hash);
-    g_free(ledger->tables);
-    g_free(ledger->root);
-    g_hash_table_unref(ledger->by_source);
-    g_hash_table_unref(ledger->by_stamp);
-    g_hash_table_unref(ledger->marks);
-    g_ptr_array_unref(ledger->frontier);
-    g_free(ledger);
+    g_free(commit_map->empty.hash);
+    g_free(commit_map->tables);
+    g_free(commit_map->root);
+    g_hash_table_unref(commit_map->by_source);
+    g_hash_table_unref(commit_map->by_stamp);
+    g_hash_table_unref(commit_map->marks);
+    g_ptr_array_unref(commit_map->frontier);
+    g_free(commit_map);
 }
 
-const struct floe_mark *floe_ledger_mark(const floe_ledger *ledger, const char *hash)
+const struct floe_mark *floe_commit_map_mark(const floe_commit_map *commit_map, const char *hash)
 {
-    return g_str_equal(hash, ledger->empty.hash) ? &ledger->empty
-                                                 : g_hash_table_lookup(ledger->marks, hash);
+    return g_str_equal(hash, commit_map->empty.hash) ? &commit_map->empty
+                                                     : g_hash_table_lookup(commit_map->marks, hash);
 }
 
 /* Nessie answers with "allProperties", each a list, and also reads "properties". */
@@ -111,17 +111,17 @@ static const char *property(const json_t *properties, const char *name)
     return value ? value : "";
 }
 
-static const char *other_terms_of(const floe_ledger *ledger, const json_t *properties)
+static const char *other_terms_of(const floe_commit_map *commit_map, const json_t *properties)
 {
-    if (!g_str_equal(property(properties, TARGET), ledger->root))
+    if (!g_str_equal(property(properties, TARGET), commit_map->root))
         return "TARGET or --root, which its commits record as " TARGET;
-    if (!g_str_equal(property(properties, TABLES), ledger->tables))
+    if (!g_str_equal(property(properties, TABLES), commit_map->tables))
         return "--include or --exclude, which its commits record as " TABLES;
     return NULL;
 }
 
 /* Someone else's commit was made after all that it builds on, so its own time is its clock. */
-static struct floe_mark *mark_of(const floe_ledger *ledger, const json_t *entry)
+static struct floe_mark *mark_of(const floe_commit_map *commit_map, const json_t *entry)
 {
     g_autoptr(json_t) properties = properties_of(entry);
     struct floe_mark mark = {g_strdup(floe_nessie_hash_of(entry)),
@@ -132,7 +132,7 @@ static struct floe_mark *mark_of(const floe_ledger *ledger, const json_t *entry)
         g_str_equal(property(properties, PARENT_HASH), mark.parent)) {
         mark.source = g_strdup(property(properties, SOURCE_HASH));
         mark.clock_us = g_ascii_strtoll(property(properties, CLOCK), NULL, 10);
-        mark.other_terms = other_terms_of(ledger, properties);
+        mark.other_terms = other_terms_of(commit_map, properties);
         if (*property(properties, RETAIN))
             mark.retain_ms = g_ascii_strtoll(property(properties, RETAIN), NULL, 10);
         if (*property(properties, BATCH))
@@ -141,78 +141,79 @@ static struct floe_mark *mark_of(const floe_ledger *ledger, const json_t *entry)
     return g_memdup2(&mark, sizeof mark);
 }
 
-static void compare_stamps(floe_ledger *ledger, struct floe_mark *mark)
+static void compare_stamps(floe_commit_map *commit_map, struct floe_mark *mark)
 {
-    struct floe_mark *twin = g_hash_table_lookup(ledger->by_stamp, mark->stamp);
+    struct floe_mark *twin = g_hash_table_lookup(commit_map->by_stamp, mark->stamp);
     bool is_first = !twin || mark->made_us < twin->made_us;
     if (twin)
         (is_first ? twin : mark)->is_picked = true;
     if (is_first)
-        g_hash_table_insert(ledger->by_stamp, mark->stamp, mark);
+        g_hash_table_insert(commit_map->by_stamp, mark->stamp, mark);
 }
 
-static void add(floe_ledger *ledger, struct floe_mark *mark)
+static void add(floe_commit_map *commit_map, struct floe_mark *mark)
 {
-    g_hash_table_insert(ledger->marks, mark->hash, mark);
-    g_ptr_array_add(ledger->frontier, mark);
+    g_hash_table_insert(commit_map->marks, mark->hash, mark);
+    g_ptr_array_add(commit_map->frontier, mark);
     if (mark->stamp)
-        compare_stamps(ledger, mark);
+        compare_stamps(commit_map, mark);
     if (!mark->source || mark->other_terms || mark->is_picked)
         return;
-    const struct floe_mark *known = g_hash_table_lookup(ledger->by_source, mark->source);
+    const struct floe_mark *known = g_hash_table_lookup(commit_map->by_source, mark->source);
     if (!known || known->is_picked)
-        g_hash_table_insert(ledger->by_source, mark->source, mark);
+        g_hash_table_insert(commit_map->by_source, mark->source, mark);
 }
 
-static void add_entry(floe_ledger *ledger, const json_t *entry)
+static void add_entry(floe_commit_map *commit_map, const json_t *entry)
 {
-    if (!floe_ledger_mark(ledger, floe_nessie_hash_of(entry)))
-        add(ledger, mark_of(ledger, entry));
+    if (!floe_commit_map_mark(commit_map, floe_nessie_hash_of(entry)))
+        add(commit_map, mark_of(commit_map, entry));
 }
 
-static void add_entries(floe_ledger *ledger, const json_t *entries)
+static void add_entries(floe_commit_map *commit_map, const json_t *entries)
 {
     for (size_t i = 0; i < json_array_size(entries); i++)
-        add_entry(ledger, json_array_get(entries, i));
+        add_entry(commit_map, json_array_get(entries, i));
 }
 
-static bool check_read(const floe_ledger *ledger, const char *hash, GError **error)
+static bool check_read(const floe_commit_map *commit_map, const char *hash, GError **error)
 {
-    return floe_ledger_mark(ledger, hash) || floe_nessie_lacks(error, "the commit asked for");
+    return floe_commit_map_mark(commit_map, hash) ||
+           floe_nessie_lacks(error, "the commit asked for");
 }
 
-bool floe_ledger_start(floe_ledger *ledger, const GPtrArray *hashes, GError **error)
+bool floe_commit_map_start(floe_commit_map *commit_map, const GPtrArray *hashes, GError **error)
 {
-    g_autoptr(GHashTable) before = ledger->marks;
+    g_autoptr(GHashTable) before = commit_map->marks;
     g_autoptr(GPtrArray) unknown = g_ptr_array_new();
-    ledger->marks = marks_new();
-    g_hash_table_remove_all(ledger->by_source);
-    g_hash_table_remove_all(ledger->by_stamp);
-    g_ptr_array_set_size(ledger->frontier, 0);
+    commit_map->marks = marks_new();
+    g_hash_table_remove_all(commit_map->by_source);
+    g_hash_table_remove_all(commit_map->by_stamp);
+    g_ptr_array_set_size(commit_map->frontier, 0);
     for (guint i = 0; i < hashes->len; i++) {
         void *mark;
         if (g_hash_table_steal_extended(before, hashes->pdata[i], NULL, &mark))
-            add(ledger, mark);
-        else if (!floe_ledger_mark(ledger, hashes->pdata[i]) &&
+            add(commit_map, mark);
+        else if (!floe_commit_map_mark(commit_map, hashes->pdata[i]) &&
                  !g_ptr_array_find_with_equal_func(unknown, hashes->pdata[i], g_str_equal, NULL))
             g_ptr_array_add(unknown, hashes->pdata[i]);
     }
-    g_autoptr(json_t) entries = floe_nessie_entries(ledger->api, unknown, error);
-    add_entries(ledger, entries);
+    g_autoptr(json_t) entries = floe_nessie_entries(commit_map->api, unknown, error);
+    add_entries(commit_map, entries);
     for (guint i = 0; entries && i < unknown->len; i++) {
-        if (!check_read(ledger, unknown->pdata[i], error))
+        if (!check_read(commit_map, unknown->pdata[i], error))
             return false;
     }
     return entries;
 }
 
 /* A commit not yet read, at or below which the mirror of a commit of that time may lie. */
-static const char *next_unread(floe_ledger *ledger, int64_t time_us)
+static const char *next_unread(floe_commit_map *commit_map, int64_t time_us)
 {
-    for (guint i = ledger->frontier->len; i-- > 0;) {
-        const struct floe_mark *mark = ledger->frontier->pdata[i];
-        if (floe_ledger_mark(ledger, mark->parent))
-            g_ptr_array_remove_index_fast(ledger->frontier, i);
+    for (guint i = commit_map->frontier->len; i-- > 0;) {
+        const struct floe_mark *mark = commit_map->frontier->pdata[i];
+        if (floe_commit_map_mark(commit_map, mark->parent))
+            g_ptr_array_remove_index_fast(commit_map->frontier, i);
         else if (mark->clock_us >= time_us)
             return mark->parent;
     }
@@ -220,54 +221,56 @@ static const char *next_unread(floe_ledger *ledger, int64_t time_us)
 }
 
 /* Reads every commit that a head leads to and whose clock is not before that time. */
-static bool read_back(floe_ledger *ledger, int64_t time_us, GError **error)
+static bool read_back(floe_commit_map *commit_map, int64_t time_us, GError **error)
 {
-    for (const char *unread; (unread = next_unread(ledger, time_us));) {
-        g_autoptr(json_t) log =
-            floe_nessie_log(ledger->api, unread, FLOE_NESSIE_LOG_PAGE, FLOE_NESSIE_BRIEF, error);
-        add_entries(ledger, log);
-        if (!log || !check_read(ledger, unread, error))
+    for (const char *unread; (unread = next_unread(commit_map, time_us));) {
+        g_autoptr(json_t) log = floe_nessie_log(commit_map->api, unread, FLOE_NESSIE_LOG_PAGE,
+                                                FLOE_NESSIE_BRIEF, error);
+        add_entries(commit_map, log);
+        if (!log || !check_read(commit_map, unread, error))
             return false;
     }
     return true;
 }
 
 /* The first that turns up may be a cherry-pick, so the search goes on. */
-bool floe_ledger_find(floe_ledger *ledger, const json_t *entry, const struct floe_mark **found,
-                      GError **error)
+bool floe_commit_map_find(floe_commit_map *commit_map, const json_t *entry,
+                          const struct floe_mark **found, GError **error)
 {
-    if (!read_back(ledger, floe_nessie_time_us(entry), error))
+    if (!read_back(commit_map, floe_nessie_time_us(entry), error))
         return false;
-    *found = g_hash_table_lookup(ledger->by_source, floe_nessie_hash_of(entry));
+    *found = g_hash_table_lookup(commit_map->by_source, floe_nessie_hash_of(entry));
     return true;
 }
 
-bool floe_ledger_vet(floe_ledger *ledger, const struct floe_mark *mark, GError **error)
+bool floe_commit_map_vet(floe_commit_map *commit_map, const struct floe_mark *mark, GError **error)
 {
-    return !mark->stamp || mark->is_picked || read_back(ledger, mark->clock_us, error);
+    return !mark->stamp || mark->is_picked || read_back(commit_map, mark->clock_us, error);
 }
 
-bool floe_ledger_reaches(floe_ledger *ledger, const json_t *entry, bool *is_reached, GError **error)
+bool floe_commit_map_reaches(floe_commit_map *commit_map, const json_t *entry, bool *is_reached,
+                             GError **error)
 {
-    struct floe_mark *mark = mark_of(ledger, entry);
-    bool is_read = floe_ledger_mark(ledger, mark->hash) || read_back(ledger, mark->clock_us, error);
-    *is_reached = floe_ledger_mark(ledger, mark->hash);
+    struct floe_mark *mark = mark_of(commit_map, entry);
+    bool is_read = floe_commit_map_mark(commit_map, mark->hash) ||
+                   read_back(commit_map, mark->clock_us, error);
+    *is_reached = floe_commit_map_mark(commit_map, mark->hash);
     mark_free(mark);
     return is_read;
 }
 
-bool floe_ledger_covers(floe_ledger *ledger, const GPtrArray *hashes, const struct floe_mark *mark,
-                        bool *is_covered, GError **error)
+bool floe_commit_map_covers(floe_commit_map *commit_map, const GPtrArray *hashes,
+                            const struct floe_mark *mark, bool *is_covered, GError **error)
 {
-    if (!read_back(ledger, mark->clock_us, error))
+    if (!read_back(commit_map, mark->clock_us, error))
         return false;
     *is_covered = false;
     g_autoptr(GHashTable) seen = g_hash_table_new(NULL, NULL);
     for (guint i = 0; i < hashes->len && !*is_covered; i++) {
-        const struct floe_mark *each = floe_ledger_mark(ledger, hashes->pdata[i]);
+        const struct floe_mark *each = floe_commit_map_mark(commit_map, hashes->pdata[i]);
         while (each && !*is_covered && g_hash_table_add(seen, (void *)each)) {
             *is_covered = g_strcmp0(each->source, mark->source) == 0;
-            each = floe_ledger_mark(ledger, each->parent);
+            each = floe_commit_map_mark(commit_map, each->parent);
         }
     }
     return true;
@@ -293,8 +296,9 @@ static json_t *own_properties(const json_t *entry)
     return properties;
 }
 
-json_t *floe_ledger_stamp(const floe_ledger *ledger, const json_t *entry, const char *parent,
-                          const char *batch, uint64_t skipped, int64_t retain_ms, int64_t *clock_us)
+json_t *floe_commit_map_stamp(const floe_commit_map *commit_map, const json_t *entry,
+                              const char *parent, const char *batch, uint64_t skipped,
+                              int64_t retain_ms, int64_t *clock_us)
 {
     static const char *const kept[] = {"message", "authors", "allSignedOffBy", "authorTime"};
     const json_t *original = json_object_get(entry, "commitMeta");
@@ -309,8 +313,8 @@ json_t *floe_ledger_stamp(const floe_ledger *ledger, const json_t *entry, const 
     set_property(properties, PARENT_HASH, parent);
     set_property(properties, BATCH, batch);
     set_property(properties, CLOCK, clock);
-    set_property(properties, TARGET, ledger->root);
-    set_property(properties, TABLES, ledger->tables);
+    set_property(properties, TARGET, commit_map->root);
+    set_property(properties, TABLES, commit_map->tables);
     set_property(properties, RETAIN, retain);
     set_property(properties, SKIPPED, gap);
     set_property(properties, PREFIX "source-committer", floe_json_string(original, "committer"));
@@ -339,29 +343,29 @@ void floe_receipt_clear(floe_receipt *receipt)
     g_free(receipt->batch);
 }
 
-static bool are_ours(const floe_ledger *ledger, const json_t *log)
+static bool are_ours(const floe_commit_map *commit_map, const json_t *log)
 {
     bool are = true;
     for (size_t i = 0; are && i < json_array_size(log); i++) {
-        struct floe_mark *mark = mark_of(ledger, json_array_get(log, i));
+        struct floe_mark *mark = mark_of(commit_map, json_array_get(log, i));
         are = mark->source;
         mark_free(mark);
     }
     return are;
 }
 
-bool floe_ledger_take(floe_ledger *ledger, const char *tip, const char *base, size_t count,
-                      GError **error)
+bool floe_commit_map_take(floe_commit_map *commit_map, const char *tip, const char *base,
+                          size_t count, GError **error)
 {
     g_autofree char *hash = g_strdup(tip);
     g_autoptr(json_t) top = NULL;
     while (count > 0) {
         g_autoptr(json_t) log =
-            floe_nessie_log(ledger->api, hash, (unsigned)MIN(count, FLOE_NESSIE_LOG_PAGE),
+            floe_nessie_log(commit_map->api, hash, (unsigned)MIN(count, FLOE_NESSIE_LOG_PAGE),
                             FLOE_NESSIE_BRIEF, error);
         if (!log)
             return false;
-        if (json_array_size(log) == 0 || !are_ours(ledger, log))
+        if (json_array_size(log) == 0 || !are_ours(commit_map, log))
             break;
         if (!top)
             top = json_incref(json_array_get(log, 0));
@@ -371,6 +375,6 @@ bool floe_ledger_take(floe_ledger *ledger, const char *tip, const char *base, si
     if (count > 0 || !g_str_equal(hash, base))
         return floe_fail(error, ESTALE, "the mirror's log does not show what was committed");
     if (top)
-        add_entry(ledger, top);
+        add_entry(commit_map, top);
     return true;
 }

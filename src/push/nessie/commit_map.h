@@ -24,42 +24,42 @@ struct floe_mark {
     const char *other_terms;
 };
 
-typedef struct floe_ledger floe_ledger;
+typedef struct floe_commit_map floe_commit_map;
 
 /* Borrows `api`. `empty` is the hash of the empty history, which stands for itself. Only
  * the commits that have this `filter`, and their files under this `root`, are built on. */
-floe_ledger *floe_ledger_new(floe_api *api, const char *empty, const struct floe_filter *filter,
-                             const char *root);
-void floe_ledger_free(floe_ledger *ledger);
+floe_commit_map *floe_commit_map_new(floe_api *api, const char *empty,
+                                     const struct floe_filter *filter, const char *root);
+void floe_commit_map_free(floe_commit_map *commit_map);
 
 /* Forgets all but these heads, and reads those that it does not know. Marks last until then. */
-bool floe_ledger_start(floe_ledger *ledger, const GPtrArray *hashes, GError **error);
+bool floe_commit_map_start(floe_commit_map *commit_map, const GPtrArray *hashes, GError **error);
 
 /* The mark of a head, of the empty history, or of a commit that has been taken in. */
-const struct floe_mark *floe_ledger_mark(const floe_ledger *ledger, const char *hash);
+const struct floe_mark *floe_commit_map_mark(const floe_commit_map *commit_map, const char *hash);
 
 /* Sets `*found` to the mirror of the commit in a source's log entry, or to NULL. */
-bool floe_ledger_find(floe_ledger *ledger, const json_t *entry, const struct floe_mark **found,
-                      GError **error);
+bool floe_commit_map_find(floe_commit_map *commit_map, const json_t *entry,
+                          const struct floe_mark **found, GError **error);
 
 /* Reads as much as it takes to set the mark's `is_picked`, if any head leads to its original. */
-bool floe_ledger_vet(floe_ledger *ledger, const struct floe_mark *mark, GError **error);
+bool floe_commit_map_vet(floe_commit_map *commit_map, const struct floe_mark *mark, GError **error);
 
 /* Whether any head leads to the commit in a log entry of the mirror. */
-bool floe_ledger_reaches(floe_ledger *ledger, const json_t *entry, bool *is_reached,
-                         GError **error);
+bool floe_commit_map_reaches(floe_commit_map *commit_map, const json_t *entry, bool *is_reached,
+                             GError **error);
 
 /* Whether any of the mirror's commits in `hashes` leads to one that stands for the same commit of
- * the source as `mark` does. They must be known, as for floe_ledger_mark. */
-bool floe_ledger_covers(floe_ledger *ledger, const GPtrArray *hashes, const struct floe_mark *mark,
-                        bool *is_covered, GError **error);
+ * the source as `mark` does. They must be known, as for floe_commit_map_mark. */
+bool floe_commit_map_covers(floe_commit_map *commit_map, const GPtrArray *hashes,
+                            const struct floe_mark *mark, bool *is_covered, GError **error);
 
 /* The commitMeta for the mirror of `entry` on top of `parent`, which stands for `skipped` commits
  * besides. No other commit of `batch` may mirror that entry. `retain_ms` is as in a mark. Moves
  * `*clock_us` from the parent's to its own. */
-json_t *floe_ledger_stamp(const floe_ledger *ledger, const json_t *entry, const char *parent,
-                          const char *batch, uint64_t skipped, int64_t retain_ms,
-                          int64_t *clock_us);
+json_t *floe_commit_map_stamp(const floe_commit_map *commit_map, const json_t *entry,
+                              const char *parent, const char *batch, uint64_t skipped,
+                              int64_t retain_ms, int64_t *clock_us);
 
 /* What a log entry of the mirror was stamped with. A text that it lacks is "". */
 typedef struct floe_receipt {
@@ -74,5 +74,5 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(floe_receipt, floe_receipt_clear)
 
 /* Takes in `tip`, having checked that it lies `count` of our commits above `base`. Else fails with
  * ESTALE, as when a repeated request has committed twice. */
-bool floe_ledger_take(floe_ledger *ledger, const char *tip, const char *base, size_t count,
-                      GError **error);
+bool floe_commit_map_take(floe_commit_map *commit_map, const char *tip, const char *base,
+                          size_t count, GError **error);

@@ -49,7 +49,7 @@ static bool add_drops(const struct floe_pass *pass, const struct floe_nessie_ref
 {
     g_autoptr(json_t) namespaces = json_object();
     for (GTreeNode *node = g_tree_node_first(change); node; node = g_tree_node_next(node))
-        add_namespaces(namespaces, ((struct floe_parcel *)g_tree_node_value(node))->key);
+        add_namespaces(namespaces, ((struct floe_key_change *)g_tree_node_value(node))->key);
     g_autoptr(json_t) keys = json_array();
     const char *id;
     json_t *entry;
@@ -58,7 +58,7 @@ static bool add_drops(const struct floe_pass *pass, const struct floe_nessie_ref
             continue;
         json_t *key = json_object_get(entry, "key");
         json_array_append(keys, key);
-        g_tree_insert(change, g_strdup(id), floe_parcel_new(key, source->hash, NULL));
+        g_tree_insert(change, g_strdup(id), floe_key_change_new(key, source->hash, NULL));
     }
     g_autoptr(json_t) hidden = floe_nessie_contents(pass->source, source, keys, error);
     if (!hidden) {
@@ -67,7 +67,7 @@ static bool add_drops(const struct floe_pass *pass, const struct floe_nessie_ref
     }
     if (json_object_size(hidden) == 0)
         return true;
-    const struct floe_parcel *first =
+    const struct floe_key_change *first =
         g_tree_lookup(change, json_object_iter_key(json_object_iter(hidden)));
     g_autofree char *name = first ? floe_key_words(first->key) : g_strdup("keys");
     return floe_fail(error, EACCES, "the source has %s, but does not list it; " GRANT, name);
@@ -76,14 +76,14 @@ static bool add_drops(const struct floe_pass *pass, const struct floe_nessie_ref
 /* Leaves in `change` only what the mirror holds otherwise. */
 static void drop_matches(GTree *change, struct floe_outcome *outcome)
 {
-    g_autoptr(GPtrArray) parcels = floe_change_parcels(change);
-    for (guint i = 0; i < parcels->len; i++) {
-        const struct floe_parcel *parcel = parcels->pdata[i];
-        if (!is_same_content(parcel->content, parcel->held))
+    g_autoptr(GPtrArray) key_changes = floe_change_key_changes(change);
+    for (guint i = 0; i < key_changes->len; i++) {
+        const struct floe_key_change *key_change = key_changes->pdata[i];
+        if (!is_same_content(key_change->content, key_change->held))
             continue;
-        outcome->files += parcel->files;
-        outcome->bytes += parcel->bytes;
-        g_autofree char *id = floe_nessie_key_id(parcel->key);
+        outcome->files += key_change->files;
+        outcome->bytes += key_change->bytes;
+        g_autofree char *id = floe_nessie_key_id(key_change->key);
         g_tree_remove(change, id);
     }
 }
@@ -96,9 +96,9 @@ static bool read_source(const struct floe_pass *pass, const struct floe_nessie_r
     if (!floe_change_seed(change, pass->source, source, error))
         return false;
     for (GTreeNode *node = g_tree_node_first(change); node; node = g_tree_node_next(node)) {
-        const struct floe_parcel *parcel = g_tree_node_value(node);
-        if (g_strcmp0(floe_json_string(parcel->original, "type"), "NAMESPACE") != 0)
-            g_ptr_array_add(paths, floe_key_path(parcel->key));
+        const struct floe_key_change *key_change = g_tree_node_value(node);
+        if (g_strcmp0(floe_json_string(key_change->original, "type"), "NAMESPACE") != 0)
+            g_ptr_array_add(paths, floe_key_path(key_change->key));
     }
     return g_tree_nnodes(change) > 0 || check_truly_empty(pass, source, error);
 }
@@ -109,7 +109,7 @@ bool floe_compare_heads(const struct floe_pass *pass, const struct floe_nessie_r
     /* A dry run has left the reference where it was, so there is no head to compare with. */
     bool is_in_place = !pass->rehearsed || !outcome->action;
     const struct floe_mark *head =
-        is_in_place ? floe_ledger_mark(pass->ledger, outcome->hash) : NULL;
+        is_in_place ? floe_commit_map_mark(pass->commit_map, outcome->hash) : NULL;
     struct floe_nessie_ref source = {.name = wanted->name,
                                      .hash = head ? head->source : outcome->source_hash};
     g_autoptr(GTree) change = floe_change_new();
@@ -123,12 +123,12 @@ bool floe_compare_heads(const struct floe_pass *pass, const struct floe_nessie_r
     if (!held || !add_drops(pass, &source, change, held, error))
         return false;
     for (GTreeNode *node = g_tree_node_first(change); node; node = g_tree_node_next(node)) {
-        struct floe_parcel *parcel = g_tree_node_value(node);
+        struct floe_key_change *key_change = g_tree_node_value(node);
         const json_t *entry = json_object_get(held, g_tree_node_key(node));
-        parcel->held = json_object_get(entry, "content");
+        key_change->held = json_object_get(entry, "content");
     }
-    g_autoptr(GPtrArray) parcels = floe_change_parcels(change);
-    if (!floe_freight_check(pass->freight, parcels, error))
+    g_autoptr(GPtrArray) key_changes = floe_change_key_changes(change);
+    if (!floe_content_copy_check(pass->content_copy, key_changes, error))
         return false;
     drop_matches(change, outcome);
     if (g_tree_nnodes(change) > 0)

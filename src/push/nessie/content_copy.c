@@ -16,47 +16,48 @@
 #include <inttypes.h>
 
 #define TABLE_THREADS 16
-/* An open depot spares a listing of its folder, and holds some 80 bytes for each file there. */
-#define MAX_IDLE_DEPOTS 64
+/* An open target table spares a listing of its folder, and holds some 80 bytes for each file there.
+ */
+#define MAX_IDLE_TABLES 64
 
-struct floe_freight {
-    floe_courier *courier;
+struct floe_content_copy {
+    floe_target *target;
     const struct floe_filter *filter;
     floe_pool *threads;
     pthread_mutex_t lock; /* guards the rest */
-    GQueue idle_depots;   /* the last used first */
+    GQueue idle_tables;   /* the last used first */
     GHashTable *noted;    /* the files that a dry run has counted, and the tables warned of */
     GHashTable *whole;    /* by version_id: the location in the mirror, or "" for one left out */
 };
 
-floe_freight *floe_freight_new(floe_courier *courier, const struct floe_filter *filter)
+floe_content_copy *floe_content_copy_new(floe_target *target, const struct floe_filter *filter)
 {
-    floe_freight freight = {
-        .courier = courier,
+    floe_content_copy content_copy = {
+        .target = target,
         .filter = filter,
         .threads = floe_pool_new("tables", TABLE_THREADS, NULL),
         .lock = PTHREAD_MUTEX_INITIALIZER,
-        .idle_depots = G_QUEUE_INIT,
+        .idle_tables = G_QUEUE_INIT,
         .noted = floe_object_set_new(),
         .whole = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free),
     };
-    return g_memdup2(&freight, sizeof freight);
+    return g_memdup2(&content_copy, sizeof content_copy);
 }
 
-void floe_freight_forget(floe_freight *freight)
+void floe_content_copy_forget(floe_content_copy *content_copy)
 {
-    FLOE_LOCK(&freight->lock);
-    g_queue_clear_full(&freight->idle_depots, (GDestroyNotify)floe_depot_free);
-    g_hash_table_remove_all(freight->whole);
+    FLOE_LOCK(&content_copy->lock);
+    g_queue_clear_full(&content_copy->idle_tables, (GDestroyNotify)floe_target_table_free);
+    g_hash_table_remove_all(content_copy->whole);
 }
 
-void floe_freight_free(floe_freight *freight)
+void floe_content_copy_free(floe_content_copy *content_copy)
 {
-    floe_pool_free(freight->threads);
-    floe_freight_forget(freight);
-    g_hash_table_unref(freight->whole);
-    g_hash_table_unref(freight->noted);
-    g_free(freight);
+    floe_pool_free(content_copy->threads);
+    floe_content_copy_forget(content_copy);
+    g_hash_table_unref(content_copy->whole);
+    g_hash_table_unref(content_copy->noted);
+    g_free(content_copy);
 }
 
 static char *version_id(const struct floe_catalog_entry *entry)
@@ -67,130 +68,132 @@ static char *version_id(const struct floe_catalog_entry *entry)
                            entry->path, entry->metadata_uri);
 }
 
-static char *recall_whole(floe_freight *freight, const struct floe_catalog_entry *entry)
+static char *recall_whole(floe_content_copy *content_copy, const struct floe_catalog_entry *entry)
 {
     g_autofree char *id = version_id(entry);
-    FLOE_LOCK(&freight->lock);
-    return g_strdup(g_hash_table_lookup(freight->whole, id));
+    FLOE_LOCK(&content_copy->lock);
+    return g_strdup(g_hash_table_lookup(content_copy->whole, id));
 }
 
-static void note_whole(floe_freight *freight, const struct floe_catalog_entry *entry,
+static void note_whole(floe_content_copy *content_copy, const struct floe_catalog_entry *entry,
                        const char *location)
 {
-    FLOE_LOCK(&freight->lock);
-    g_hash_table_insert(freight->whole, version_id(entry), g_strdup(location));
+    FLOE_LOCK(&content_copy->lock);
+    g_hash_table_insert(content_copy->whole, version_id(entry), g_strdup(location));
 }
 
-static bool is_news(floe_freight *freight, const char *folder, const char *name)
+static bool is_news(floe_content_copy *content_copy, const char *folder, const char *name)
 {
     g_autofree char *path = floe_uri_join(folder, name);
-    FLOE_LOCK(&freight->lock);
-    return floe_object_set_add(freight->noted, floe_object_id_of(path));
+    FLOE_LOCK(&content_copy->lock);
+    return floe_object_set_add(content_copy->noted, floe_object_id_of(path));
 }
 
-static floe_depot *take_depot(floe_freight *freight, const char *path)
+static floe_target_table *take_table(floe_content_copy *content_copy, const char *path)
 {
-    g_autofree char *folder = floe_uri_join(freight->courier->destination->uri, path);
-    FLOE_LOCK(&freight->lock);
-    for (GList *link = freight->idle_depots.head; link; link = link->next) {
-        floe_depot *depot = link->data;
-        if (g_str_equal(depot->folder, folder)) {
-            g_queue_delete_link(&freight->idle_depots, link);
-            return depot;
+    g_autofree char *folder = floe_uri_join(content_copy->target->destination->uri, path);
+    FLOE_LOCK(&content_copy->lock);
+    for (GList *link = content_copy->idle_tables.head; link; link = link->next) {
+        floe_target_table *table = link->data;
+        if (g_str_equal(table->folder, folder)) {
+            g_queue_delete_link(&content_copy->idle_tables, link);
+            return table;
         }
     }
     return NULL;
 }
 
-static void return_depot(floe_freight *freight, floe_depot *depot)
+static void return_table(floe_content_copy *content_copy, floe_target_table *table)
 {
-    FLOE_LOCK(&freight->lock);
-    g_queue_push_head(&freight->idle_depots, depot);
-    if (freight->idle_depots.length > MAX_IDLE_DEPOTS)
-        floe_depot_free(g_queue_pop_tail(&freight->idle_depots));
+    FLOE_LOCK(&content_copy->lock);
+    g_queue_push_head(&content_copy->idle_tables, table);
+    if (content_copy->idle_tables.length > MAX_IDLE_TABLES)
+        floe_target_table_free(g_queue_pop_tail(&content_copy->idle_tables));
 }
 
 /* One table version on its way. */
-struct shipment {
-    floe_freight *freight;
+struct version_copy {
+    floe_content_copy *content_copy;
     const struct floe_visitor *visitor;
-    struct floe_parcel *parcel;
+    struct floe_key_change *key_change;
     const struct floe_catalog_entry *entry;
-    floe_depot *depot;
+    floe_target_table *table;
     bool is_check;
     bool leaves_history;
     bool has_history; /* as last loaded */
     char *location;   /* of its metadata file in the mirror; "" if it is left out */
 };
 
-static void count(const struct shipment *shipment, const char *name, uint64_t size)
+static void count(const struct version_copy *version_copy, const char *name, uint64_t size)
 {
-    if (!is_news(shipment->freight, shipment->depot->folder, name))
+    if (!is_news(version_copy->content_copy, version_copy->table->folder, name))
         return;
-    shipment->parcel->files++;
-    shipment->parcel->bytes += size;
+    version_copy->key_change->files++;
+    version_copy->key_change->bytes += size;
 }
 
-/* The depot is told that it has the file, so that the next version does not read it again. */
+/* The target table is told that it has the file, so that the next version does not read it again.
+ */
 static bool count_file(void *data, const struct floe_reference *file, GError **error)
 {
-    const struct shipment *shipment = data;
-    g_autofree char *name = floe_pathmap_name(shipment->depot->claim.prefixes, file->path);
-    count(shipment, name, file->size);
-    floe_depot_note(shipment->depot, name, file->size);
+    const struct version_copy *version_copy = data;
+    g_autofree char *name = floe_pathmap_name(version_copy->table->claim.prefixes, file->path);
+    count(version_copy, name, file->size);
+    floe_target_table_note(version_copy->table, name, file->size);
     return true;
 }
 
-static bool holds(floe_depot *depot, const char *name, struct floe_span bytes)
+static bool holds(floe_target_table *table, const char *name, struct floe_span bytes)
 {
-    return floe_depot_holds(depot, name) && floe_depot_vouches(depot, name, bytes);
+    return floe_target_table_holds(table, name) && floe_target_table_vouches(table, name, bytes);
 }
 
 /* Whether the mirror's head already names this metadata file. */
-static bool is_committed(const struct shipment *shipment, const char *name)
+static bool is_committed(const struct version_copy *version_copy, const char *name)
 {
-    g_autofree char *location = floe_uri_join(shipment->depot->claim.location, name);
-    return g_strcmp0(floe_json_string(shipment->parcel->held, "metadataLocation"), location) == 0;
+    g_autofree char *location = floe_uri_join(version_copy->table->claim.location, name);
+    return g_strcmp0(floe_json_string(version_copy->key_change->held, "metadataLocation"),
+                     location) == 0;
 }
 
 /* The journal vouches for a file before it is written, so it cannot tell whose is there. */
-static bool check_held(const struct shipment *shipment, const char *name, struct floe_span bytes,
-                       GError **error)
+static bool check_held(const struct version_copy *version_copy, const char *name,
+                       struct floe_span bytes, GError **error)
 {
-    floe_depot *depot = shipment->depot;
+    floe_target_table *table = version_copy->table;
     /* Where a store's tag is the MD5, the listing has shown as much as a read would. */
     g_autofree char *md5 = g_compute_checksum_for_data(G_CHECKSUM_MD5, bytes.data, bytes.size);
-    if (is_committed(shipment, name) && floe_depot_has_tag(depot, name, md5))
+    if (is_committed(version_copy, name) && floe_target_table_has_tag(table, name, md5))
         return true;
-    g_autofree char *uri = floe_uri_join(depot->folder, name);
+    g_autofree char *uri = floe_uri_join(table->folder, name);
     enum floe_mirror_file state;
-    if (!floe_mirror_find_file(depot->courier, uri, bytes, is_committed(shipment, name), &state,
+    if (!floe_mirror_find_file(table->target, uri, bytes, is_committed(version_copy, name), &state,
                                error))
         return false;
     if (state == FLOE_MIRROR_FILE_ABSENT)
-        return floe_depot_fail_stale(depot, error);
+        return floe_target_table_fail_stale(table, error);
     if (state == FLOE_MIRROR_FILE_SOUND)
         return true;
-    floe_depot_count_metadata(depot, bytes.size);
-    return depot->courier->config->is_dry_run ||
-           floe_courier_put(depot->courier, uri, bytes, FLOE_PUT_REPLACE, error);
+    floe_target_table_count_metadata(table, bytes.size);
+    return table->target->config->is_dry_run ||
+           floe_target_put(table->target, uri, bytes, FLOE_PUT_REPLACE, error);
 }
 
 /* A rename, a merge or a run that was cut short finds its file in place. Only a file that is about
  * to be committed can lose a race with a prune. */
-static bool commit(const struct shipment *shipment, const char *name, struct floe_span bytes,
-                   GError **error)
+static bool commit(const struct version_copy *version_copy, const char *name,
+                   struct floe_span bytes, GError **error)
 {
-    floe_depot *depot = shipment->depot;
+    floe_target_table *table = version_copy->table;
     enum floe_journal_news news;
-    if (!holds(depot, name, bytes))
-        return floe_depot_commit(depot, name, bytes, error);
-    if (!check_held(shipment, name, bytes, error))
+    if (!holds(table, name, bytes))
+        return floe_target_table_commit(table, name, bytes, error);
+    if (!check_held(version_copy, name, bytes, error))
         return false;
-    if (is_committed(shipment, name))
+    if (is_committed(version_copy, name))
         return true;
-    return floe_journal_look(depot->journal, &news, error) &&
-           (news != FLOE_JOURNAL_SHAKEN || floe_depot_fail_stale(depot, error));
+    return floe_journal_look(table->journal, &news, error) &&
+           (news != FLOE_JOURNAL_SHAKEN || floe_target_table_fail_stale(table, error));
 }
 
 static size_t count_statistics(const floe_metadata *metadata)
@@ -200,57 +203,61 @@ static size_t count_statistics(const floe_metadata *metadata)
 }
 
 /* Returns the metadata file's bytes, and sets its name, which other bytes never have. */
-static GBytes *make_metadata(const struct shipment *shipment, floe_edition *edition, char **name,
-                             GError **error)
+static GBytes *make_metadata(const struct version_copy *version_copy, floe_source_version *version,
+                             char **name, GError **error)
 {
-    floe_metadata *metadata = edition->metadata;
+    floe_metadata *metadata = version->metadata;
     floe_metadata_drop_private(metadata);
-    *name = floe_mirror_metadata_name(shipment->entry->metadata_uri, metadata->json);
+    *name = floe_mirror_metadata_name(version_copy->entry->metadata_uri, metadata->json);
     size_t statistics = count_statistics(metadata);
-    GBytes *bytes = floe_ship_metadata(shipment->depot, edition, error);
+    GBytes *bytes = floe_copy_files_metadata(version_copy->table, version, error);
     if (count_statistics(metadata) != statistics) {
         g_free(*name);
-        *name = floe_mirror_metadata_name(shipment->entry->metadata_uri, metadata->json);
+        *name = floe_mirror_metadata_name(version_copy->entry->metadata_uri, metadata->json);
     }
     return bytes;
 }
 
-static bool rehearse(struct shipment *shipment, floe_edition *edition, char **name, GError **error)
+static bool rehearse(struct version_copy *version_copy, floe_source_version *version, char **name,
+                     GError **error)
 {
-    floe_depot *depot = shipment->depot;
-    if (!floe_ship_survey(depot, edition, count_file, shipment, error))
+    floe_target_table *table = version_copy->table;
+    if (!floe_copy_files_list_missing(table, version, count_file, version_copy, error))
         return false;
-    g_autoptr(GBytes) bytes = make_metadata(shipment, edition, name, error);
+    g_autoptr(GBytes) bytes = make_metadata(version_copy, version, name, error);
     if (!bytes)
         return false;
-    bool is_held = holds(depot, *name, floe_span_of_bytes(bytes));
-    depot->files_sent = 0;
-    if (is_held && !check_held(shipment, *name, floe_span_of_bytes(bytes), error))
+    bool is_held = holds(table, *name, floe_span_of_bytes(bytes));
+    table->files_sent = 0;
+    if (is_held && !check_held(version_copy, *name, floe_span_of_bytes(bytes), error))
         return false;
-    if (!is_held || depot->files_sent > 0)
-        count(shipment, *name, g_bytes_get_size(bytes));
+    if (!is_held || table->files_sent > 0)
+        count(version_copy, *name, g_bytes_get_size(bytes));
     return true;
 }
 
-static bool deliver(struct shipment *shipment, floe_edition *edition, char **name, GError **error)
+static bool push_table(struct version_copy *version_copy, floe_source_version *version, char **name,
+                       GError **error)
 {
-    floe_depot *depot = shipment->depot;
-    depot->files_sent = depot->bytes_sent = 0;
-    g_autoptr(GBytes) bytes =
-        floe_ship_all(depot, edition, error) ? make_metadata(shipment, edition, name, error) : NULL;
-    bool is_done = bytes && commit(shipment, *name, floe_span_of_bytes(bytes), error) &&
-                   floe_settle_all(depot, error);
-    shipment->parcel->files += depot->files_sent;
-    shipment->parcel->bytes += depot->bytes_sent;
+    floe_target_table *table = version_copy->table;
+    table->files_sent = table->bytes_sent = 0;
+    g_autoptr(GBytes) bytes = floe_copy_files_all(table, version, error)
+                                  ? make_metadata(version_copy, version, name, error)
+                                  : NULL;
+    bool is_done = bytes && commit(version_copy, *name, floe_span_of_bytes(bytes), error) &&
+                   floe_intents_close_all(table, error);
+    version_copy->key_change->files += table->files_sent;
+    version_copy->key_change->bytes += table->bytes_sent;
     return is_done;
 }
 
-static bool open_depot(struct shipment *shipment, const floe_edition *edition, const char *folder,
-                       GError **error)
+static bool open_table(struct version_copy *version_copy, const floe_source_version *version,
+                       const char *folder, GError **error)
 {
-    if (!shipment->depot)
-        shipment->depot = take_depot(shipment->freight, folder);
-    if (floe_delivery_open(shipment->freight->courier, folder, edition, &shipment->depot, error))
+    if (!version_copy->table)
+        version_copy->table = take_table(version_copy->content_copy, folder);
+    if (floe_table_push_open(version_copy->content_copy->target, folder, version,
+                             &version_copy->table, error))
         return true;
     /* What the target lacks must not pass for history that the source has lost. */
     if ((*error)->code == ENOENT)
@@ -260,48 +267,51 @@ static bool open_depot(struct shipment *shipment, const floe_edition *edition, c
 
 static bool attempt(void *data, GError **error)
 {
-    struct shipment *shipment = data;
-    floe_courier *courier = shipment->freight->courier;
-    g_autoptr(floe_edition) edition = floe_delivery_load(courier, shipment->entry, error);
-    if (!edition)
+    struct version_copy *version_copy = data;
+    floe_target *target = version_copy->content_copy->target;
+    g_autoptr(floe_source_version) version =
+        floe_table_push_load(target, version_copy->entry, error);
+    if (!version)
         return false;
-    floe_metadata *metadata = edition->metadata;
-    if (shipment->leaves_history)
+    floe_metadata *metadata = version->metadata;
+    if (version_copy->leaves_history)
         floe_metadata_keep_current(metadata);
-    shipment->has_history = json_array_size(json_object_get(metadata->json, "snapshots")) >
-                            (metadata->snapshot_id != FLOE_NO_SNAPSHOT);
+    version_copy->has_history = json_array_size(json_object_get(metadata->json, "snapshots")) >
+                                (metadata->snapshot_id != FLOE_NO_SNAPSHOT);
     g_autofree char *folder = floe_mirror_folder(metadata->location, metadata->uuid);
-    const struct floe_parcel *parcel = shipment->parcel;
-    if (shipment->visitor)
-        return shipment->visitor->visit(
-            shipment->visitor->data,
-            &(struct floe_mirror_version){parcel->commit, parcel->key, edition, folder}, error);
+    const struct floe_key_change *key_change = version_copy->key_change;
+    if (version_copy->visitor)
+        return version_copy->visitor->visit(
+            version_copy->visitor->data,
+            &(struct floe_mirror_version){key_change->commit, key_change->key, version, folder},
+            error);
 
     g_autofree char *name = NULL;
-    if (!open_depot(shipment, edition, folder, error) ||
-        !(courier->config->is_dry_run ? rehearse : deliver)(shipment, edition, &name, error) ||
-        !floe_depot_check_readable(shipment->depot, error))
+    if (!open_table(version_copy, version, folder, error) ||
+        !(target->config->is_dry_run ? rehearse : push_table)(version_copy, version, &name,
+                                                              error) ||
+        !floe_target_table_check_readable(version_copy->table, error))
         return false;
-    floe_metadata_warn_of_dropped_refs(metadata, shipment->entry->path);
-    shipment->location = floe_uri_join(shipment->depot->claim.location, name);
+    floe_metadata_warn_of_dropped_refs(metadata, version_copy->entry->path);
+    version_copy->location = floe_uri_join(version_copy->table->claim.location, name);
     return true;
 }
 
 /* Nessie's collector removes the files of old snapshots, and leaves metadata that names them. */
-static bool persist(struct shipment *shipment, GError **error)
+static bool persist(struct version_copy *version_copy, GError **error)
 {
     g_autoptr(GError) cause = NULL;
-    if (floe_delivery_persist(shipment->freight->courier, &shipment->depot, attempt, shipment,
-                              &cause))
+    if (floe_table_push_persist(version_copy->content_copy->target, &version_copy->table, attempt,
+                                version_copy, &cause))
         return true;
-    if (cause->code != ENOENT || !shipment->has_history)
+    if (cause->code != ENOENT || !version_copy->has_history)
         return floe_fail_with(error, cause);
-    shipment->leaves_history = true;
-    if (!floe_delivery_persist(shipment->freight->courier, &shipment->depot, attempt, shipment,
-                               error))
+    version_copy->leaves_history = true;
+    if (!floe_table_push_persist(version_copy->content_copy->target, &version_copy->table, attempt,
+                                 version_copy, error))
         return false;
-    g_autofree char *table = floe_key_words(shipment->parcel->key);
-    if (!shipment->visitor && is_news(shipment->freight, "", table))
+    g_autofree char *table = floe_key_words(version_copy->key_change->key);
+    if (!version_copy->visitor && is_news(version_copy->content_copy, "", table))
         floe_log_at(FLOE_LOG_WARNING,
                     "%s is mirrored with only the current snapshot of each commit, since older "
                     "ones are gone: %s",
@@ -309,93 +319,94 @@ static bool persist(struct shipment *shipment, GError **error)
     return true;
 }
 
-static void keep_content(struct floe_parcel *parcel, const char *location)
+static void keep_content(struct floe_key_change *key_change, const char *location)
 {
-    parcel->content = json_deep_copy(parcel->original);
-    json_object_del(parcel->content, "id");
+    key_change->content = json_deep_copy(key_change->original);
+    json_object_del(key_change->content, "id");
     /* Old clients kept a copy of the metadata, paths and all, in the content. */
-    json_object_del(parcel->content, "metadata");
-    floe_mirror_drop_private(json_object_get(parcel->content, "properties"));
+    json_object_del(key_change->content, "metadata");
+    floe_mirror_drop_private(json_object_get(key_change->content, "properties"));
     if (location)
-        json_object_set_new(parcel->content, "metadataLocation", floe_json_text(location));
+        json_object_set_new(key_change->content, "metadataLocation", floe_json_text(location));
 }
 
-static bool ship_table(struct shipment *shipment, GError **error)
+static bool copy_table(struct version_copy *version_copy, GError **error)
 {
     g_autoptr(GError) cause = NULL;
-    if (!persist(shipment, &cause)) {
+    if (!persist(version_copy, &cause)) {
         if (cause->code != ENOMSG)
             return floe_fail_with(error, cause);
-        shipment->location = g_strdup("");
+        version_copy->location = g_strdup("");
     }
-    if (shipment->depot)
-        return_depot(shipment->freight, shipment->depot);
+    if (version_copy->table)
+        return_table(version_copy->content_copy, version_copy->table);
     return true;
 }
 
-static bool ship_view(struct shipment *shipment, GError **error)
+static bool copy_view(struct version_copy *version_copy, GError **error)
 {
-    if (shipment->visitor)
+    if (version_copy->visitor)
         return true;
-    struct floe_parcel *parcel = shipment->parcel;
-    shipment->location =
-        floe_mirror_view(shipment->freight->courier, shipment->entry->metadata_uri,
-                         floe_json_string(parcel->held, "metadataLocation"), &parcel->bytes, error);
-    parcel->files = parcel->bytes > 0;
-    return shipment->location;
+    struct floe_key_change *key_change = version_copy->key_change;
+    version_copy->location = floe_mirror_view(
+        version_copy->content_copy->target, version_copy->entry->metadata_uri,
+        floe_json_string(key_change->held, "metadataLocation"), &key_change->bytes, error);
+    key_change->files = key_change->bytes > 0;
+    return version_copy->location;
 }
 
 /* The mirror may be the last copy of a version, as after a disaster or under --at. */
-static bool do_without_source(struct shipment *shipment, const GError *loss, GError **error)
+static bool do_without_source(struct version_copy *version_copy, const GError *loss, GError **error)
 {
-    const char *held = floe_json_string(shipment->parcel->held, "metadataLocation");
+    const char *held = floe_json_string(version_copy->key_change->held, "metadataLocation");
     if (loss->code != ENOENT || !held ||
-        !floe_mirror_is_named_for(held, shipment->entry->metadata_uri))
+        !floe_mirror_is_named_for(held, version_copy->entry->metadata_uri))
         return floe_fail_with(error, loss);
     g_autoptr(GError) cause = NULL;
-    if (!floe_inspect_files(shipment->freight->courier, held, &cause))
+    if (!floe_inspect_files(version_copy->content_copy->target, held, &cause))
         return floe_fail(error, cause->code, "%s; nor can the source mend it: %s", cause->message,
                          loss->message);
-    g_autofree char *table = floe_key_words(shipment->parcel->key);
+    g_autofree char *table = floe_key_words(version_copy->key_change->key);
     floe_log_at(FLOE_LOG_WARNING, "%s: the mirror has all its files, but the source has not: %s",
                 table, loss->message);
-    shipment->location = g_strdup(held);
+    version_copy->location = g_strdup(held);
     return true;
 }
 
-static bool ship_version(struct shipment *shipment, bool is_view, GError **error)
+static bool copy_version(struct version_copy *version_copy, bool is_view, GError **error)
 {
-    if (shipment->is_check)
-        shipment->location = recall_whole(shipment->freight, shipment->entry);
-    if (shipment->location)
+    if (version_copy->is_check)
+        version_copy->location = recall_whole(version_copy->content_copy, version_copy->entry);
+    if (version_copy->location)
         return true;
     g_autoptr(GError) cause = NULL;
-    bool is_shipped = is_view ? ship_view(shipment, &cause) : ship_table(shipment, &cause);
-    if (!is_shipped && !do_without_source(shipment, cause, error))
+    bool is_copied = is_view ? copy_view(version_copy, &cause) : copy_table(version_copy, &cause);
+    if (!is_copied && !do_without_source(version_copy, cause, error))
         return false;
-    if (!shipment->visitor)
-        note_whole(shipment->freight, shipment->entry, shipment->location);
+    if (!version_copy->visitor)
+        note_whole(version_copy->content_copy, version_copy->entry, version_copy->location);
     return true;
 }
 
-struct convoy {
-    floe_freight *freight;
-    const GPtrArray *parcels;
+struct batch {
+    floe_content_copy *content_copy;
+    const GPtrArray *key_changes;
     const struct floe_visitor *visitor;
     bool is_check;
-    _Atomic(const struct floe_parcel *) lost;
+    _Atomic(const struct floe_key_change *) lost;
 };
 
-static bool ship(const struct convoy *convoy, struct floe_parcel *parcel, GError **error)
+static bool copy_content(const struct batch *batch, struct floe_key_change *key_change,
+                         GError **error)
 {
-    const char *type = floe_json_string(parcel->original, "type");
-    const char *location = floe_json_string(parcel->original, "metadataLocation");
-    g_autofree char *path = floe_key_path(parcel->key);
+    const char *type = floe_json_string(key_change->original, "type");
+    const char *location = floe_json_string(key_change->original, "metadataLocation");
+    g_autofree char *path = floe_key_path(key_change->key);
     bool is_namespace = g_str_equal(type, "NAMESPACE"), is_view = g_str_equal(type, "ICEBERG_VIEW");
-    if (!(is_namespace ? floe_walk_enters : floe_filter_wants)(convoy->freight->filter, path))
+    if (!(is_namespace ? floe_walk_enters : floe_filter_wants)(batch->content_copy->filter, path))
         return true;
     if (is_namespace || (g_str_equal(type, "UDF") && !location)) {
-        keep_content(parcel, NULL);
+        keep_content(key_change, NULL);
         return true;
     }
     if (!is_view && !g_str_equal(type, "ICEBERG_TABLE"))
@@ -406,50 +417,54 @@ static bool ship(const struct convoy *convoy, struct floe_parcel *parcel, GError
                          "Nessie gives it no metadata location; check the permission to read it");
     g_autofree char *uri = floe_uri_canonical(location);
     struct floe_catalog_entry entry = {path, .metadata_uri = uri,
-                                       .overrides = floe_nessie_overrides(parcel->original)};
-    struct shipment shipment = {.freight = convoy->freight,
-                                .visitor = convoy->visitor,
-                                .parcel = parcel,
-                                .entry = &entry,
-                                .is_check = convoy->is_check};
-    if (!ship_version(&shipment, is_view, error))
+                                       .overrides = floe_nessie_overrides(key_change->original)};
+    struct version_copy version_copy = {.content_copy = batch->content_copy,
+                                        .visitor = batch->visitor,
+                                        .key_change = key_change,
+                                        .entry = &entry,
+                                        .is_check = batch->is_check};
+    if (!copy_version(&version_copy, is_view, error))
         return false;
-    if (g_strcmp0(shipment.location, "") != 0)
-        keep_content(parcel, shipment.location);
-    g_free(shipment.location);
+    if (g_strcmp0(version_copy.location, "") != 0)
+        keep_content(key_change, version_copy.location);
+    g_free(version_copy.location);
     return true;
 }
 
 static bool take_turn(void *data, size_t index, GError **error)
 {
-    struct convoy *convoy = data;
-    struct floe_parcel *parcel = convoy->parcels->pdata[index];
-    if (!parcel->is_shipped)
-        parcel->is_shipped = ship(convoy, parcel, error);
-    if (parcel->is_shipped)
+    struct batch *batch = data;
+    struct floe_key_change *key_change = batch->key_changes->pdata[index];
+    if (!key_change->is_copied)
+        key_change->is_copied = copy_content(batch, key_change, error);
+    if (key_change->is_copied)
         return true;
-    g_autofree char *name = floe_key_words(parcel->key);
+    g_autofree char *name = floe_key_words(key_change->key);
     g_prefix_error(error, "%s: ", name);
     if ((*error)->code == ENOENT)
-        convoy->lost = parcel;
+        batch->lost = key_change;
     return false;
 }
 
-bool floe_freight_ship(floe_freight *freight, const GPtrArray *parcels,
-                       const struct floe_visitor *visitor, const struct floe_parcel **lost,
-                       GError **error)
+bool floe_content_copy_run(floe_content_copy *content_copy, const GPtrArray *key_changes,
+                           const struct floe_visitor *visitor, const struct floe_key_change **lost,
+                           GError **error)
 {
-    struct convoy convoy = {.freight = freight, .parcels = parcels, .visitor = visitor};
-    bool is_done = visitor || floe_crew_run(freight->threads, TABLE_THREADS, parcels->len,
-                                            take_turn, &convoy, error);
-    for (guint i = 0; visitor && is_done && i < parcels->len; i++)
-        is_done = take_turn(&convoy, i, error);
-    *lost = convoy.lost;
+    struct batch batch = {
+        .content_copy = content_copy, .key_changes = key_changes, .visitor = visitor};
+    bool is_done = visitor || floe_parallel_for(content_copy->threads, TABLE_THREADS,
+                                                key_changes->len, take_turn, &batch, error);
+    for (guint i = 0; visitor && is_done && i < key_changes->len; i++)
+        is_done = take_turn(&batch, i, error);
+    *lost = batch.lost;
     return is_done;
 }
 
-bool floe_freight_check(floe_freight *freight, const GPtrArray *parcels, GError **error)
+bool floe_content_copy_check(floe_content_copy *content_copy, const GPtrArray *key_changes,
+                             GError **error)
 {
-    struct convoy convoy = {.freight = freight, .parcels = parcels, .is_check = true};
-    return floe_crew_run(freight->threads, TABLE_THREADS, parcels->len, take_turn, &convoy, error);
+    struct batch batch = {
+        .content_copy = content_copy, .key_changes = key_changes, .is_check = true};
+    return floe_parallel_for(content_copy->threads, TABLE_THREADS, key_changes->len, take_turn,
+                             &batch, error);
 }

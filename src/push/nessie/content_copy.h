@@ -4,28 +4,30 @@
 #include "src/push/nessie/change.h"
 #include "src/push/nessie/mirror.h"
 
-typedef struct floe_freight floe_freight;
+typedef struct floe_content_copy floe_content_copy;
 
 /* Borrows its arguments. */
-floe_freight *floe_freight_new(floe_courier *courier, const struct floe_filter *filter);
-void floe_freight_free(floe_freight *freight);
+floe_content_copy *floe_content_copy_new(floe_target *target, const struct floe_filter *filter);
+void floe_content_copy_free(floe_content_copy *content_copy);
 
-/* Who is shown each table version, in place of its being shipped. */
+/* Who is shown each table version, in place of its being copied. */
 struct floe_visitor {
     floe_version_fn *visit;
     void *data;
 };
 
-/* Ships, side by side, the parcels that have not been; a dry run only counts. `visitor` is
- * optional. ENOENT means that the source has lost a file, and sets `*lost` to its parcel. */
-bool floe_freight_ship(floe_freight *freight, const GPtrArray *parcels,
-                       const struct floe_visitor *visitor, const struct floe_parcel **lost,
-                       GError **error);
+/* Copies, side by side, the files of the key changes that are not yet copied; a dry run only
+ * counts. `visitor` is optional. ENOENT means that the source has lost a file, and sets `*lost` to
+ * its key change. */
+bool floe_content_copy_run(floe_content_copy *content_copy, const GPtrArray *key_changes,
+                           const struct floe_visitor *visitor, const struct floe_key_change **lost,
+                           GError **error);
 
-/* The same for the parcels of a head that the mirror has, each with its `held`. It sends again
+/* The same for the key changes of a head that the mirror has, each with its `held`. It sends again
  * what the target has lost or damaged, and passes over the versions that it has seen whole. Where
  * the source has lost a file, it is enough that the target has them all. */
-bool floe_freight_check(floe_freight *freight, const GPtrArray *parcels, GError **error);
+bool floe_content_copy_check(floe_content_copy *content_copy, const GPtrArray *key_changes,
+                             GError **error);
 
 /* Forgets all that it has seen of the target. */
-void floe_freight_forget(floe_freight *freight);
+void floe_content_copy_forget(floe_content_copy *content_copy);

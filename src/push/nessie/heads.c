@@ -71,7 +71,7 @@ json_t *floe_heads_read(floe_api *source, const struct floe_catalog_config *conf
         if (!pin(source, &config->at, head, error))
             return NULL;
         bool is_floefs_own =
-            floe_stage_purpose(head->name) || floe_backup_purpose(head->name, NULL);
+            floe_staging_branch_purpose(head->name) || floe_backup_purpose(head->name, NULL);
         if ((head->hash || head->error) && !is_floefs_own)
             json_array_append_new(head->is_tag ? tags : heads, describe(head));
     }

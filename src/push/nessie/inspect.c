@@ -16,7 +16,7 @@ struct file {
 };
 
 struct inspection {
-    floe_courier *courier;
+    floe_target *target;
     const char *folder;   /* the table's, in the target */
     const char *location; /* the same, as engines see it */
     GHashTable *listed;   /* the set of struct file there */
@@ -54,7 +54,7 @@ static bool has_changed(const struct file *file)
 static bool read_records(const struct inspection *inspection, GError **error)
 {
     g_autoptr(floe_journal) journal =
-        floe_journal_open(inspection->courier, inspection->folder, error);
+        floe_journal_open(inspection->target, inspection->folder, error);
     if (!journal)
         return false;
     g_autoptr(GPtrArray) records = floe_journal_pieces(journal, FLOE_PIECE_RECORD);
@@ -75,18 +75,18 @@ static bool inspect_file(void *data, const struct floe_reference *file, GError *
     if (!names_files || !floe_object_set_add(inspection->scanned, id))
         return true;
     g_autofree char *uri = floe_uri_join(inspection->folder, name);
-    g_autoptr(GBytes) bytes = floe_courier_get(inspection->courier, uri, error);
+    g_autoptr(GBytes) bytes = floe_target_get(inspection->target, uri, error);
     return bytes && floe_file_scan(file, floe_span_of_bytes(bytes), inspect_file, data, error);
 }
 
-bool floe_inspect_files(floe_courier *courier, const char *location, GError **error)
+bool floe_inspect_files(floe_target *target, const char *location, GError **error)
 {
-    const struct floe_destination *destination = courier->destination;
+    const struct floe_destination *destination = target->destination;
     const char *name = floe_uri_below(location, destination->root);
     if (!name)
         return floe_fail(error, ENOENT, "%s is not in the target", location);
     g_autofree char *uri = floe_uri_join(destination->uri, name);
-    g_autoptr(GBytes) bytes = floe_courier_get(courier, uri, error);
+    g_autoptr(GBytes) bytes = floe_target_get(target, uri, error);
     g_autoptr(json_t) json = bytes ? floe_metadata_json(floe_span_of_bytes(bytes), error) : NULL;
     if (!json || json_object_get(json, "view-uuid"))
         return json;
@@ -97,12 +97,12 @@ bool floe_inspect_files(floe_courier *courier, const char *location, GError **er
     g_autofree char *folder = floe_uri_join(destination->uri, path);
     g_autoptr(GHashTable) listed = floe_object_set_new();
     g_autoptr(GHashTable) scanned = floe_object_set_new();
-    struct inspection inspection = {.courier = courier,
+    struct inspection inspection = {.target = target,
                                     .folder = folder,
                                     .location = metadata->location,
                                     .listed = listed,
                                     .scanned = scanned};
-    return floe_courier_walk(courier, folder, note_listed, listed, error) &&
+    return floe_target_walk(target, folder, note_listed, listed, error) &&
            read_records(&inspection, error) &&
            floe_metadata_scan(metadata, inspect_file, &inspection, error);
 }

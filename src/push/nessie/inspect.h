@@ -6,4 +6,4 @@
 /* Reads the metadata file at `location`, as engines see it, and every manifest below it. Fails,
  * naming the file, if one that they reach is missing or archived, or is not as the
  * journal recorded it. */
-bool floe_inspect_files(floe_courier *courier, const char *location, GError **error);
+bool floe_inspect_files(floe_target *target, const char *location, GError **error);

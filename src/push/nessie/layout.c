@@ -47,11 +47,11 @@ bool floe_mirror_is_named_for(const char *location, const char *uri)
     return g_str_has_prefix(floe_uri_name(location), start);
 }
 
-bool floe_mirror_find_file(floe_courier *courier, const char *uri, struct floe_span bytes,
+bool floe_mirror_find_file(floe_target *target, const char *uri, struct floe_span bytes,
                            bool is_committed, enum floe_mirror_file *state, GError **error)
 {
     g_autoptr(GError) cause = NULL;
-    g_autoptr(GBytes) held = floe_courier_get(courier, uri, &cause);
+    g_autoptr(GBytes) held = floe_target_get(target, uri, &cause);
     *state = FLOE_MIRROR_FILE_ABSENT;
     if (!held)
         return cause->code == ENOENT || floe_fail_with(error, cause);

@@ -24,7 +24,7 @@ enum floe_mirror_file {
 
 /* Looks for a metadata file in the target. Other bytes are damage if the mirror's head already
  * names the file, and else fail with EEXIST. */
-bool floe_mirror_find_file(floe_courier *courier, const char *uri, struct floe_span bytes,
+bool floe_mirror_find_file(floe_target *target, const char *uri, struct floe_span bytes,
                            bool is_committed, enum floe_mirror_file *state, GError **error);
 
 /* Removes the private properties of a namespace or a view, and the location that it may name. */

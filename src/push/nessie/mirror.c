@@ -23,13 +23,13 @@
 #define MAX_TRUST_MS ((int64_t)60 * 60 * 1000)
 
 struct floe_mirror {
-    floe_courier *courier;
+    floe_target *target;
     const struct floe_catalog_config *config; /* the source's */
     char *catalog;                            /* fit to show */
     floe_api *source;
-    floe_api *target;
-    floe_freight *freight;
-    floe_rests *rests;
+    floe_api *target_api;
+    floe_content_copy *content_copy;
+    floe_backoffs *backoffs;
     struct floe_filter filter;
     GHashTable *compared; /* by reference, the mirror's hash that is known to equal the source's */
     int64_t compared_ms;  /* since when */
@@ -37,13 +37,13 @@ struct floe_mirror {
     int64_t epoch_ms;     /* the wall clock less the monotonic one, at the start */
     /* Once the target has answered: */
     json_t *facts;
-    floe_ledger *ledger;
+    floe_commit_map *commit_map;
     GPtrArray *held; /* its references as last read, of struct floe_nessie_head */
 };
 
-bool floe_mirror_is_wanted(const floe_courier *courier)
+bool floe_mirror_is_wanted(const floe_target *target)
 {
-    const char *catalog = courier->destination->catalog;
+    const char *catalog = target->destination->catalog;
     return catalog && floe_source_kind(catalog) == FLOE_SOURCE_NESSIE;
 }
 
@@ -64,27 +64,27 @@ static bool check_source(const struct floe_catalog_config *config, const char *c
                      at->text);
 }
 
-floe_mirror *floe_mirror_new(floe_courier *courier, GError **error)
+floe_mirror *floe_mirror_new(floe_target *target, GError **error)
 {
-    const struct floe_destination *destination = courier->destination;
-    const struct floe_catalog_config *config = courier->config->origin->config;
+    const struct floe_destination *destination = target->destination;
+    const struct floe_catalog_config *config = target->config->source->config;
     g_autofree char *catalog = floe_source_normalise(destination->catalog);
     if (!check_source(config, catalog, error))
         return NULL;
     floe_mirror *mirror = g_new(floe_mirror, 1);
     *mirror = (floe_mirror){
-        .courier = courier,
+        .target = target,
         .config = config,
         .source = floe_api_new(FLOE_DIALECT_NESSIE, config->source + strlen(SCHEME),
                                config->settings, config->stores),
-        .target = floe_api_new(FLOE_DIALECT_NESSIE, catalog + strlen(SCHEME),
-                               destination->catalog_settings, courier->stores),
-        .freight = floe_freight_new(courier, &mirror->filter),
-        .filter = courier->config->filter,
+        .target_api = floe_api_new(FLOE_DIALECT_NESSIE, catalog + strlen(SCHEME),
+                                   destination->catalog_settings, target->stores),
+        .content_copy = floe_content_copy_new(target, &mirror->filter),
+        .filter = target->config->filter,
         .compared = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free),
         .compared_ms = floe_now_ms(),
         .epoch_ms = floe_wall_ms() - floe_now_ms(),
-        .rests = floe_rests_new(),
+        .backoffs = floe_backoffs_new(),
         .held = g_ptr_array_new(),
     };
     /* References share commits, so a glob cannot choose by reference. */
@@ -96,13 +96,13 @@ floe_mirror *floe_mirror_new(floe_courier *courier, GError **error)
 void floe_mirror_free(floe_mirror *mirror)
 {
     g_ptr_array_unref(mirror->held);
-    g_clear_pointer(&mirror->ledger, floe_ledger_free);
+    g_clear_pointer(&mirror->commit_map, floe_commit_map_free);
     json_decref(mirror->facts);
-    g_hash_table_unref(mirror->rests);
+    g_hash_table_unref(mirror->backoffs);
     g_hash_table_unref(mirror->compared);
     g_free(mirror->unmatched);
-    floe_freight_free(mirror->freight);
-    floe_api_free(mirror->target);
+    floe_content_copy_free(mirror->content_copy);
+    floe_api_free(mirror->target_api);
     floe_api_free(mirror->source);
     g_free(mirror->catalog);
     g_free(mirror);
@@ -122,24 +122,25 @@ static bool meet_target(floe_mirror *mirror, GError **error)
 {
     json_decref(mirror->facts);
     mirror->facts =
-        floe_api_call(mirror->target, &(struct floe_api_request){.path = "/config"}, error);
+        floe_api_call(mirror->target_api, &(struct floe_api_request){.path = "/config"}, error);
     if (!mirror->facts)
         return false;
     if (!floe_nessie_is_hash(empty_of(mirror)))
         return floe_fail(error, EBADMSG,
                          "%s is not Nessie's API v2, as in nessie+https://HOST/api/v2",
                          mirror->catalog);
-    mirror->ledger = floe_ledger_new(mirror->target, empty_of(mirror), &mirror->config->filter,
-                                     mirror->courier->destination->root);
+    mirror->commit_map =
+        floe_commit_map_new(mirror->target_api, empty_of(mirror), &mirror->config->filter,
+                            mirror->target->destination->root);
     return true;
 }
 
 static bool read_target(floe_mirror *mirror, GError **error)
 {
-    if (!mirror->ledger && !meet_target(mirror, error))
+    if (!mirror->commit_map && !meet_target(mirror, error))
         return false;
     struct floe_catalog_config all = {.refs = (char *[]){"*", NULL}};
-    GPtrArray *held = floe_nessie_heads(mirror->target, &all, error);
+    GPtrArray *held = floe_nessie_heads(mirror->target_api, &all, error);
     if (!held)
         return false;
     g_ptr_array_unref(mirror->held);
@@ -147,10 +148,10 @@ static bool read_target(floe_mirror *mirror, GError **error)
     g_autoptr(GPtrArray) hashes = g_ptr_array_new();
     for (guint i = 0; i < mirror->held->len; i++) {
         const struct floe_nessie_head *head = mirror->held->pdata[i];
-        if (!floe_stage_purpose(head->name))
+        if (!floe_staging_branch_purpose(head->name))
             g_ptr_array_add(hashes, head->hash);
     }
-    return floe_ledger_start(mirror->ledger, hashes, error);
+    return floe_commit_map_start(mirror->commit_map, hashes, error);
 }
 
 static struct floe_nessie_ref held_at(const floe_mirror *mirror, guint index)
@@ -178,13 +179,13 @@ struct run {
     size_t compared_count; /* of those heads */
     bool has_failed;
     bool has_hold;
-    bool is_blind; /* the mirror could not be read again, so the ledger is of no use */
+    bool is_blind; /* the mirror could not be read again, so the commit map is of no use */
 };
 
-/* Whether it is a stage's branch, for a reference that this run sees to. */
+/* Whether it is a staging branch, for a reference that this run sees to. */
 static bool is_ours_to_clear(const struct run *run, const struct floe_nessie_ref *held)
 {
-    const char *purpose = floe_stage_purpose(held->name);
+    const char *purpose = floe_staging_branch_purpose(held->name);
     return purpose && !run->pass.rehearsed &&
            (floe_heads_find(run->current, purpose) ||
             floe_nessie_matches(run->mirror->config->refs, purpose));
@@ -223,7 +224,7 @@ static bool attempt_ref(struct run *run, const struct floe_nessie_ref *wanted,
     struct floe_nessie_ref held = find_held(run->mirror, wanted);
     floe_text_set(&outcome->hash, held.hash);
     if (held.is_tag != wanted->is_tag) {
-        if (!run->mirror->courier->config->prunes)
+        if (!run->mirror->target->config->prunes)
             return floe_fail(error, EEXIST, "it is a %s in the mirror; --prune replaces it",
                              held.is_tag ? "tag" : "branch");
         if (!floe_mirror_make_way(&run->pass, &held, wanted, error))
@@ -248,7 +249,7 @@ static bool mirror_ref(struct run *run, const struct floe_nessie_ref *wanted,
             return floe_fail_with(error, cause);
         floe_log_at(FLOE_LOG_DEBUG, "starting over: %s", cause->message);
         g_usleep((gulong)g_random_int_range(0, attempts * MAX_PAUSE_US));
-        run->pass.has_old_heads = !run->mirror->courier->config->is_pinned;
+        run->pass.has_old_heads = !run->mirror->target->config->is_pinned;
         run->is_blind = !read_target(run->mirror, error) || !backfill_all(run, error);
         run->pass.held = run->mirror->held;
         if (run->is_blind)
@@ -274,32 +275,33 @@ static void add_result(const struct run *run, const struct floe_nessie_ref *ref,
 
 static bool take_turn(struct run *run, const json_t *heads, size_t index, GError **error)
 {
-    const floe_courier *courier = run->mirror->courier;
+    const floe_target *target = run->mirror->target;
     struct floe_nessie_ref wanted = floe_heads_at(heads, index);
     struct floe_outcome outcome = {.hash = g_strdup(find_held(run->mirror, &wanted).hash),
                                    .source_hash = g_strdup(wanted.hash)};
     int64_t started_ms = floe_now_ms();
-    floe_push_figures_note_start(courier->config->figures, courier, wanted.name);
+    floe_push_metrics_note_start(target->config->metrics, target, wanted.name);
     if (!wanted.hash) {
         floe_fail(error, ENOENT, "%s", floe_json_string(json_array_get(heads, index), "error"));
-    } else if (!courier->config->follows || floe_rests_check(run->mirror->rests, &wanted, error)) {
+    } else if (!target->config->follows ||
+               floe_backoffs_check(run->mirror->backoffs, &wanted, error)) {
         mirror_ref(run, &wanted, &outcome, error);
-        floe_rests_note(run->mirror->rests, &wanted, started_ms, *error);
+        floe_backoffs_note(run->mirror->backoffs, &wanted, started_ms, *error);
     }
-    floe_push_figures_note_end(courier->config->figures, courier, wanted.name, *error);
+    floe_push_metrics_note_end(target->config->metrics, target, wanted.name, *error);
     add_result(run, &wanted, &outcome, *error ? (*error)->message : NULL);
     if (*error) {
         run->has_failed = true;
         run->has_hold |= (*error)->code == EPERM;
     } else if (outcome.hash) {
-        g_ptr_array_add(run->pass.settled, g_strdup(outcome.hash));
+        g_ptr_array_add(run->pass.finished, g_strdup(outcome.hash));
     }
     g_free(outcome.hash);
     g_free(outcome.source_hash);
     return !*error;
 }
 
-/* A survey passes over what a run would report, and over nothing else. */
+/* Listing what is missing passes over what a run would report, and over nothing else. */
 static bool stops_all(const struct run *run, const GError *failure)
 {
     bool is_own = failure->code == EEXIST || failure->code == ENOENT || failure->code == ENOTSUP ||
@@ -309,9 +311,9 @@ static bool stops_all(const struct run *run, const GError *failure)
 
 static bool mirror_all(struct run *run, const json_t *heads, GError **error)
 {
-    const floe_courier *courier = run->mirror->courier;
+    const floe_target *target = run->mirror->target;
     for (size_t i = 0; i < json_array_size(heads); i++)
-        floe_push_figures_note_commit(courier->config->figures, courier,
+        floe_push_metrics_note_commit(target->config->metrics, target,
                                       floe_heads_at(heads, i).name);
     for (size_t i = 0; i < json_array_size(heads); i++) {
         g_autoptr(GError) cause = NULL;
@@ -329,16 +331,16 @@ static void add_pruned(void *run, const struct floe_nessie_ref *held, const GErr
     add_result(run, held, &outcome, failure ? failure->message : NULL);
 }
 
-/* A stage's branch that has not moved during a whole pass over its reference was left behind. */
+/* A staging branch that has not moved during a whole pass over its reference was left behind. */
 static void clear_up(struct run *run)
 {
     const floe_mirror *mirror = run->mirror;
     for (guint i = 0; i < mirror->held->len; i++) {
         struct floe_nessie_ref held = held_at(mirror, i);
         if (is_ours_to_clear(run, &held))
-            floe_nessie_move(mirror->target, &held, NULL, NULL);
+            floe_nessie_move(mirror->target_api, &held, NULL, NULL);
     }
-    if (!mirror->courier->config->prunes)
+    if (!mirror->target->config->prunes)
         return;
     /* Nothing expires while the source fails, nor because the wall clock has jumped. */
     int64_t now_ms = MIN(floe_wall_ms(), mirror->epoch_ms + floe_now_ms());
@@ -355,7 +357,7 @@ static void clear_up(struct run *run)
 
 static bool check_any(const struct run *run, GError **error)
 {
-    const struct floe_push_config *config = run->mirror->courier->config;
+    const struct floe_push_config *config = run->mirror->target->config;
     if (json_array_size(run->refs) > 0 || config->follows || run->pass.visitor)
         return true;
     return floe_fail(error, ENOENT, "no branch or tag %s",
@@ -381,7 +383,7 @@ static bool check_includes(const struct run *run, size_t head_count, GError **er
     if (head_count == 0 || run->compared_count < head_count || run->has_failed)
         return true;
     g_autofree char *unmatched = floe_filter_unmatched(&mirror->filter, run->paths);
-    if (unmatched && !mirror->courier->config->follows)
+    if (unmatched && !mirror->target->config->follows)
         return floe_fail(error, ENOENT, "%s", unmatched);
     if (unmatched && g_strcmp0(unmatched, mirror->unmatched) != 0)
         floe_log_at(FLOE_LOG_WARNING, "%s", unmatched);
@@ -391,9 +393,9 @@ static bool check_includes(const struct run *run, size_t head_count, GError **er
 
 static void forget_if_due(floe_mirror *mirror)
 {
-    if (mirror->courier->config->follows && floe_now_ms() - mirror->compared_ms < MAX_TRUST_MS)
+    if (mirror->target->config->follows && floe_now_ms() - mirror->compared_ms < MAX_TRUST_MS)
         return;
-    floe_freight_forget(mirror->freight);
+    floe_content_copy_forget(mirror->content_copy);
     g_hash_table_remove_all(mirror->compared);
     mirror->compared_ms = floe_now_ms();
 }
@@ -401,29 +403,29 @@ static void forget_if_due(floe_mirror *mirror)
 static bool make_pass(struct run *run, const json_t *given, GError **error)
 {
     floe_mirror *mirror = run->mirror;
-    const struct floe_push_config *config = mirror->courier->config;
+    const struct floe_push_config *config = mirror->target->config;
     g_autoptr(json_t) current =
         read_target(mirror, error) ? floe_mirror_heads(mirror, error) : NULL;
     g_autoptr(json_t) chosen = current && given
                                    ? floe_heads_rewind(mirror->source, current, given, error)
                                    : json_incref(current);
-    floe_push_figures_note_poll(config->figures, !chosen);
+    floe_push_metrics_note_poll(config->metrics, !chosen);
     if (!chosen)
         return false;
     g_autoptr(json_t) heads = put_in_order(mirror, chosen);
     g_autoptr(GHashTable) rehearsed = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-    g_autoptr(GPtrArray) settled = g_ptr_array_new_with_free_func(g_free);
+    g_autoptr(GPtrArray) finished = g_ptr_array_new_with_free_func(g_free);
     g_autoptr(GPtrArray) paths = g_ptr_array_new_with_free_func(g_free);
     forget_if_due(mirror);
     run->paths = paths;
-    run->pass.courier = mirror->courier;
+    run->pass.target = mirror->target;
     run->pass.filter = &mirror->filter;
     run->pass.held = mirror->held;
-    run->pass.settled = settled;
+    run->pass.finished = finished;
     run->pass.source = mirror->source;
-    run->pass.mirror = mirror->target;
-    run->pass.ledger = mirror->ledger;
-    run->pass.freight = mirror->freight;
+    run->pass.mirror = mirror->target_api;
+    run->pass.commit_map = mirror->commit_map;
+    run->pass.content_copy = mirror->content_copy;
     run->pass.empty = empty_of(mirror);
     run->pass.has_old_heads = given && !config->is_pinned;
     run->pass.rehearsed = config->is_dry_run || run->pass.visitor ? rehearsed : NULL;
@@ -434,8 +436,8 @@ static bool make_pass(struct run *run, const json_t *given, GError **error)
     return (given || check_any(run, error)) && check_includes(run, json_array_size(heads), error);
 }
 
-bool floe_mirror_survey(floe_mirror *mirror, const json_t *heads, floe_version_fn *visit,
-                        void *data, GError **error)
+bool floe_mirror_list_missing(floe_mirror *mirror, const json_t *heads, floe_version_fn *visit,
+                              void *data, GError **error)
 {
     g_autoptr(json_t) refs = json_array();
     struct run run = {mirror, {.visitor = &(struct floe_visitor){visit, data}}, .refs = refs};
@@ -459,11 +461,12 @@ bool floe_mirror_visit(floe_mirror *mirror, const char *commit, const json_t *ke
     json_t *content = json_object_get(contents, id);
     if (g_strcmp0(floe_json_string(content, "type"), "ICEBERG_TABLE") != 0)
         return floe_fail(error, EINVAL, "commit %s has no table %s", commit, name);
-    g_autoptr(floe_parcel) parcel = floe_parcel_new(json_array_get(keys, 0), commit, content);
-    const struct floe_parcel *lost;
-    return floe_freight_ship(mirror->freight, &(GPtrArray){(void *[]){parcel}, 1},
-                             &(struct floe_visitor){visit, data}, &lost, error) &&
-           (parcel->content || floe_fail(error, ENOMSG, "%s is not mirrored", name));
+    g_autoptr(floe_key_change) key_change =
+        floe_key_change_new(json_array_get(keys, 0), commit, content);
+    const struct floe_key_change *lost;
+    return floe_content_copy_run(mirror->content_copy, &(GPtrArray){(void *[]){key_change}, 1},
+                                 &(struct floe_visitor){visit, data}, &lost, error) &&
+           (key_change->content || floe_fail(error, ENOMSG, "%s is not mirrored", name));
 }
 
 static json_int_t sum_of(const json_t *refs, const char *key)
@@ -488,10 +491,10 @@ json_t *floe_mirror_run(floe_mirror *mirror, const json_t *heads, floe_audit_fn 
                       floe_json_string(ref, "error"));
     }
     return json_pack("{so so sb sb sb so sI sI sI so}", "target",
-                     floe_json_text(mirror->courier->destination->uri), "catalog",
-                     floe_json_text(mirror->catalog), "dry_run",
-                     mirror->courier->config->is_dry_run, "ok", !error, "changed", has_changed,
-                     "error", floe_json_text(error ? error->message : NULL), "commits",
+                     floe_json_text(mirror->target->destination->uri), "catalog",
+                     floe_json_text(mirror->catalog), "dry_run", mirror->target->config->is_dry_run,
+                     "ok", !error, "changed", has_changed, "error",
+                     floe_json_text(error ? error->message : NULL), "commits",
                      sum_of(run.refs, "commits"), "files_copied", sum_of(run.refs, "files_copied"),
                      "bytes_copied", sum_of(run.refs, "bytes_copied"), "refs", run.refs);
 }

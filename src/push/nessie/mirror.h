@@ -9,12 +9,12 @@
 
 typedef struct floe_mirror floe_mirror;
 
-/* Whether the courier's target is to be registered in a Nessie catalog. */
-bool floe_mirror_is_wanted(const floe_courier *courier);
+/* Whether the target is to be registered in a Nessie catalog. */
+bool floe_mirror_is_wanted(const floe_target *target);
 
-/* Borrows the courier, and makes no request. Fails with EINVAL unless its origin is another
+/* Borrows the target, and makes no request. Fails with EINVAL unless its source is another
  * Nessie catalog. */
-floe_mirror *floe_mirror_new(floe_courier *courier, GError **error);
+floe_mirror *floe_mirror_new(floe_target *target, GError **error);
 void floe_mirror_free(floe_mirror *mirror);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(floe_mirror, floe_mirror_free)
 
@@ -25,9 +25,9 @@ json_t *floe_mirror_heads(floe_mirror *mirror, GError **error);
 /* A table as a source commit has it. All of it is borrowed, for the length of a visit. */
 struct floe_mirror_version {
     const char *commit;
-    const json_t *key;           /* an array of names */
-    const floe_edition *edition; /* from floe_delivery_load */
-    const char *folder;          /* the path for floe_delivery_open */
+    const json_t *key;                  /* an array of names */
+    const floe_source_version *version; /* from floe_table_push_load */
+    const char *folder;                 /* the path for floe_table_push_open */
 };
 
 typedef bool floe_version_fn(void *data, const struct floe_mirror_version *version, GError **error);
@@ -41,8 +41,8 @@ bool floe_mirror_visit(floe_mirror *mirror, const char *commit, const json_t *ke
  * commits up to `heads` bring to the mirror. One may come twice. A visit that fails with ENOENT
  * says that the version's files are gone; that, and a reference that cannot be mirrored, are left
  * for floe_mirror_run to deal with. */
-bool floe_mirror_survey(floe_mirror *mirror, const json_t *heads, floe_version_fn *visit,
-                        void *data, GError **error);
+bool floe_mirror_list_missing(floe_mirror *mirror, const json_t *heads, floe_version_fn *visit,
+                              void *data, GError **error);
 
 /* Is given the audit log's line for each commit, once the mirror shows it. Failing stops that
  * reference. A line with "recovered" is one that an earlier run may or may not have written. */

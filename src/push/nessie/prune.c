@@ -17,7 +17,7 @@ bool floe_mirror_make_way(const struct floe_pass *pass, const struct floe_nessie
     if (!floe_replay_check_ours(pass, held, error))
         return false;
     struct floe_rollback rollback = {0};
-    while (!pass->courier->config->is_pinned && !floe_replay_believes(pass, &rollback)) {
+    while (!pass->target->config->is_pinned && !floe_replay_believes(pass, &rollback)) {
         g_autofree char *hash = floe_nessie_locate(pass->source, wanted->name, error);
         if (!hash)
             return false;
@@ -39,17 +39,18 @@ static void report(const struct floe_mirror_prune *prune, const struct floe_ness
 static bool is_chosen(const struct floe_mirror_prune *prune, const char *name)
 {
     return floe_heads_find(prune->heads, name) ||
-           floe_nessie_matches(prune->pass->courier->config->origin->config->refs, name);
+           floe_nessie_matches(prune->pass->target->config->source->config->refs, name);
 }
 
 static bool is_unlisted(const struct floe_mirror_prune *prune, const struct floe_nessie_ref *held)
 {
-    if (floe_stage_purpose(held->name) || g_strcmp0(held->name, prune->default_branch) == 0)
+    if (floe_staging_branch_purpose(held->name) ||
+        g_strcmp0(held->name, prune->default_branch) == 0)
         return false;
     if (!is_chosen(prune, held->name) || floe_heads_find(prune->heads, held->name))
         return false;
     return !g_str_equal(held->hash, prune->pass->empty) &&
-           floe_ledger_mark(prune->pass->ledger, held->hash)->source;
+           floe_commit_map_mark(prune->pass->commit_map, held->hash)->source;
 }
 
 /* The heads may be old, or pinned, so the source itself has to say that a reference has gone. */
@@ -74,7 +75,7 @@ static bool has_any_commit(const struct floe_mirror_prune *prune)
 
 static bool check_no_hold(const struct floe_mirror_prune *prune, GError **error)
 {
-    if (prune->pass->courier->config->accepts_drops || (!prune->has_hold && has_any_commit(prune)))
+    if (prune->pass->target->config->accepts_drops || (!prune->has_hold && has_any_commit(prune)))
         return true;
     return floe_fail(error, EPERM,
                      "it is not pruned, since the source has lost %s; if that was meant, push once "
@@ -104,7 +105,7 @@ static void prune_backup(const struct floe_mirror_prune *prune, const struct flo
 {
     int64_t expiry_ms;
     const char *purpose = floe_backup_purpose(held->name, &expiry_ms);
-    const struct floe_mark *mark = floe_ledger_mark(prune->pass->ledger, held->hash);
+    const struct floe_mark *mark = floe_commit_map_mark(prune->pass->commit_map, held->hash);
     if (expiry_ms >= prune->expired_ms || !is_chosen(prune, purpose) || !has_any_commit(prune))
         return;
     if (!held->is_tag || !mark->source || mark->other_terms)

@@ -36,8 +36,8 @@ static bool consider(const struct floe_pass *pass, const struct floe_mark *head,
     if (g_str_equal(hash, head->source))
         pending->base = head;
     else if (pass->rehearsed && g_hash_table_contains(pass->rehearsed, hash))
-        pending->base = floe_ledger_mark(pass->ledger, pass->empty);
-    else if (!floe_ledger_find(pass->ledger, entry, &pending->base, error))
+        pending->base = floe_commit_map_mark(pass->commit_map, pass->empty);
+    else if (!floe_commit_map_find(pass->commit_map, entry, &pending->base, error))
         return false;
     if (!pending->base && pending->count++ % STRETCH_COMMITS == 0)
         g_ptr_array_add(pending->stretches, g_strdup(hash));
@@ -58,7 +58,7 @@ static bool find_backlog(const struct floe_pass *pass, const char *wanted,
                 return false;
         }
         if (!pending->base && json_array_size(log) < size)
-            pending->base = floe_ledger_mark(pass->ledger, pass->empty);
+            pending->base = floe_commit_map_mark(pass->commit_map, pass->empty);
         floe_text_set(&hash, floe_nessie_parent_of(json_array_get(log, size - 1)));
     }
     return true;
@@ -68,13 +68,13 @@ typedef struct replay {
     const struct floe_pass *pass;
     struct floe_outcome *outcome;
     const char *action;
-    floe_stage *stage;
+    floe_staging_branch *staging;
     /* A tag, or a branch that leaves its history, goes to its place in one step. */
     bool shows_progress;
     int64_t shown_ms;
     json_t *lines; /* for the audit log, of the commits not yet shown */
 
-    char *source;     /* the commit that the stage's tip stands for */
+    char *source;     /* the commit that the staging branch's tip stands for */
     GTree *change;    /* since then */
     uint64_t skipped; /* commits since then that are not whole */
     char *lost_key;   /* the id of a key whose files are gone, until it changes again */
@@ -84,7 +84,7 @@ typedef struct replay {
 
 static void replay_clear(replay *run)
 {
-    floe_stage_free(run->stage);
+    floe_staging_branch_free(run->staging);
     json_decref(run->lines);
     g_free(run->source);
     g_tree_unref(run->change);
@@ -112,26 +112,26 @@ static bool report(const replay *run, json_t *line, GError **error)
         floe_log_at(FLOE_LOG_WARNING,
                     "%s: files are gone from %" PRIu64 " of its commits, so the mirror goes on at "
                     "the oldest whole state after them, commit %s",
-                    run->stage->name, skipped, floe_json_string(line, "source_hash"));
+                    run->staging->name, skipped, floe_json_string(line, "source_hash"));
     return floe_replay_audit(pass, line, error);
 }
 
-/* A failure may leave commits shown without their lines, which the stage's branch then tells. */
+/* A failure may leave commits shown without their lines, which the staging branch then tells. */
 static bool show(replay *run, GError **error)
 {
     g_autoptr(json_t) lines = run->lines;
     run->lines = json_array();
-    run->stage->keeps_branch = json_array_size(lines) > 0;
-    if (!run->pass->rehearsed && !floe_stage_show(run->stage, error))
+    run->staging->keeps_branch = json_array_size(lines) > 0;
+    if (!run->pass->rehearsed && !floe_staging_branch_show(run->staging, error))
         return false;
     run->shown_ms = floe_now_ms();
     run->outcome->action = run->outcome->action ? run->outcome->action : run->action;
-    floe_text_set(&run->outcome->hash, run->stage->shown);
+    floe_text_set(&run->outcome->hash, run->staging->shown);
     for (size_t i = 0; i < json_array_size(lines); i++) {
         if (!report(run, json_array_get(lines, i), error))
             return false;
     }
-    run->stage->keeps_branch = false;
+    run->staging->keeps_branch = false;
     return true;
 }
 
@@ -144,17 +144,18 @@ static bool write_commit(const replay *run, const json_t *entry, json_t *tables,
     }
     g_autoptr(json_t) operations = floe_change_operations(
         run->change,
-        (struct floe_footing){pass->source, {.name = run->stage->name, .hash = run->source}},
-        (struct floe_footing){pass->mirror, {.hash = run->stage->tip}}, tables, error);
-    return operations && floe_stage_commit(run->stage, entry, run->skipped, operations, error);
+        (struct floe_base_commit){pass->source, {.name = run->staging->name, .hash = run->source}},
+        (struct floe_base_commit){pass->mirror, {.hash = run->staging->tip}}, tables, error);
+    return operations &&
+           floe_staging_branch_commit(run->staging, entry, run->skipped, operations, error);
 }
 
-static bool commit(replay *run, const json_t *entry, const GPtrArray *parcels, GError **error)
+static bool commit(replay *run, const json_t *entry, const GPtrArray *key_changes, GError **error)
 {
     uint64_t files = 0, bytes = 0;
-    for (guint i = 0; i < parcels->len; i++) {
-        files += ((const struct floe_parcel *)parcels->pdata[i])->files;
-        bytes += ((const struct floe_parcel *)parcels->pdata[i])->bytes;
+    for (guint i = 0; i < key_changes->len; i++) {
+        files += ((const struct floe_key_change *)key_changes->pdata[i])->files;
+        bytes += ((const struct floe_key_change *)key_changes->pdata[i])->bytes;
     }
     run->outcome->files += files;
     run->outcome->bytes += bytes;
@@ -162,9 +163,9 @@ static bool commit(replay *run, const json_t *entry, const GPtrArray *parcels, G
     if (!write_commit(run, entry, tables, error))
         return false;
     json_array_append_new(run->lines,
-                          json_pack("{sn ss ss ss sO sI sI sI}", "time", "ref", run->stage->name,
+                          json_pack("{sn ss ss ss sO sI sI sI}", "time", "ref", run->staging->name,
                                     "source_hash", floe_nessie_hash_of(entry), "target_hash",
-                                    run->stage->tip, "tables", tables, "files", (json_int_t)files,
+                                    run->staging->tip, "tables", tables, "files", (json_int_t)files,
                                     "bytes", (json_int_t)bytes, "skipped_commits",
                                     (json_int_t)run->skipped));
     floe_text_set(&run->source, floe_nessie_hash_of(entry));
@@ -175,12 +176,12 @@ static bool commit(replay *run, const json_t *entry, const GPtrArray *parcels, G
 
 static bool is_still_lost(const replay *run)
 {
-    const struct floe_parcel *parcel =
+    const struct floe_key_change *key_change =
         run->lost_key ? g_tree_lookup(run->change, run->lost_key) : NULL;
-    return parcel && g_str_equal(parcel->commit, run->lost_commit);
+    return key_change && g_str_equal(key_change->commit, run->lost_commit);
 }
 
-static void note_loss(replay *run, const struct floe_parcel *lost, GError *loss)
+static void note_loss(replay *run, const struct floe_key_change *lost, GError *loss)
 {
     g_free(run->lost_key);
     g_clear_error(&run->loss);
@@ -201,7 +202,7 @@ static bool take_operations(replay *run, const json_t *entry, GError **error)
         run->outcome->is_in_doubt = true;
     if (!g_str_equal(floe_nessie_parent_of(entry), pass->empty))
         return true;
-    struct floe_nessie_ref first = {.name = run->stage->name, .hash = floe_nessie_hash_of(entry)};
+    struct floe_nessie_ref first = {.name = run->staging->name, .hash = floe_nessie_hash_of(entry)};
     return floe_change_seed(run->change, pass->source, &first, error);
 }
 
@@ -214,11 +215,12 @@ static bool replay_commit(replay *run, const json_t *entry, GError **error)
         run->skipped++;
         return true;
     }
-    g_autoptr(GPtrArray) parcels = floe_change_parcels(run->change);
+    g_autoptr(GPtrArray) key_changes = floe_change_key_changes(run->change);
     g_autoptr(GError) cause = NULL;
-    const struct floe_parcel *lost = NULL;
-    if (floe_freight_ship(run->pass->freight, parcels, run->pass->visitor, &lost, &cause))
-        return commit(run, entry, parcels, error);
+    const struct floe_key_change *lost = NULL;
+    if (floe_content_copy_run(run->pass->content_copy, key_changes, run->pass->visitor, &lost,
+                              &cause))
+        return commit(run, entry, key_changes, error);
     if (cause->code != ENOENT)
         return floe_fail_with(error, cause);
     note_loss(run, lost, g_steal_pointer(&cause));
@@ -233,7 +235,7 @@ static bool is_time_to_show(const replay *run)
 
 static bool replay_stretch(replay *run, const char *newest, unsigned count, GError **error)
 {
-    struct floe_nessie_ref ref = {.name = run->stage->name, .hash = newest};
+    struct floe_nessie_ref ref = {.name = run->staging->name, .hash = newest};
     g_autoptr(json_t) log = floe_nessie_operations(run->pass->source, &ref, count, error);
     if (!log)
         return false;
@@ -281,8 +283,8 @@ static bool check_marked(const struct floe_pass *pass, const struct floe_mark *h
 bool floe_replay_check_ours(const struct floe_pass *pass, const struct floe_nessie_ref *held,
                             GError **error)
 {
-    const struct floe_mark *head = floe_ledger_mark(pass->ledger, held->hash);
-    if (!floe_ledger_vet(pass->ledger, head, error) || !check_marked(pass, head, error))
+    const struct floe_mark *head = floe_commit_map_mark(pass->commit_map, held->hash);
+    if (!floe_commit_map_vet(pass->commit_map, head, error) || !check_marked(pass, head, error))
         return false;
     g_autoptr(GError) cause = NULL;
     g_autoptr(json_t) log =
@@ -309,7 +311,7 @@ bool floe_replay_believes(const struct floe_pass *pass, struct floe_rollback *ro
 {
     if (pass->visitor || floe_rollback_confirm(rollback))
         return true;
-    floe_courier_sleep_until(pass->courier, (floe_now_ms() + FLOE_ROLLBACK_PAUSE_MS) * 1000);
+    floe_target_sleep_until(pass->target, (floe_now_ms() + FLOE_ROLLBACK_PAUSE_MS) * 1000);
     return false;
 }
 
@@ -336,8 +338,8 @@ static bool find_descent(const struct floe_pass *pass, const struct floe_nessie_
                          GError **error)
 {
     if (!pass->rehearsed || !g_str_equal(base->hash, pass->empty))
-        return floe_ledger_covers(pass->ledger, &(GPtrArray){(void *[]){base->hash}, 1}, head,
-                                  descends, error);
+        return floe_commit_map_covers(pass->commit_map, &(GPtrArray){(void *[]){base->hash}, 1},
+                                      head, descends, error);
     return find_in_history(pass, wanted, head->source, descends, error);
 }
 
@@ -346,7 +348,7 @@ static bool find_move(const struct floe_pass *pass, const struct floe_nessie_ref
                       GError **error)
 {
     const struct floe_mark *head =
-        floe_ledger_mark(pass->ledger, held->hash ? held->hash : pass->empty);
+        floe_commit_map_mark(pass->commit_map, held->hash ? held->hash : pass->empty);
     *move = MOVE_NONE;
     if (!check_marked(pass, head, error))
         return false;
@@ -367,7 +369,7 @@ static bool find_move(const struct floe_pass *pass, const struct floe_nessie_ref
     if (!find_descent(pass, wanted, head, pending->base, &descends, error))
         return false;
     *move = descends ? MOVE_ACROSS : MOVE_BACK;
-    if (descends || !pass->courier->config->is_pinned)
+    if (descends || !pass->target->config->is_pinned)
         return true;
     g_autofree char *hash = floe_nessie_locate(pass->source, wanted->name, error);
     struct floe_nessie_ref unpinned = {wanted->name, wanted->is_tag, hash};
@@ -380,15 +382,17 @@ static bool find_move(const struct floe_pass *pass, const struct floe_nessie_ref
 static replay replay_on(const struct floe_pass *pass, const struct floe_nessie_ref *held,
                         const struct floe_mark *base, struct floe_outcome *outcome)
 {
-    const struct floe_push_config *config = pass->courier->config;
-    const struct floe_mark *head = held->hash ? floe_ledger_mark(pass->ledger, held->hash) : base;
-    floe_stage *stage = floe_stage_new(pass->mirror, pass->ledger, held, base);
-    stage->retain_ms =
+    const struct floe_push_config *config = pass->target->config;
+    const struct floe_mark *head =
+        held->hash ? floe_commit_map_mark(pass->commit_map, held->hash) : base;
+    floe_staging_branch *staging =
+        floe_staging_branch_new(pass->mirror, pass->commit_map, held, base);
+    staging->retain_ms =
         config->has_retain ? config->retain_ms : MAX(head->retain_ms, base->retain_ms);
     return (replay){
         .pass = pass,
         .outcome = outcome,
-        .stage = stage,
+        .staging = staging,
         .shown_ms = floe_now_ms(),
         .lines = json_array(),
         .source = g_strdup(base->source),
@@ -452,12 +456,12 @@ bool floe_replay(const struct floe_pass *pass, const struct floe_nessie_ref *wan
 bool floe_replay_mend(const struct floe_pass *pass, const struct floe_nessie_ref *held,
                       GTree *change, struct floe_outcome *outcome, GError **error)
 {
-    const struct floe_mark *head = floe_ledger_mark(pass->ledger, held->hash);
+    const struct floe_mark *head = floe_commit_map_mark(pass->commit_map, held->hash);
     g_auto(replay) run = replay_on(pass, held, head, outcome);
     run.change = g_tree_ref(change);
     run.action = "mended";
     g_autoptr(json_t) entry = json_pack("{s{ssss}}", "commitMeta", "hash", head->source, "message",
                                         "Make the mirror equal to the source");
-    g_autoptr(GPtrArray) parcels = floe_change_parcels(change);
-    return commit(&run, entry, parcels, error) && show(&run, error);
+    g_autoptr(GPtrArray) key_changes = floe_change_key_changes(change);
+    return commit(&run, entry, key_changes, error) && show(&run, error);
 }

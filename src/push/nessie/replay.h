@@ -7,16 +7,16 @@
 
 /* What the references of one pass share. */
 struct floe_pass {
-    floe_courier *courier;
+    floe_target *target;
     const struct floe_filter *filter;
     floe_api *source;
     floe_api *mirror;
-    floe_ledger *ledger;
-    floe_freight *freight;
+    floe_commit_map *commit_map;
+    floe_content_copy *content_copy;
     const GPtrArray *held; /* the mirror's references as last read, of struct floe_nessie_head */
-    GPtrArray *settled; /* the mirror's hashes at which this pass has left a reference for good */
-    const char *empty;  /* the hash of the empty history */
-    bool has_old_heads; /* the source's may have been read before the mirror's */
+    GPtrArray *finished; /* the mirror's hashes at which this pass has left a reference for good */
+    const char *empty;   /* the hash of the empty history */
+    bool has_old_heads;  /* the source's may have been read before the mirror's */
     GHashTable *rehearsed; /* if nothing is to be written, the set of the commits gone through */
     const struct floe_visitor *visitor; /* optional */
     floe_audit_fn *audit;               /* optional */
@@ -38,12 +38,12 @@ struct floe_outcome {
     uint64_t bytes;
 };
 
-/* `held` is the mirror's reference, which the ledger has started from. After ESTALE, read the
+/* `held` is the mirror's reference, which the commit map has started from. After ESTALE, read the
  * mirror again and repeat. EPERM is a hold, as in backup.h. */
 bool floe_replay(const struct floe_pass *pass, const struct floe_nessie_ref *wanted,
                  const struct floe_nessie_ref *held, struct floe_outcome *outcome, GError **error);
 
-/* Commits a change that has been shipped on top of `held`, as one more mirror of the same commit
+/* Commits a change that has been copied on top of `held`, as one more mirror of the same commit
  * of the source. */
 bool floe_replay_mend(const struct floe_pass *pass, const struct floe_nessie_ref *held,
                       GTree *change, struct floe_outcome *outcome, GError **error);

@@ -8,9 +8,9 @@
 
 #include "src/push/nessie/commit_map.h"
 
-typedef struct floe_stage {
+typedef struct floe_staging_branch {
     floe_api *api;
-    floe_ledger *ledger;
+    floe_commit_map *commit_map;
     const char *name; /* of the reference */
     bool is_tag;
     char *shown;       /* where it is; NULL if there is none */
@@ -22,23 +22,24 @@ typedef struct floe_stage {
     char *branch;      /* NULL until the first commit */
     int64_t retain_ms; /* for its commits to record, as in a mark; for the caller to set */
     bool keeps_branch; /* for the caller to set */
-} floe_stage;
+} floe_staging_branch;
 
 /* Starts on top of `base`. Borrows all but the hashes. */
-floe_stage *floe_stage_new(floe_api *api, floe_ledger *ledger, const struct floe_nessie_ref *ref,
-                           const struct floe_mark *base);
+floe_staging_branch *floe_staging_branch_new(floe_api *api, floe_commit_map *commit_map,
+                                             const struct floe_nessie_ref *ref,
+                                             const struct floe_mark *base);
 
 /* Deletes its branch, if it can and is not to keep it. */
-void floe_stage_free(floe_stage *stage);
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(floe_stage, floe_stage_free)
+void floe_staging_branch_free(floe_staging_branch *staging);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(floe_staging_branch, floe_staging_branch_free)
 
 /* Commits the mirror of a source's log entry, which stands for `skipped` commits besides. The name
  * of its batch starts with that of the branch. */
-bool floe_stage_commit(floe_stage *stage, const json_t *entry, uint64_t skipped, json_t *operations,
-                       GError **error);
+bool floe_staging_branch_commit(floe_staging_branch *staging, const json_t *entry, uint64_t skipped,
+                                json_t *operations, GError **error);
 
 /* Puts the reference at the tip. */
-bool floe_stage_show(floe_stage *stage, GError **error);
+bool floe_staging_branch_show(floe_staging_branch *staging, GError **error);
 
-/* If `name` is that of a stage's branch, the reference that it is for; else NULL. */
-const char *floe_stage_purpose(const char *name);
+/* If `name` is that of a staging branch, the reference that it is for; else NULL. */
+const char *floe_staging_branch_purpose(const char *name);

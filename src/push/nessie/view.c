@@ -7,13 +7,13 @@
 #include "src/push/target/overlap_check.h"
 
 /* The catalog has placed the file, so it may be read where it is. */
-static json_t *read_view(struct floe_origin *origin, const char *uri, GError **error)
+static json_t *read_view(struct floe_push_source *source, const char *uri, GError **error)
 {
     g_autofree char *scope = floe_metadata_scope(uri);
-    floe_edition edition = {
-        origin, .placement = {.aliases = (char *[]){NULL}, .scopes = (char *[]){scope, NULL}}};
+    floe_source_version version = {
+        source, .placement = {.aliases = (char *[]){NULL}, .scopes = (char *[]){scope, NULL}}};
     g_auto(floe_original) original = FLOE_ORIGINAL_INIT;
-    if (!floe_original_open(&original, &edition, &(struct floe_reference){.path = uri}, error))
+    if (!floe_original_open(&original, &version, &(struct floe_reference){.path = uri}, error))
         return NULL;
     g_autoptr(GBytes) bytes = floe_get_whole(&original.object, FLOE_METADATA_MAX_BYTES, error);
     g_autoptr(json_t) view = bytes ? floe_metadata_json(floe_span_of_bytes(bytes), error) : NULL;
@@ -25,24 +25,24 @@ static json_t *read_view(struct floe_origin *origin, const char *uri, GError **e
     return NULL;
 }
 
-static bool put_once(floe_courier *courier, const char *uri, struct floe_span text,
-                     bool is_committed, uint64_t *bytes, GError **error)
+static bool put_once(floe_target *target, const char *uri, struct floe_span text, bool is_committed,
+                     uint64_t *bytes, GError **error)
 {
     enum floe_mirror_file state;
-    if (!floe_mirror_find_file(courier, uri, text, is_committed, &state, error))
+    if (!floe_mirror_find_file(target, uri, text, is_committed, &state, error))
         return false;
     bool is_held = state == FLOE_MIRROR_FILE_SOUND;
     *bytes = is_held ? 0 : text.size;
     /* Whoever else writes it meanwhile writes the same. */
-    return is_held || courier->config->is_dry_run ||
-           floe_courier_put(courier, uri, text, FLOE_PUT_REPLACE, error);
+    return is_held || target->config->is_dry_run ||
+           floe_target_put(target, uri, text, FLOE_PUT_REPLACE, error);
 }
 
-char *floe_mirror_view(floe_courier *courier, const char *uri, const char *held, uint64_t *bytes,
+char *floe_mirror_view(floe_target *target, const char *uri, const char *held, uint64_t *bytes,
                        GError **error)
 {
-    const struct floe_destination *destination = courier->destination;
-    g_autoptr(json_t) view = read_view(courier->config->origin, uri, error);
+    const struct floe_destination *destination = target->destination;
+    g_autoptr(json_t) view = read_view(target->config->source, uri, error);
     if (!view)
         return NULL;
     floe_properties_clean_metadata(view);
@@ -57,9 +57,10 @@ char *floe_mirror_view(floe_courier *courier, const char *uri, const char *held,
     json_object_set_new(view, "location", floe_json_text(location));
     g_autofree char *text = floe_json_format(view);
     g_autofree char *mirrored = floe_uri_join(location, name);
-    if (!floe_origin_check_apart(courier->config->origin, home, destination, folder, error) ||
-        !floe_apart_check(courier, uri, NULL, folder, error) ||
-        !put_once(courier, file, floe_span_of_string(text), g_strcmp0(held, mirrored) == 0, bytes,
+    if (!floe_push_source_check_disjoint(target->config->source, home, destination, folder,
+                                         error) ||
+        !floe_apart_check(target, uri, NULL, folder, error) ||
+        !put_once(target, file, floe_span_of_string(text), g_strcmp0(held, mirrored) == 0, bytes,
                   error))
         return NULL;
     return g_steal_pointer(&mirrored);

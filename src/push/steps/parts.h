@@ -13,7 +13,7 @@ floe_parts *floe_parts_new(void);
 void floe_parts_free(floe_parts *parts);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(floe_parts, floe_parts_free)
 
-/* A floe_reference_fn for a survey, which keeps the plain files. */
+/* A floe_reference_fn for floe_copy_files_list_missing, which keeps the plain files. */
 bool floe_parts_add(void *parts, const struct floe_reference *file, GError **error);
 
 struct floe_cut {

@@ -11,6 +11,6 @@ struct floe_plan_observer {
     void *data;
 };
 
-/* The couriers are those of a dry run. Blocks. */
-void floe_steps_plan(const GPtrArray *couriers, uint64_t part_bytes,
+/* The targets are those of a dry run. Blocks. */
+void floe_steps_plan(const GPtrArray *targets, uint64_t part_bytes,
                      const struct floe_plan_observer *observer);

@@ -6,62 +6,63 @@
 #include "src/push/table_push.h"
 #include "src/push/target/copy_files.h"
 
-/* The version that steps are being run for. Its survey serves one part after another: should the
- * target change meanwhile, a file is copied twice, or is left to the publish. */
+/* The version that steps are being run for. Its list of missing files serves one part after
+ * another: should the target change meanwhile, a file is copied twice, or is left to the publish.
+ */
 struct load {
     char *subject; /* tells the steps that it serves */
     struct floe_catalog_entry entry;
     char *folder;
-    floe_edition *edition;
-    floe_depot *depot;
+    floe_source_version *version;
+    floe_target_table *table;
     floe_parts *parts;
 };
 
-struct floe_porter {
-    const struct floe_porter_config *config;
-    struct floe_errand errand;
+struct floe_step_runner {
+    const struct floe_step_runner_config *config;
+    struct floe_step_job job;
     json_t *result;
     struct load load;
     floe_mirror *mirror;
-    const floe_courier *mirrored;
+    const floe_target *mirrored;
 };
 
-floe_porter *floe_porter_new(const struct floe_porter_config *config)
+floe_step_runner *floe_step_runner_new(const struct floe_step_runner_config *config)
 {
-    floe_porter *porter = g_new0(floe_porter, 1);
-    porter->config = config;
-    return porter;
+    floe_step_runner *runner = g_new0(floe_step_runner, 1);
+    runner->config = config;
+    return runner;
 }
 
 static void load_clear(struct load *load)
 {
     g_clear_pointer(&load->parts, floe_parts_free);
-    g_clear_pointer(&load->depot, floe_depot_free);
-    g_clear_pointer(&load->edition, floe_edition_free);
+    g_clear_pointer(&load->table, floe_target_table_free);
+    g_clear_pointer(&load->version, floe_source_version_free);
     floe_catalog_entry_clear(&load->entry);
     g_free(load->folder);
     g_free(load->subject);
     *load = (struct load){0};
 }
 
-void floe_porter_free(floe_porter *porter)
+void floe_step_runner_free(floe_step_runner *runner)
 {
-    load_clear(&porter->load);
-    g_clear_pointer(&porter->mirror, floe_mirror_free);
-    g_free(porter);
+    load_clear(&runner->load);
+    g_clear_pointer(&runner->mirror, floe_mirror_free);
+    g_free(runner);
 }
 
-static bool find_courier(floe_porter *porter, GError **error)
+static bool find_target(floe_step_runner *runner, GError **error)
 {
-    const floe_push_step *step = porter->errand.step;
-    for (guint i = 0; i < porter->config->couriers->len; i++) {
-        floe_courier *courier = porter->config->couriers->pdata[i];
-        if (!g_str_equal(courier->destination->uri, step->target) ||
-            g_strcmp0(courier->destination->name, step->target_name) != 0)
+    const floe_push_step *step = runner->job.step;
+    for (guint i = 0; i < runner->config->targets->len; i++) {
+        floe_target *target = runner->config->targets->pdata[i];
+        if (!g_str_equal(target->destination->uri, step->target) ||
+            g_strcmp0(target->destination->name, step->target_name) != 0)
             continue;
-        porter->errand.courier = courier;
+        runner->job.target = target;
         bool is_for_mirror = step->commit || step->heads;
-        return floe_mirror_is_wanted(courier) == is_for_mirror ||
+        return floe_mirror_is_wanted(target) == is_for_mirror ||
                floe_fail(error, EINVAL,
                          "it was planned %s a Nessie mirror; give the --register "
                          "of the plan",
@@ -72,50 +73,50 @@ static bool find_courier(floe_porter *porter, GError **error)
         "that is not a target of this command; give the TARGET and --config of the plan");
 }
 
-static bool open_mirror(floe_porter *porter, GError **error)
+static bool open_mirror(floe_step_runner *runner, GError **error)
 {
-    if (porter->mirror && porter->mirrored == porter->errand.courier)
+    if (runner->mirror && runner->mirrored == runner->job.target)
         return true;
-    g_clear_pointer(&porter->mirror, floe_mirror_free);
-    porter->mirrored = porter->errand.courier;
-    porter->mirror = floe_mirror_new(porter->errand.courier, error);
-    return porter->mirror;
+    g_clear_pointer(&runner->mirror, floe_mirror_free);
+    runner->mirrored = runner->job.target;
+    runner->mirror = floe_mirror_new(runner->job.target, error);
+    return runner->mirror;
 }
 
 static bool take_version(void *data, const struct floe_mirror_version *version, GError **error)
 {
     struct load *load = data;
-    load->entry = floe_catalog_entry_copy(version->edition->entry);
+    load->entry = floe_catalog_entry_copy(version->version->entry);
     load->folder = g_strdup(version->folder);
     return true;
 }
 
-static bool find_version(floe_porter *porter, GError **error)
+static bool find_version(floe_step_runner *runner, GError **error)
 {
-    const floe_push_step *step = porter->errand.step;
+    const floe_push_step *step = runner->job.step;
     if (step->commit)
-        return open_mirror(porter, error) &&
-               floe_mirror_visit(porter->mirror, step->commit, step->key, take_version,
-                                 &porter->load, error);
-    porter->load.folder = g_strdup(step->table);
-    return floe_errand_find(&porter->errand, &porter->load.entry, error);
+        return open_mirror(runner, error) &&
+               floe_mirror_visit(runner->mirror, step->commit, step->key, take_version,
+                                 &runner->load, error);
+    runner->load.folder = g_strdup(step->table);
+    return floe_step_job_find(&runner->job, &runner->load.entry, error);
 }
 
-static bool survey(floe_porter *porter, GError **error)
+static bool missing(floe_step_runner *runner, GError **error)
 {
-    struct load *load = &porter->load;
-    struct floe_errand *errand = &porter->errand;
+    struct load *load = &runner->load;
+    struct floe_step_job *job = &runner->job;
     g_clear_pointer(&load->parts, floe_parts_free);
     load->parts = floe_parts_new();
     g_auto(floe_head) head = {0};
-    if (!load->edition &&
-        !(load->edition = floe_delivery_load(errand->courier, &load->entry, error)))
+    if (!load->version && !(load->version = floe_table_push_load(job->target, &load->entry, error)))
         return false;
-    return floe_delivery_open(errand->courier, load->folder, load->edition, &load->depot, error) &&
-           (errand->step->commit ||
-            (floe_release_read_head(load->depot, &head, error) &&
-             floe_errand_admit(errand, load->depot, &head, load->edition, error))) &&
-           floe_ship_survey(load->depot, load->edition, floe_parts_add, load->parts, error);
+    return floe_table_push_open(job->target, load->folder, load->version, &load->table, error) &&
+           (job->step->commit ||
+            (floe_hadoop_read_head(load->table, &head, error) &&
+             floe_step_job_admit(job, load->table, &head, load->version, error))) &&
+           floe_copy_files_list_missing(load->table, load->version, floe_parts_add, load->parts,
+                                        error);
 }
 
 static void add_count(json_t *result, const char *key, uint64_t count)
@@ -126,16 +127,17 @@ static void add_count(json_t *result, const char *key, uint64_t count)
 
 static bool attempt_copy(void *data, GError **error)
 {
-    floe_porter *porter = data;
-    struct load *load = &porter->load;
-    if (!load->depot && !survey(porter, error))
+    floe_step_runner *runner = data;
+    struct load *load = &runner->load;
+    if (!load->table && !missing(runner, error))
         return false;
-    g_autoptr(GArray) files = floe_parts_pick(load->parts, porter->errand.step);
-    load->depot->files_sent = load->depot->bytes_sent = 0;
-    bool is_done = floe_ship_some(load->depot, load->edition,
-                                  (struct floe_reference *)(void *)files->data, files->len, error);
-    add_count(porter->result, "files_copied", load->depot->files_sent);
-    add_count(porter->result, "bytes_copied", load->depot->bytes_sent);
+    g_autoptr(GArray) files = floe_parts_pick(load->parts, runner->job.step);
+    load->table->files_sent = load->table->bytes_sent = 0;
+    bool is_done =
+        floe_copy_files_some(load->table, load->version,
+                             (struct floe_reference *)(void *)files->data, files->len, error);
+    add_count(runner->result, "files_copied", load->table->files_sent);
+    add_count(runner->result, "bytes_copied", load->table->bytes_sent);
     return is_done;
 }
 
@@ -149,92 +151,92 @@ static char *subject_of(const floe_push_step *step)
     return floe_json_format(subject);
 }
 
-static bool take_load(floe_porter *porter, GError **error)
+static bool take_load(floe_step_runner *runner, GError **error)
 {
-    g_autofree char *subject = subject_of(porter->errand.step);
-    if (g_strcmp0(subject, porter->load.subject) == 0)
+    g_autofree char *subject = subject_of(runner->job.step);
+    if (g_strcmp0(subject, runner->load.subject) == 0)
         return true;
-    load_clear(&porter->load);
-    if (!find_version(porter, error))
+    load_clear(&runner->load);
+    if (!find_version(runner, error))
         return false;
-    porter->load.subject = g_steal_pointer(&subject);
+    runner->load.subject = g_steal_pointer(&subject);
     return true;
 }
 
-static bool copy(floe_porter *porter, GError **error)
+static bool copy(floe_step_runner *runner, GError **error)
 {
-    if (take_load(porter, error) &&
-        floe_delivery_persist(porter->errand.courier, &porter->load.depot, attempt_copy, porter,
-                              error))
+    if (take_load(runner, error) && floe_table_push_persist(runner->job.target, &runner->load.table,
+                                                            attempt_copy, runner, error))
         return true;
     /* Old commits may have lost their files, and the publish knows what to do about that. */
-    if (porter->errand.step->commit && (*error)->code == ENOENT)
+    if (runner->job.step->commit && (*error)->code == ENOENT)
         (*error)->code = ENOMSG;
     return false;
 }
 
-static bool publish(floe_porter *porter, GError **error)
+static bool publish(floe_step_runner *runner, GError **error)
 {
-    if (!take_load(porter, error))
+    if (!take_load(runner, error))
         return false;
-    g_autoptr(floe_depot) depot = NULL;
-    json_t *delivery = floe_deliver(
-        porter->errand.courier, &porter->load.entry, &depot,
-        &(struct floe_delivery_hooks){.admit = floe_errand_admit, .data = &porter->errand});
-    json_object_del(delivery, "name");
-    json_object_update_new(porter->result, delivery);
+    g_autoptr(floe_target_table) table = NULL;
+    json_t *table_push = floe_table_push_run(
+        runner->job.target, &runner->load.entry, &table,
+        &(struct floe_table_push_hooks){.admit = floe_step_job_admit, .data = &runner->job});
+    json_object_del(table_push, "name");
+    json_object_update_new(runner->result, table_push);
     return true;
 }
 
-static bool replay(floe_porter *porter, GError **error)
+static bool replay(floe_step_runner *runner, GError **error)
 {
-    if (!open_mirror(porter, error))
+    if (!open_mirror(runner, error))
         return false;
-    json_t *summary = floe_mirror_run(porter->mirror, porter->errand.step->heads,
-                                      porter->config->audit, porter->config->audit_data);
+    json_t *summary = floe_mirror_run(runner->mirror, runner->job.step->heads,
+                                      runner->config->audit, runner->config->audit_data);
     json_object_del(summary, "target");
-    json_object_update_new(porter->result, summary);
+    json_object_update_new(runner->result, summary);
     return true;
 }
 
-static bool run(floe_porter *porter, GError **error)
+static bool run(floe_step_runner *runner, GError **error)
 {
-    const floe_push_step *step = porter->errand.step;
-    if (!find_courier(porter, error))
+    const floe_push_step *step = runner->job.step;
+    if (!find_target(runner, error))
         return false;
     if (step->kind == FLOE_STEP_COPY)
-        return copy(porter, error);
-    return step->heads ? replay(porter, error) : publish(porter, error);
+        return copy(runner, error);
+    return step->heads ? replay(runner, error) : publish(runner, error);
 }
 
-static void forgive(floe_porter *porter)
+static void forgive(floe_step_runner *runner)
 {
-    const floe_push_step *step = porter->errand.step;
-    const char *excuse = step->metadata_uri && porter->errand.courier && porter->load.subject
-                             ? floe_errand_excuse(&porter->errand, &porter->load.entry)
+    const floe_push_step *step = runner->job.step;
+    const char *excuse = step->metadata_uri && runner->job.target && runner->load.subject
+                             ? floe_step_job_excuse(&runner->job, &runner->load.entry)
                              : NULL;
     if (excuse)
-        json_object_update_new(porter->result, json_pack("{sssn}", "skipped", excuse, "error"));
+        json_object_update_new(runner->result, json_pack("{sssn}", "skipped", excuse, "error"));
 }
 
-json_t *floe_porter_run(floe_porter *porter, const floe_push_step *step, int64_t received_us)
+json_t *floe_step_runner_run(floe_step_runner *runner, const floe_push_step *step,
+                             int64_t received_us)
 {
     g_autofree char *target = floe_source_without_password(step->target);
-    porter->errand = (struct floe_errand){step, received_us, NULL, porter->config->tables};
-    porter->result =
+    runner->job = (struct floe_step_job){step, received_us, NULL, runner->config->tables};
+    runner->result =
         json_pack("{sO ss so ss? sb si si sn sn}", "step", json_object_get(step->json, "step"),
                   "id", step->id, "target", floe_json_text(target), "table", step->table, "ok",
                   true, "files_copied", 0, "bytes_copied", 0, "skipped", "error");
     g_autoptr(GError) error = NULL;
-    if (!run(porter, &error))
-        json_object_set_new(porter->result, error->code == ENOMSG ? "skipped" : "error",
+    if (!run(runner, &error))
+        json_object_set_new(runner->result, error->code == ENOMSG ? "skipped" : "error",
                             floe_json_text(error->message));
-    if (floe_json_string(porter->result, "error"))
-        forgive(porter);
-    bool is_ok = json_is_true(json_object_get(porter->result, "ok")) &&
-                 !floe_json_string(porter->result, "error");
-    json_object_set_new(porter->result, "ok", json_boolean(is_ok));
+    if (floe_json_string(runner->result, "error"))
+        forgive(runner);
+    bool is_ok = json_is_true(json_object_get(runner->result, "ok")) &&
+                 !floe_json_string(runner->result, "error");
+    json_object_set_new(runner->result, "ok", json_boolean(is_ok));
     if (!is_ok || step->kind == FLOE_STEP_PUBLISH)
-        load_clear(&porter->load);
-    return g_steal_pointer(&porter->result);
+        load_clear(&runner->load);
+    return g_steal_pointer(&runner->result);
 }

@@ -149,15 +149,15 @@ static json_t *format_overrides(struct floe_overrides overrides)
     return json_object_size(json) > 0 ? g_steal_pointer(&json) : NULL;
 }
 
-json_t *floe_push_step_describe(const floe_edition *edition, uint64_t target_version)
+json_t *floe_push_step_describe(const floe_source_version *version, uint64_t target_version)
 {
-    const struct floe_catalog_entry *entry = edition->entry;
-    json_t *stamp = edition->origin->config ? NULL : floe_json_text(entry->stamp);
+    const struct floe_catalog_entry *entry = version->entry;
+    json_t *stamp = version->source->config ? NULL : floe_json_text(entry->stamp);
     return json_pack("{so so so* so* so sI sI}", "table", floe_json_text(entry->path), "metadata",
                      floe_json_text(entry->metadata_uri), "stamp", stamp, "overrides",
                      format_overrides(entry->overrides), "snapshot_id",
-                     json_sprintf("%" PRId64, edition->metadata->snapshot_id), "updated_ms",
-                     (json_int_t)edition->metadata->updated_ms, "target_version",
+                     json_sprintf("%" PRId64, version->metadata->snapshot_id), "updated_ms",
+                     (json_int_t)version->metadata->updated_ms, "target_version",
                      (json_int_t)target_version);
 }
 

@@ -42,8 +42,9 @@ floe_push_step *floe_push_step_parse(struct floe_span line, GError **error);
 void floe_push_step_free(floe_push_step *step);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(floe_push_step, floe_push_step_free)
 
-/* The members by which a step names an edition, and the version that it is to follow. */
-json_t *floe_push_step_describe(const floe_edition *edition, uint64_t target_version);
+/* The members by which a step names a version of the source, and the version that it is to follow.
+ */
+json_t *floe_push_step_describe(const floe_source_version *version, uint64_t target_version);
 
 /* A step with the members of `subject` and then those of `details`, which it takes. */
 json_t *floe_push_step_format(enum floe_push_step_kind kind,

@@ -5,13 +5,13 @@
 #define REFRESH_MS 500
 
 struct floe_step_tables {
-    struct floe_origin *origin;
+    struct floe_push_source *source;
     pthread_t keeper;
-    pthread_mutex_t lock; /* guards the rest, and gives the origin to one thread at a time */
+    pthread_mutex_t lock; /* guards the rest, and gives the source to one thread at a time */
     pthread_cond_t closed;
     bool is_closed;
     int64_t listed_us;
-    floe_listing *listing; /* if the origin could not be listed, only a gap */
+    floe_listing *listing; /* if the source could not be listed, only a gap */
     GHashTable *entries;   /* the listing's, by path */
 };
 
@@ -20,17 +20,17 @@ static void *keep_fresh(void *data)
     floe_step_tables *tables = data;
     FLOE_LOCK(&tables->lock);
     while (!tables->is_closed) {
-        if (tables->origin->refresh)
-            tables->origin->refresh(tables->origin);
+        if (tables->source->refresh)
+            tables->source->refresh(tables->source);
         floe_cond_wait_until(&tables->closed, &tables->lock, floe_now_ms() + REFRESH_MS);
     }
     return NULL;
 }
 
-floe_step_tables *floe_step_tables_new(struct floe_origin *origin)
+floe_step_tables *floe_step_tables_new(struct floe_push_source *source)
 {
     floe_step_tables *tables = g_new(floe_step_tables, 1);
-    *tables = (floe_step_tables){origin, .lock = PTHREAD_MUTEX_INITIALIZER,
+    *tables = (floe_step_tables){source, .lock = PTHREAD_MUTEX_INITIALIZER,
                                  .closed = PTHREAD_COND_INITIALIZER, .listing = floe_listing_new(),
                                  .entries = g_hash_table_new(g_str_hash, g_str_equal)};
     tables->keeper = floe_thread_start("credentials", keep_fresh, tables);
@@ -56,7 +56,7 @@ void floe_step_tables_free(floe_step_tables *tables)
 floe_listing *floe_step_tables_list(floe_step_tables *tables, GError **error)
 {
     FLOE_LOCK(&tables->lock);
-    return tables->origin->list(tables->origin, error);
+    return tables->source->list(tables->source, error);
 }
 
 static void list_again(floe_step_tables *tables)
@@ -65,7 +65,7 @@ static void list_again(floe_step_tables *tables)
     floe_listing_free(tables->listing);
     tables->listed_us = g_get_monotonic_time();
     GError *failure = NULL;
-    if (!(tables->listing = tables->origin->list(tables->origin, &failure))) {
+    if (!(tables->listing = tables->source->list(tables->source, &failure))) {
         tables->listing = floe_listing_new();
         tables->listing->gap = failure;
     }

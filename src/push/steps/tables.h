@@ -1,4 +1,4 @@
-/* An origin's tables, for steps that are planned or run on many threads. It lists them only when
+/* A source's tables, for steps that are planned or run on many threads. It lists them only when
  * asked, and keeps the credentials that came with them fresh. Thread-safe; calls may block. */
 #pragma once
 
@@ -6,8 +6,8 @@
 
 typedef struct floe_step_tables floe_step_tables;
 
-/* Until it is freed, nothing else may list or refresh the origin. */
-floe_step_tables *floe_step_tables_new(struct floe_origin *origin);
+/* Until it is freed, nothing else may list or refresh the source. */
+floe_step_tables *floe_step_tables_new(struct floe_push_source *source);
 void floe_step_tables_free(floe_step_tables *tables);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(floe_step_tables, floe_step_tables_free)
 

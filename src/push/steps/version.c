@@ -21,12 +21,12 @@ static bool is_stamp_of(const char *stamp, const struct floe_catalog_entry *list
 }
 
 /* A catalog names only the current version, and the earlier ones lie beside it. */
-static bool is_version_of(const struct floe_errand *errand, const struct floe_catalog_entry *listed)
+static bool is_version_of(const struct floe_step_job *job, const struct floe_catalog_entry *listed)
 {
-    const struct floe_catalog_config *source = errand->courier->config->origin->config;
-    const char *uri = errand->step->metadata_uri;
+    const struct floe_catalog_config *source = job->target->config->source->config;
+    const char *uri = job->step->metadata_uri;
     if (!source)
-        return is_stamp_of(errand->step->stamp, listed);
+        return is_stamp_of(job->step->stamp, listed);
     if (g_str_equal(uri, listed->metadata_uri))
         return true;
     if (!strchr(uri, '/') || floe_source_kind(source->source) == FLOE_SOURCE_FILE)
@@ -35,61 +35,60 @@ static bool is_version_of(const struct floe_errand *errand, const struct floe_ca
     return g_str_equal(folder, own) && floe_is_metadata_name(floe_uri_name(uri));
 }
 
-static bool find_since(const struct floe_errand *errand, int64_t since_us,
+static bool find_since(const struct floe_step_job *job, int64_t since_us,
                        struct floe_catalog_entry *entry, GError **error)
 {
     g_auto(floe_listed) listed = {0};
-    if (!floe_step_tables_find(errand->tables, errand->step->table, since_us, &listed, error))
+    if (!floe_step_tables_find(job->tables, job->step->table, since_us, &listed, error))
         return false;
-    if (!is_version_of(errand, &listed))
+    if (!is_version_of(job, &listed))
         return floe_fail(error, EPERM,
                          "the step's metadata file is no version of this table in the source; give "
                          "the SOURCE of the plan, or plan again");
     *entry = floe_catalog_entry_copy(&listed);
-    floe_text_set(&entry->stamp, errand->step->stamp);
-    floe_text_set(&entry->metadata_uri, errand->step->metadata_uri);
-    entry->overrides = errand->step->overrides;
+    floe_text_set(&entry->stamp, job->step->stamp);
+    floe_text_set(&entry->metadata_uri, job->step->metadata_uri);
+    entry->overrides = job->step->overrides;
     return true;
 }
 
-bool floe_errand_find(const struct floe_errand *errand, struct floe_catalog_entry *entry,
-                      GError **error)
+bool floe_step_job_find(const struct floe_step_job *job, struct floe_catalog_entry *entry,
+                        GError **error)
 {
-    if (!floe_filter_wants(&errand->courier->config->filter, errand->step->table))
+    if (!floe_filter_wants(&job->target->config->filter, job->step->table))
         return floe_fail(error, EPERM, "--include or --exclude leaves it out");
     /* The plan may be younger than the listing at hand. */
-    return find_since(errand, 0, entry, NULL) ||
-           find_since(errand, errand->received_us, entry, error);
+    return find_since(job, 0, entry, NULL) || find_since(job, job->received_us, entry, error);
 }
 
-static bool find_current(const struct floe_errand *errand, struct floe_catalog_entry *entry,
+static bool find_current(const struct floe_step_job *job, struct floe_catalog_entry *entry,
                          GError **error)
 {
-    return floe_step_tables_find(errand->tables, errand->step->table, g_get_monotonic_time(), entry,
+    return floe_step_tables_find(job->tables, job->step->table, g_get_monotonic_time(), entry,
                                  error);
 }
 
 /* A branch that can be reset gives its versions no order but the catalog's own word. */
-static bool check_current(const struct floe_errand *errand, const floe_edition *edition,
+static bool check_current(const struct floe_step_job *job, const floe_source_version *version,
                           GError **error)
 {
     g_auto(floe_listed) current = {0};
-    return find_current(errand, &current, error) &&
-           (floe_catalog_entry_equal(&current, edition->entry) ||
+    return find_current(job, &current, error) &&
+           (floe_catalog_entry_equal(&current, version->entry) ||
             floe_fail(error, ENOMSG, "both the source and the target have moved on"));
 }
 
 /* The plan, or any one answer since, may have come from a stale head. */
-static bool confirm_rollback(const struct floe_errand *errand, const floe_depot *depot,
-                             const floe_edition *edition, GError **error)
+static bool confirm_rollback(const struct floe_step_job *job, const floe_target_table *table,
+                             const floe_source_version *version, GError **error)
 {
     struct floe_rollback rollback = {0};
-    while (check_current(errand, edition, error)) {
+    while (check_current(job, version, error)) {
         if (floe_rollback_confirm(&rollback)) {
-            floe_delivery_warn_of_rollback(depot, edition);
+            floe_table_push_warn_of_rollback(table, version);
             return true;
         }
-        floe_courier_sleep_until(errand->courier, (floe_now_ms() + FLOE_ROLLBACK_PAUSE_MS) * 1000);
+        floe_target_sleep_until(job->target, (floe_now_ms() + FLOE_ROLLBACK_PAUSE_MS) * 1000);
     }
     if ((*error)->code == ENOMSG)
         floe_text_set(&(*error)->message,
@@ -109,56 +108,56 @@ static bool check_planned(const floe_push_step *step, const floe_metadata *metad
 }
 
 /* A step may take a target back only from the very version that its plan saw there. */
-bool floe_errand_admit(void *data, floe_depot *depot, const floe_head *head,
-                       const floe_edition *edition, GError **error)
+bool floe_step_job_admit(void *data, floe_target_table *table, const floe_head *head,
+                         const floe_source_version *version, GError **error)
 {
-    const struct floe_errand *errand = data;
-    bool has_moved = head->number != errand->step->target_version;
-    if (!check_planned(errand->step, edition->metadata, error))
+    const struct floe_step_job *job = data;
+    bool has_moved = head->number != job->step->target_version;
+    if (!check_planned(job->step, version->metadata, error))
         return false;
-    if (edition->entry->group) {
-        if (has_moved && !check_current(errand, edition, error))
+    if (version->entry->group) {
+        if (has_moved && !check_current(job, version, error))
             return false;
-        if (errand->step->kind == FLOE_STEP_COPY || errand->courier->config->is_pinned ||
-            !floe_release_goes_back(head, edition->metadata))
+        if (job->step->kind == FLOE_STEP_COPY || job->target->config->is_pinned ||
+            !floe_hadoop_goes_back(head, version->metadata))
             return true;
-        return confirm_rollback(errand, depot, edition, error);
+        return confirm_rollback(job, table, version, error);
     }
     g_autoptr(GError) cause = NULL;
-    if ((!has_moved && errand->courier->config->is_pinned) ||
-        floe_release_check_order(depot, head, edition->metadata, &cause))
+    if ((!has_moved && job->target->config->is_pinned) ||
+        floe_hadoop_check_order(table, head, version->metadata, &cause))
         return true;
     return has_moved && cause->code == ERANGE ? floe_fail(error, ENOMSG, OVERTAKEN)
                                               : floe_fail_with(error, cause);
 }
 
-static bool is_gone(floe_courier *courier, const struct floe_catalog_entry *entry)
+static bool is_gone(floe_target *target, const struct floe_catalog_entry *entry)
 {
     g_autoptr(GError) error = NULL;
-    g_autoptr(floe_edition) edition = floe_delivery_load(courier, entry, &error);
-    return !edition && error->code == ENOENT;
+    g_autoptr(floe_source_version) version = floe_table_push_load(target, entry, &error);
+    return !version && error->code == ENOENT;
 }
 
-static bool is_target_past(const struct floe_errand *errand, const floe_edition *current)
+static bool is_target_past(const struct floe_step_job *job, const floe_source_version *current)
 {
     g_autoptr(GError) error = NULL;
-    g_autoptr(floe_depot) depot =
-        floe_depot_open(errand->courier, current->entry->path, current, &error);
+    g_autoptr(floe_target_table) table =
+        floe_target_table_open(job->target, current->entry->path, current, &error);
     g_auto(floe_head) head = {0};
-    if (!depot || !floe_release_read_head(depot, &head, &error) || !head.bytes)
+    if (!table || !floe_hadoop_read_head(table, &head, &error) || !head.bytes)
         return false;
     g_autoptr(floe_metadata) held = floe_metadata_parse(floe_span_of_bytes(head.bytes), &error);
-    return held && head.number > errand->step->target_version &&
-           held->updated_ms >= errand->step->updated_ms;
+    return held && head.number > job->step->target_version &&
+           held->updated_ms >= job->step->updated_ms;
 }
 
-const char *floe_errand_excuse(const struct floe_errand *errand,
-                               const struct floe_catalog_entry *entry)
+const char *floe_step_job_excuse(const struct floe_step_job *job,
+                                 const struct floe_catalog_entry *entry)
 {
     g_autoptr(GError) error = NULL;
     g_auto(floe_listed) listed = {0};
-    if (!is_gone(errand->courier, entry) || !find_current(errand, &listed, &error))
+    if (!is_gone(job->target, entry) || !find_current(job, &listed, &error))
         return NULL;
-    g_autoptr(floe_edition) current = floe_delivery_load(errand->courier, &listed, &error);
-    return current && is_target_past(errand, current) ? OVERTAKEN : NULL;
+    g_autoptr(floe_source_version) current = floe_table_push_load(job->target, &listed, &error);
+    return current && is_target_past(job, current) ? OVERTAKEN : NULL;
 }

@@ -30,10 +30,10 @@ static bool parse(floe_folder_claim *claim, struct floe_span bytes, GError **err
            floe_fail(error, EBADMSG, "damaged: it does not say whose the folder is");
 }
 
-static bool read_claim(floe_folder_claim *claim, floe_courier *courier, const char *uri,
+static bool read_claim(floe_folder_claim *claim, floe_target *target, const char *uri,
                        GError **error)
 {
-    g_autoptr(GBytes) bytes = floe_courier_get(courier, uri, error);
+    g_autoptr(GBytes) bytes = floe_target_get(target, uri, error);
     if (!bytes)
         return false;
     if (parse(claim, floe_span_of_bytes(bytes), error))
@@ -53,28 +53,28 @@ static char *format_claim(const floe_folder_claim *claim)
     return floe_json_format(json);
 }
 
-bool floe_folder_claim_upgrade(floe_folder_claim *claim, floe_courier *courier, const char *folder,
+bool floe_folder_claim_upgrade(floe_folder_claim *claim, floe_target *target, const char *folder,
                                GError **error)
 {
     if (claim->format == FORMAT)
         return true;
     g_autofree char *uri = floe_uri_join(folder, FLOE_CLAIM_FILE), *text = format_claim(claim);
-    if (!floe_courier_put(courier, uri, floe_span_of_string(text), FLOE_PUT_REPLACE, error))
+    if (!floe_target_put(target, uri, floe_span_of_string(text), FLOE_PUT_REPLACE, error))
         return false;
     claim->format = FORMAT;
     return true;
 }
 
 /* Whoever wins the write, the claim is what the store then holds. */
-static bool write_claim(floe_folder_claim *claim, floe_courier *courier, const char *uri,
+static bool write_claim(floe_folder_claim *claim, floe_target *target, const char *uri,
                         const floe_folder_claim *wanted, GError **error)
 {
     g_autofree char *text = format_claim(wanted);
     g_autoptr(GError) refusal = NULL;
-    if (courier->config->is_dry_run ||
-        floe_courier_put(courier, uri, floe_span_of_string(text), FLOE_PUT_CREATE, &refusal))
+    if (target->config->is_dry_run ||
+        floe_target_put(target, uri, floe_span_of_string(text), FLOE_PUT_CREATE, &refusal))
         return parse(claim, floe_span_of_string(text), error);
-    return refusal->code == EEXIST ? read_claim(claim, courier, uri, error)
+    return refusal->code == EEXIST ? read_claim(claim, target, uri, error)
                                    : floe_fail_with(error, refusal);
 }
 
@@ -83,10 +83,10 @@ static void find_version(void *is_table, const struct floe_listed_file *file)
     *(bool *)is_table |= !strchr(file->name, '/') && floe_is_metadata_name(file->name);
 }
 
-static bool check_vacant(floe_courier *courier, const char *path, const char *stranger,
+static bool check_vacant(floe_target *target, const char *path, const char *stranger,
                          GError **error)
 {
-    const char *top = courier->destination->uri;
+    const char *top = target->destination->uri;
     g_autofree char *folder = floe_uri_join(top, path);
     if (stranger)
         return floe_fail(
@@ -95,7 +95,7 @@ static bool check_vacant(floe_courier *courier, const char *path, const char *st
             stranger);
     g_autofree char *metadata = floe_uri_join(top, FLOE_METADATA_FOLDER);
     bool is_table = false;
-    return (!*path || floe_courier_walk(courier, metadata, find_version, &is_table, error)) &&
+    return (!*path || floe_target_walk(target, metadata, find_version, &is_table, error)) &&
            (!is_table ||
             floe_fail(error, EEXIST,
                       "%s holds another table, and so cannot be a warehouse; choose another target",
@@ -103,19 +103,19 @@ static bool check_vacant(floe_courier *courier, const char *path, const char *st
 }
 
 bool floe_folder_claim_check(const floe_folder_claim *claim, const char *folder,
-                             const floe_edition *edition, GError **error)
+                             const floe_source_version *version, GError **error)
 {
-    const char *uuid = edition->metadata->uuid;
+    const char *uuid = version->metadata->uuid;
     /* In format 1 a table may have no UUID, and gain one later. */
     bool is_same = *claim->uuid ? g_str_equal(claim->uuid, uuid)
                                 : g_strv_contains((const char *const *)claim->prefixes,
-                                                  edition->placement.prefixes[0]);
+                                                  version->placement.prefixes[0]);
     return is_same ||
            floe_fail(
                error, EEXIST,
                "%s holds another table (%s, not %s); remove that folder, or choose another target",
                folder, *claim->uuid ? claim->uuid : claim->prefixes[0],
-               *uuid ? uuid : edition->placement.prefixes[0]);
+               *uuid ? uuid : version->placement.prefixes[0]);
 }
 
 static bool check_location(const floe_folder_claim *claim, const char *folder, const char *location,
@@ -128,25 +128,25 @@ static bool check_location(const floe_folder_claim *claim, const char *folder, c
                                                   folder, claim->location, location);
 }
 
-bool floe_folder_claim_take(floe_folder_claim *claim, floe_courier *courier, const char *path,
-                            const floe_edition *edition, bool is_empty, const char *stranger,
+bool floe_folder_claim_take(floe_folder_claim *claim, floe_target *target, const char *path,
+                            const floe_source_version *version, bool is_empty, const char *stranger,
                             GError **error)
 {
-    g_autofree char *folder = floe_uri_join(courier->destination->uri, path);
-    g_autofree char *location = floe_uri_join(courier->destination->root, path);
+    g_autofree char *folder = floe_uri_join(target->destination->uri, path);
+    g_autofree char *location = floe_uri_join(target->destination->root, path);
     g_autofree char *uri = floe_uri_join(folder, FLOE_CLAIM_FILE);
-    floe_folder_claim wanted = {(char *)edition->metadata->uuid, location,
-                                edition->placement.prefixes, FORMAT};
+    floe_folder_claim wanted = {(char *)version->metadata->uuid, location,
+                                version->placement.prefixes, FORMAT};
     if (!g_utf8_validate(location, -1, NULL))
         return floe_fail(error, EILSEQ, "%s is not UTF-8, which JSON needs", location);
     g_autoptr(GError) cause = NULL;
-    if (is_empty || !read_claim(claim, courier, uri, &cause)) {
+    if (is_empty || !read_claim(claim, target, uri, &cause)) {
         if (cause && cause->code != ENOENT)
             return floe_fail_with(error, cause);
-        if (!check_vacant(courier, path, stranger, error) ||
-            !write_claim(claim, courier, uri, &wanted, error))
+        if (!check_vacant(target, path, stranger, error) ||
+            !write_claim(claim, target, uri, &wanted, error))
             return false;
     }
-    return floe_folder_claim_check(claim, folder, edition, error) &&
+    return floe_folder_claim_check(claim, folder, version, error) &&
            check_location(claim, folder, location, error);
 }

@@ -142,25 +142,25 @@ static bool write_jumps(floe_journal *journal, const GArray *jumps, GError **err
 }
 
 /* What this process had seen at one moment. */
-struct sighting {
+struct reading {
     int64_t wall_ms;
     int64_t back_ms;
     guint unsaved;
 };
 
 /* Brings the target's jumps up to date with those seen here. */
-static struct sighting add_unsaved(floe_clock *clock, GArray *jumps)
+static struct reading add_unsaved(floe_clock *clock, GArray *jumps)
 {
     FLOE_LOCK(&clock->lock);
     look(clock);
     cut_at(jumps, MIN(clock->back_ms, clock->wall_ms));
     g_array_append_vals(jumps, clock->unsaved->data, clock->unsaved->len);
     merge(jumps);
-    return (struct sighting){clock->wall_ms, clock->back_ms, clock->unsaved->len};
+    return (struct reading){clock->wall_ms, clock->back_ms, clock->unsaved->len};
 }
 
 /* If the clock has jumped again meanwhile, all is saved once more. */
-static void mark_saved(floe_clock *clock, struct sighting saved)
+static void mark_saved(floe_clock *clock, struct reading saved)
 {
     FLOE_LOCK(&clock->lock);
     if (clock->back_ms != saved.back_ms || clock->unsaved->len != saved.unsaved)
@@ -170,39 +170,39 @@ static void mark_saved(floe_clock *clock, struct sighting saved)
 }
 
 /* All jumps up to `*now_ms`. */
-static GArray *exchange_jumps(floe_courier *courier, int64_t *now_ms, GError **error)
+static GArray *exchange_jumps(floe_target *target, int64_t *now_ms, GError **error)
 {
-    floe_clock *clock = courier->clock;
+    floe_clock *clock = target->clock;
     FLOE_LOCK(&clock->saving);
-    g_autoptr(floe_journal) journal = floe_journal_open(courier, courier->destination->uri, error);
+    g_autoptr(floe_journal) journal = floe_journal_open(target, target->destination->uri, error);
     if (!journal)
         return NULL;
     g_autoptr(GArray) jumps = read_jumps(journal);
-    struct sighting sighting = add_unsaved(clock, jumps);
-    *now_ms = sighting.wall_ms;
-    if (courier->config->is_dry_run)
+    struct reading reading = add_unsaved(clock, jumps);
+    *now_ms = reading.wall_ms;
+    if (target->config->is_dry_run)
         return g_steal_pointer(&jumps);
     if (!write_jumps(journal, jumps, error))
         return NULL;
-    mark_saved(clock, sighting);
+    mark_saved(clock, reading);
     return g_steal_pointer(&jumps);
 }
 
 /* A folder on a disk has been told from the source without a look at any table. */
-bool floe_clock_save(floe_courier *courier, GError **error)
+bool floe_clock_save(floe_target *target, GError **error)
 {
-    const char *uri = courier->destination->uri;
-    if (!courier->has_claim && !(uri[0] == '/' && g_file_test(uri, G_FILE_TEST_IS_DIR)))
+    const char *uri = target->destination->uri;
+    if (!target->has_claim && !(uri[0] == '/' && g_file_test(uri, G_FILE_TEST_IS_DIR)))
         return true;
     int64_t now_ms;
-    g_autoptr(GArray) jumps = exchange_jumps(courier, &now_ms, error);
+    g_autoptr(GArray) jumps = exchange_jumps(target, &now_ms, error);
     return jumps;
 }
 
-bool floe_clock_look_back(floe_courier *courier, int64_t age_ms, int64_t *date_ms, GError **error)
+bool floe_clock_look_back(floe_target *target, int64_t age_ms, int64_t *date_ms, GError **error)
 {
     int64_t now_ms;
-    g_autoptr(GArray) jumps = exchange_jumps(courier, &now_ms, error);
+    g_autoptr(GArray) jumps = exchange_jumps(target, &now_ms, error);
     if (!jumps)
         return false;
     *date_ms = now_ms - age_ms;
@@ -220,11 +220,10 @@ static void note_witness(void *now_ms, const struct floe_listed_file *file)
         *(int64_t *)now_ms = file->modified_ms;
 }
 
-bool floe_clock_ask_store(floe_courier *courier, const char *folder, int64_t *now_ms,
-                          GError **error)
+bool floe_clock_ask_store(floe_target *target, const char *folder, int64_t *now_ms, GError **error)
 {
     g_autofree char *uri = floe_uri_join(folder, WITNESS_NAME);
     *now_ms = 0;
-    return floe_courier_put(courier, uri, floe_span_of_string("\n"), FLOE_PUT_REPLACE, error) &&
-           floe_courier_walk(courier, folder, note_witness, now_ms, error);
+    return floe_target_put(target, uri, floe_span_of_string("\n"), FLOE_PUT_REPLACE, error) &&
+           floe_target_walk(target, folder, note_witness, now_ms, error);
 }

@@ -16,12 +16,11 @@ void floe_clock_free(floe_clock *clock);
 bool floe_clock_watch(floe_clock *clock);
 
 /* Tells the target of them, once it is known to be floefs's. Blocks. */
-bool floe_clock_save(floe_courier *courier, GError **error);
+bool floe_clock_save(floe_target *target, GError **error);
 
 /* The latest date that lies `age_ms` in the past, by this machine's clock less its jumps. Blocks.
  */
-bool floe_clock_look_back(floe_courier *courier, int64_t age_ms, int64_t *date_ms, GError **error);
+bool floe_clock_look_back(floe_target *target, int64_t age_ms, int64_t *date_ms, GError **error);
 
 /* The store's own time, as it dates a file that is written into `folder`; 0 if it dates none. */
-bool floe_clock_ask_store(floe_courier *courier, const char *folder, int64_t *now_ms,
-                          GError **error);
+bool floe_clock_ask_store(floe_target *target, const char *folder, int64_t *now_ms, GError **error);

@@ -10,7 +10,7 @@
 #define MAX_STORE_COPIES 64
 
 struct copy {
-    floe_courier *courier;
+    floe_target *target;
     floe_original *original;
     uint64_t claimed_size;
     const char *uri;
@@ -39,7 +39,7 @@ static bool peek(void *object, struct floe_range range, void *buf, GError **erro
 }
 
 /* Of the original or its copy, once the size is known. */
-static bool check_whole(const struct copy *copy, struct floe_sighting *object, GError **error)
+static bool check_whole(const struct copy *copy, struct floe_store_object *object, GError **error)
 {
     if (floe_file_check_ends(copy->original->file, peek, object, object->size, error))
         return true;
@@ -56,53 +56,53 @@ static bool blame_target(const struct copy *copy, GError **error)
 static bool send_part(void *data, size_t index, GError **error)
 {
     const struct copy *copy = data;
-    floe_courier *courier = copy->courier;
+    floe_target *target = copy->target;
     uint64_t part_bytes = copy->upload->part_bytes;
     struct floe_range range = floe_range_clamp((struct floe_range){index * part_bytes, part_bytes},
                                                copy->original->object.size);
-    floe_courier_pace(courier, range.size);
-    uint8_t *buffer = floe_courier_take_part(courier, part_bytes);
+    floe_target_throttle(target, range.size);
+    uint8_t *buffer = floe_target_take_part(target, part_bytes);
     bool is_sent = read_range(copy->original, range, buffer, error) &&
-                   (courier->sink->put_part(copy->upload, (unsigned)index,
-                                            (struct floe_span){buffer, range.size}, error) ||
+                   (target->sink->put_part(copy->upload, (unsigned)index,
+                                           (struct floe_span){buffer, range.size}, error) ||
                     blame_target(copy, error));
-    floe_courier_return_part(courier, buffer, part_bytes);
-    courier->traffic.bytes_sent += is_sent ? range.size : 0;
+    floe_target_return_part(target, buffer, part_bytes);
+    target->traffic.bytes_sent += is_sent ? range.size : 0;
     return is_sent;
 }
 
 static bool upload(struct copy *copy, GError **error)
 {
-    floe_courier *courier = copy->courier;
+    floe_target *target = copy->target;
     uint64_t size = copy->original->object.size;
-    copy->upload = courier->sink->begin(courier->sink, copy->uri, size, error);
+    copy->upload = target->sink->begin(target->sink, copy->uri, size, error);
     if (!copy->upload)
         return blame_target(copy, error);
     size_t count = (size + copy->upload->part_bytes - 1) / copy->upload->part_bytes;
-    unsigned width = copy->upload->is_ordered ? 1 : courier->part_count;
-    if (floe_crew_run(courier->part_threads, width, count, send_part, copy, error))
-        return courier->sink->finish(copy->upload, copy->tag, error) || blame_target(copy, error);
-    courier->sink->abort(copy->upload);
+    unsigned width = copy->upload->is_ordered ? 1 : target->part_count;
+    if (floe_parallel_for(target->part_threads, width, count, send_part, copy, error))
+        return target->sink->finish(copy->upload, copy->tag, error) || blame_target(copy, error);
+    target->sink->abort(copy->upload);
     return false;
 }
 
 /* Files of a few parts need more company to keep every connection busy. */
 static bool send_in_parts(struct copy *copy, GError **error)
 {
-    floe_courier *courier = copy->courier;
+    floe_target *target = copy->target;
     uint64_t count = copy->original->object.size / FLOE_PART_BYTES;
-    unsigned weight = (unsigned)MIN(count, courier->part_count);
-    floe_latch_enter(&courier->uploads, weight, MAX_UPLOADS * courier->part_count);
+    unsigned weight = (unsigned)MIN(count, target->part_count);
+    floe_semaphore_enter(&target->uploads, weight, MAX_UPLOADS * target->part_count);
     bool is_sent = upload(copy, error);
-    floe_latch_leave(&courier->uploads, weight);
+    floe_semaphore_leave(&target->uploads, weight);
     return is_sent;
 }
 
 /* Sends nothing, and says so, if the file proves larger than `limit`. */
 static bool send_whole(const struct copy *copy, uint64_t limit, bool *fits, GError **error)
 {
-    floe_courier *courier = copy->courier;
-    g_auto(floe_share) share = floe_share_take(courier, limit);
+    floe_target *target = copy->target;
+    g_auto(floe_share) share = floe_share_take(target, limit);
     g_autofree uint8_t *buffer = g_malloc(limit + 1);
     if (!read_range(copy->original, (struct floe_range){0, limit + 1}, buffer, error))
         return false;
@@ -114,16 +114,16 @@ static bool send_whole(const struct copy *copy, uint64_t limit, bool *fits, GErr
         g_prefix_error(error, "%s: ", copy->original->label);
         return false;
     }
-    floe_courier_pace(courier, bytes.size);
-    if (!floe_courier_put_tagged(courier, copy->uri, bytes, FLOE_PUT_REPLACE, copy->tag, error))
+    floe_target_throttle(target, bytes.size);
+    if (!floe_target_put_tagged(target, copy->uri, bytes, FLOE_PUT_REPLACE, copy->tag, error))
         return false;
-    courier->traffic.bytes_sent += bytes.size;
+    target->traffic.bytes_sent += bytes.size;
     return true;
 }
 
 static bool send_bytes(struct copy *copy, GError **error)
 {
-    struct floe_sighting *object = &copy->original->object;
+    struct floe_store_object *object = &copy->original->object;
     bool fits = false;
     if (object->size > FLOE_PART_BYTES
             ? !floe_copy_measure(copy->original, error)
@@ -140,13 +140,13 @@ static bool send_bytes(struct copy *copy, GError **error)
 static bool check_copied(const struct copy *copy, uint64_t size, GError **error)
 {
     copy->original->object.size = size;
-    g_auto(floe_sighting)
-        copied = {.stores = copy->courier->stores, .uri = copy->uri, .size = size};
+    g_auto(floe_store_object)
+        copied = {.stores = copy->target->stores, .uri = copy->uri, .size = size};
     g_autoptr(GError) cause = NULL;
     if (check_whole(copy, &copied, &cause))
         return true;
     if (cause->code == EBADMSG)
-        floe_courier_remove(copy->courier, copy->uri, NULL);
+        floe_target_remove(copy->target, copy->uri, NULL);
     /* It is the target that has lost it, or a rival that has replaced it. */
     if (cause->code == ENOENT)
         cause->code = ESTALE;
@@ -156,18 +156,18 @@ static bool check_copied(const struct copy *copy, uint64_t size, GError **error)
 /* Fails with EXDEV if the store cannot. */
 static bool have_copied(const struct copy *copy, GError **error)
 {
-    floe_courier *courier = copy->courier;
-    struct floe_sighting *object = &copy->original->object;
-    if (!courier->sink->copy)
+    floe_target *target = copy->target;
+    struct floe_store_object *object = &copy->original->object;
+    if (!target->sink->copy)
         return floe_fail(error, EXDEV, "the store makes no copies");
     /* A local copy tells no tag of its source. */
     if (object->uri[0] == '/' && copy->uri[0] == '/' && !floe_copy_measure(copy->original, error))
         return false;
     struct floe_copied copied = {0};
-    floe_latch_enter(&courier->copies, 1, MAX_STORE_COPIES);
+    floe_semaphore_enter(&target->copies, 1, MAX_STORE_COPIES);
     bool is_copied =
-        courier->sink->copy(courier->sink, copy->uri, object->stores, object->uri, &copied, error);
-    floe_latch_leave(&courier->copies, 1);
+        target->sink->copy(target->sink, copy->uri, object->stores, object->uri, &copied, error);
+    floe_semaphore_leave(&target->copies, 1);
     g_autofree char *source_tag = copied.source_tag;
     if (!is_copied) {
         g_prefix_error(error, "%s: copying it to %s: ", copy->original->label, copy->uri);
@@ -176,31 +176,32 @@ static bool have_copied(const struct copy *copy, GError **error)
     *copy->tag = copied.tag;
     if (source_tag)
         floe_text_set(&object->tag, source_tag);
-    courier->traffic.bytes_sent += copied.size;
-    floe_courier_pace(courier, copied.size);
+    target->traffic.bytes_sent += copied.size;
+    floe_target_throttle(target, copied.size);
     return check_copied(copy, copied.size, error);
 }
 
-bool floe_copy_file(floe_courier *courier, floe_original *original, const char *uri, uint64_t *size,
+bool floe_copy_file(floe_target *target, floe_original *original, const char *uri, uint64_t *size,
                     char **tag, GError **error)
 {
-    struct copy copy = {courier, original, original->object.size, uri, .tag = tag};
+    struct copy copy = {target, original, original->object.size, uri, .tag = tag};
     g_autoptr(GError) refusal = NULL;
     if (!have_copied(&copy, &refusal) &&
         !(refusal->code == EXDEV ? send_bytes(&copy, error) : floe_fail_with(error, refusal)))
         return false;
     *size = original->object.size;
-    courier->traffic.bytes_due += *size - copy.claimed_size;
+    target->traffic.bytes_due += *size - copy.claimed_size;
     return true;
 }
 
-bool floe_copy_compare(floe_courier *courier, floe_original *original, const char *uri,
-                       bool *is_same, GError **error)
+bool floe_copy_compare(floe_target *target, floe_original *original, const char *uri, bool *is_same,
+                       GError **error)
 {
-    struct copy copy = {courier, original, original->object.size, .uri = uri};
-    g_auto(floe_sighting) held = {.stores = courier->stores, .uri = uri, .size = copy.claimed_size};
+    struct copy copy = {target, original, original->object.size, .uri = uri};
+    g_auto(floe_store_object)
+        held = {.stores = target->stores, .uri = uri, .size = copy.claimed_size};
     uint64_t step = CLAMP(copy.claimed_size, FIRST_BYTES, FLOE_PART_BYTES / 2);
-    g_auto(floe_share) share = floe_share_take(courier, 2 * step);
+    g_auto(floe_share) share = floe_share_take(target, 2 * step);
     g_autofree uint8_t *buffer = g_malloc(2 * step);
     struct floe_range range = {0, step};
     do {

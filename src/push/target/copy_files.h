@@ -1,4 +1,4 @@
-/* Brings a depot every file that an edition reaches, but for the metadata file itself.
+/* Brings a target table every file that a version reaches, but for the metadata file itself.
  *
  * The order is data, deletes, manifests, lists: a file arrives after all that it names. So a
  * manifest that a version has reached stands for its files, and is not read again. A table of very
@@ -7,16 +7,18 @@
 
 #include "src/push/target/table.h"
 
-bool floe_ship_all(floe_depot *depot, const floe_edition *edition, GError **error);
+bool floe_copy_files_all(floe_target_table *table, const floe_source_version *version,
+                         GError **error);
 
-/* Writes nothing, and visits each file that the depot lacks once, on the calling thread. */
-bool floe_ship_survey(floe_depot *depot, const floe_edition *edition, floe_reference_fn *visit,
-                      void *data, GError **error);
+/* Writes nothing, and visits each file that the target table lacks once, on the calling thread. */
+bool floe_copy_files_list_missing(floe_target_table *table, const floe_source_version *version,
+                                  floe_reference_fn *visit, void *data, GError **error);
 
-/* Copies some of the plain files that a survey has named, and records them. */
-bool floe_ship_some(floe_depot *depot, const floe_edition *edition,
-                    const struct floe_reference *files, size_t count, GError **error);
+/* Copies some of the plain files that floe_copy_files_list_missing has named, and records them. */
+bool floe_copy_files_some(floe_target_table *table, const floe_source_version *version,
+                          const struct floe_reference *files, size_t count, GError **error);
 
-/* The metadata file for the depot, without the statistics that shipping or a survey has found
- * lost. The edition's own tree is of no use afterwards. */
-GBytes *floe_ship_metadata(floe_depot *depot, floe_edition *edition, GError **error);
+/* The metadata file for the target table, without the statistics that the functions above have
+ * found lost. The version's own tree is of no use afterwards. */
+GBytes *floe_copy_files_metadata(floe_target_table *table, floe_source_version *version,
+                                 GError **error);

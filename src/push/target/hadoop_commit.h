@@ -1,4 +1,4 @@
-/* A depot's versions as a Hadoop catalog has them: v1.metadata.json, v2…, and a hint. The
+/* A target table's versions as a Hadoop catalog has them: v1.metadata.json, v2…, and a hint. The
  * create-only write of the next number is the commit, as it is for any Hadoop writer. */
 #pragma once
 
@@ -19,29 +19,29 @@ void floe_head_clear(floe_head *head);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(floe_head, floe_head_clear)
 
 /* Its name in a table's folder. */
-char *floe_release_name(uint64_t number);
+char *floe_hadoop_version_name(uint64_t number);
 
 /* The N of such a name, or 0. */
-uint64_t floe_release_number(const char *name);
+uint64_t floe_hadoop_version_number(const char *name);
 
-/* Fails with EEXIST if someone else has committed to the depot. */
-bool floe_release_read_head(floe_depot *depot, floe_head *head, GError **error);
+/* Fails with EEXIST if someone else has committed to the target table. */
+bool floe_hadoop_read_head(floe_target_table *table, floe_head *head, GError **error);
 
 /* Fails with ERANGE if the head is a later state of the table than `metadata`. */
-bool floe_release_check_order(const floe_depot *depot, const floe_head *head,
-                              const floe_metadata *metadata, GError **error);
+bool floe_hadoop_check_order(const floe_target_table *table, const floe_head *head,
+                             const floe_metadata *metadata, GError **error);
 
 /* Whether `metadata` would take the target back: it is an earlier state than the head, or the
  * same one at another snapshot, as a Nessie commit can make it. */
-bool floe_release_goes_back(const floe_head *head, const floe_metadata *metadata);
+bool floe_hadoop_goes_back(const floe_head *head, const floe_metadata *metadata);
 
 /* Lists the versions again. Fails with ESTALE unless the highest still has this number, and with
  * EEXIST if someone else has committed. */
-bool floe_release_check_highest(floe_depot *depot, uint64_t number, GError **error);
+bool floe_hadoop_check_highest(floe_target_table *table, uint64_t number, GError **error);
 
 /* Whether the hint names this version. */
-bool floe_release_is_hinted(const floe_depot *depot, uint64_t number);
+bool floe_hadoop_is_hinted(const floe_target_table *table, uint64_t number);
 
 /* Makes `bytes` the head, unless it is, and then has the hint name the highest version.
  * A dry run only takes that for done. */
-bool floe_release_publish(floe_depot *depot, floe_head *head, GBytes *bytes, GError **error);
+bool floe_hadoop_commit(floe_target_table *table, floe_head *head, GBytes *bytes, GError **error);

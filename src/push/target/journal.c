@@ -32,20 +32,20 @@ static void note_piece(void *pieces, const struct floe_listed_file *file)
     }
 }
 
-static GPtrArray *list_pieces(floe_courier *courier, const char *folder, GError **error)
+static GPtrArray *list_pieces(floe_target *target, const char *folder, GError **error)
 {
     g_autoptr(GPtrArray) pieces = g_ptr_array_new_with_free_func(piece_free);
-    return floe_courier_walk(courier, folder, note_piece, pieces, error) ? g_steal_pointer(&pieces)
-                                                                         : NULL;
+    return floe_target_walk(target, folder, note_piece, pieces, error) ? g_steal_pointer(&pieces)
+                                                                       : NULL;
 }
 
-floe_journal *floe_journal_open(floe_courier *courier, const char *table_folder, GError **error)
+floe_journal *floe_journal_open(floe_target *target, const char *table_folder, GError **error)
 {
     g_autofree char *folder = floe_uri_join(table_folder, FLOE_JOURNAL_FOLDER);
-    GPtrArray *pieces = list_pieces(courier, folder, error);
+    GPtrArray *pieces = list_pieces(target, folder, error);
     if (!pieces)
         return NULL;
-    floe_journal journal = {courier, g_steal_pointer(&folder), pieces};
+    floe_journal journal = {target, g_steal_pointer(&folder), pieces};
     return g_memdup2(&journal, sizeof journal);
 }
 
@@ -150,9 +150,9 @@ static bool read_piece(void *data, size_t index, GError **error)
     struct reading *reading = data;
     const struct floe_piece *piece = reading->pieces->pdata[index];
     g_autofree char *uri = floe_uri_join(reading->journal->folder, piece->name);
-    g_auto(floe_share) share = floe_share_take(reading->journal->courier, 2 * piece->size);
+    g_auto(floe_share) share = floe_share_take(reading->journal->target, 2 * piece->size);
     g_autoptr(GError) cause = NULL;
-    g_autoptr(GBytes) bytes = floe_courier_get(reading->journal->courier, uri, &cause);
+    g_autoptr(GBytes) bytes = floe_target_get(reading->journal->target, uri, &cause);
     if (!bytes)
         return floe_fail(error, cause->code == ENOENT ? ESTALE : cause->code, "%s", cause->message);
     g_autofree char *text = floe_span_to_string(floe_span_of_bytes(bytes));
@@ -166,7 +166,7 @@ bool floe_journal_read(floe_journal *journal, const GPtrArray *pieces, floe_line
                        void *data, GError **error)
 {
     struct reading reading = {journal, pieces, visit, data, PTHREAD_MUTEX_INITIALIZER};
-    return floe_courier_each(journal->courier, pieces->len, read_piece, &reading, error);
+    return floe_target_each(journal->target, pieces->len, read_piece, &reading, error);
 }
 
 bool floe_journal_add_labelled(floe_journal *journal, enum floe_piece_kind kind, const char *label,
@@ -175,7 +175,7 @@ bool floe_journal_add_labelled(floe_journal *journal, enum floe_piece_kind kind,
     g_autofree char *name = g_strconcat(kind_names[kind], label, NULL);
     g_autofree char *uri = floe_uri_join(journal->folder, name);
     struct floe_span bytes = floe_span_of_string(text);
-    if (!floe_courier_put(journal->courier, uri, bytes, FLOE_PUT_REPLACE, error))
+    if (!floe_target_put(journal->target, uri, bytes, FLOE_PUT_REPLACE, error))
         return false;
     struct floe_piece piece = {g_steal_pointer(&name), kind, bytes.size, floe_wall_ms(), true};
     g_ptr_array_add(journal->pieces, g_memdup2(&piece, sizeof piece));
@@ -194,13 +194,13 @@ static bool remove_piece(void *data, size_t index, GError **error)
     const struct reading *reading = data;
     const struct floe_piece *piece = reading->pieces->pdata[index];
     g_autofree char *uri = floe_uri_join(reading->journal->folder, piece->name);
-    return floe_courier_remove(reading->journal->courier, uri, error);
+    return floe_target_remove(reading->journal->target, uri, error);
 }
 
 bool floe_journal_remove(floe_journal *journal, const GPtrArray *pieces, GError **error)
 {
     struct reading reading = {.journal = journal, .pieces = pieces};
-    if (!floe_courier_each(journal->courier, pieces->len, remove_piece, &reading, error))
+    if (!floe_target_each(journal->target, pieces->len, remove_piece, &reading, error))
         return false;
     for (guint i = 0; i < pieces->len; i++)
         g_ptr_array_remove(journal->pieces, pieces->pdata[i]);
@@ -264,7 +264,7 @@ static gboolean is_same_piece(const void *a, const void *b)
  * yet recorded can be pruned only once another push has taken over our intent. */
 bool floe_journal_look(const floe_journal *journal, enum floe_journal_news *news, GError **error)
 {
-    g_autoptr(GPtrArray) now = list_pieces(journal->courier, journal->folder, error);
+    g_autoptr(GPtrArray) now = list_pieces(journal->target, journal->folder, error);
     if (!now)
         return false;
     *news = FLOE_JOURNAL_SAME;

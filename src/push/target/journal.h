@@ -53,13 +53,13 @@ struct floe_line {
 uint64_t floe_tag_digest(const char *tag);
 
 typedef struct floe_journal {
-    floe_courier *courier;
+    floe_target *target;
     char *folder;
     GPtrArray *pieces; /* struct floe_piece, as last known */
 } floe_journal;
 
 /* Lists the pieces in a table's folder. */
-floe_journal *floe_journal_open(floe_courier *courier, const char *table_folder, GError **error);
+floe_journal *floe_journal_open(floe_target *target, const char *table_folder, GError **error);
 void floe_journal_free(floe_journal *journal);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(floe_journal, floe_journal_free)
 

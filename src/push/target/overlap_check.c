@@ -7,7 +7,7 @@
 #include "src/store/overlap.h"
 
 /* For another target's first answer. If that comes later, it compares itself with this one. */
-#define PATIENCE_MS 2000
+#define TIMEOUT_MS 2000
 #define NAP_US 10000
 
 enum verdict {
@@ -16,42 +16,43 @@ enum verdict {
     SAME,
 };
 
-struct floe_apart {
+struct floe_overlap_check {
     pthread_mutex_t lock; /* guards the verdicts, and lets one thread ask for all */
     GHashTable *sources;  /* by a store of the primary, up to its bucket */
-    GHashTable *targets;  /* by courier */
+    GHashTable *targets;  /* by target */
 };
 
-floe_apart *floe_apart_new(void)
+floe_overlap_check *floe_overlap_check_new(void)
 {
-    floe_apart apart = {.lock = PTHREAD_MUTEX_INITIALIZER,
-                        .sources = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
-                        .targets = g_hash_table_new(NULL, NULL)};
-    return g_memdup2(&apart, sizeof apart);
+    floe_overlap_check overlap_check = {
+        .lock = PTHREAD_MUTEX_INITIALIZER,
+        .sources = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
+        .targets = g_hash_table_new(NULL, NULL)};
+    return g_memdup2(&overlap_check, sizeof overlap_check);
 }
 
-void floe_apart_free(floe_apart *apart)
+void floe_overlap_check_free(floe_overlap_check *overlap_check)
 {
-    g_hash_table_unref(apart->sources);
-    g_hash_table_unref(apart->targets);
-    g_free(apart);
+    g_hash_table_unref(overlap_check->sources);
+    g_hash_table_unref(overlap_check->targets);
+    g_free(overlap_check);
 }
 
 /* One comparison of a target with the primary, or with another target. */
 struct inquiry {
-    floe_courier *courier;
-    floe_courier *other; /* NULL for the primary */
+    floe_target *target;
+    floe_target *other; /* NULL for the primary */
     enum verdict verdict;
     GError *blindness; /* why the other side could not be listed */
 };
 
 static json_t *sample_theirs(struct inquiry *inquiry, const char *folder)
 {
-    struct floe_origin *origin = inquiry->courier->config->origin;
+    struct floe_push_source *source = inquiry->target->config->source;
     g_clear_error(&inquiry->blindness);
     if (inquiry->other)
         return floe_store_sample(inquiry->other->stores, folder, &inquiry->blindness);
-    return origin->sample(origin, folder, &inquiry->blindness);
+    return source->sample(source, folder, &inquiry->blindness);
 }
 
 static bool is_outage(const GError *error)
@@ -75,7 +76,7 @@ static bool compare(struct inquiry *inquiry, const char *ours, const char *their
     if (json_object_size(before) == 0)
         return true;
     g_autoptr(GError) cause = NULL;
-    g_autoptr(json_t) own = floe_store_sample(inquiry->courier->stores, ours, &cause);
+    g_autoptr(json_t) own = floe_store_sample(inquiry->target->stores, ours, &cause);
     if (!own)
         return !is_outage(cause) || floe_fail_with(error, cause);
     g_autoptr(json_t) after = sample_theirs(inquiry, theirs);
@@ -106,11 +107,11 @@ static bool compare_tables(struct inquiry *inquiry, const char *ours, const char
 /* The probe has stores of its own, so that it is removed though the push is interrupted. */
 static bool probe(struct inquiry *inquiry, const char *ours, const char *theirs, GError **error)
 {
-    const floe_courier *courier = inquiry->courier;
+    const floe_target *target = inquiry->target;
     g_autofree char *id = g_uuid_string_random(), *name = g_strconcat("probe-", id, NULL);
     g_autofree char *uri = floe_uri_join(ours, name), *tag = NULL;
     floe_stores *stores =
-        floe_stores_new(courier->destination->settings, courier->config->timeout_ms);
+        floe_stores_new(target->destination->settings, target->config->timeout_ms);
     struct floe_sink *sink = floe_stores_sink(stores, uri, error);
     bool is_written =
         sink && sink->put(sink, uri, floe_span_of_string("\n"), FLOE_PUT_REPLACE, &tag, error);
@@ -129,11 +130,11 @@ static bool compare_journals(struct inquiry *inquiry, const char *inner, const c
                              GError **error)
 {
     g_autofree char *journal = floe_uri_join(inner, FLOE_JOURNAL_FOLDER);
-    g_autofree char *ours = floe_store_respell(journal, inquiry->courier->destination->uri);
+    g_autofree char *ours = floe_store_respell(journal, inquiry->target->destination->uri);
     g_autofree char *theirs = floe_store_respell(journal, other);
     if (!compare(inquiry, ours, theirs, error))
         return false;
-    if (inquiry->blindness || inquiry->courier->config->is_dry_run)
+    if (inquiry->blindness || inquiry->target->config->is_dry_run)
         return true;
     /* Two new targets may get the same files in the same second. */
     if (inquiry->verdict == UNDECIDED || (inquiry->verdict == SAME && inquiry->other))
@@ -146,16 +147,16 @@ static bool compare_journals(struct inquiry *inquiry, const char *inner, const c
  * answers for the target. */
 static bool judge_blind(struct inquiry *inquiry, const char *metadata_uri, GError **error)
 {
-    floe_courier *courier = inquiry->courier;
+    floe_target *target = inquiry->target;
     const GError *blindness = inquiry->blindness;
     bool is_gone = blindness->code == EHOSTDOWN || blindness->code == ENXIO;
     inquiry->verdict = APART;
-    if (is_gone && !courier->config->origin->config)
+    if (is_gone && !target->config->source->config)
         return true;
     if (is_outage(blindness))
         return floe_fail_with(error, blindness);
-    g_autofree char *uri = floe_store_respell(metadata_uri, courier->destination->uri);
-    g_auto(floe_sighting) object = {.stores = courier->stores, .uri = uri};
+    g_autofree char *uri = floe_store_respell(metadata_uri, target->destination->uri);
+    g_auto(floe_store_object) object = {.stores = target->stores, .uri = uri};
     g_autoptr(GError) cause = NULL;
     char byte;
     if (uri && floe_get_range(&object, (struct floe_range){0, 1}, &byte, &cause))
@@ -170,7 +171,7 @@ static bool compare_source(struct inquiry *inquiry, const char *metadata_uri, co
                            const char *inner, GError **error)
 {
     g_autofree char *theirs = floe_uri_parent(metadata_uri);
-    g_autofree char *ours = floe_store_respell(theirs, inquiry->courier->destination->uri);
+    g_autofree char *ours = floe_store_respell(theirs, inquiry->target->destination->uri);
     if (ours && !compare_tables(inquiry, ours, theirs, error))
         return false;
     if (inquiry->verdict == UNDECIDED && !inquiry->blindness &&
@@ -181,10 +182,10 @@ static bool compare_source(struct inquiry *inquiry, const char *metadata_uri, co
     return true;
 }
 
-static bool refuse_source(const floe_courier *courier, const char *folder, const char *source,
+static bool refuse_source(const floe_target *target, const char *folder, const char *source,
                           GError **error)
 {
-    if (courier->config->origin->config)
+    if (target->config->source->config)
         return floe_fail(error, EINVAL,
                          "%s overlaps the source %s, which is only read: both addresses lead to "
                          "one store; choose another target",
@@ -196,50 +197,50 @@ static bool refuse_source(const floe_courier *courier, const char *folder, const
 }
 
 /* `source` is a folder of the primary, or NULL. */
-static bool check_source(floe_courier *courier, const char *metadata_uri, const char *source,
+static bool check_source(floe_target *target, const char *metadata_uri, const char *source,
                          const char *folder, GError **error)
 {
     if (!source)
         return true;
     if (source[0] == '/' && folder[0] == '/' && floe_store_overlaps("", folder, "", source))
-        return refuse_source(courier, folder, source, error);
+        return refuse_source(target, folder, source, error);
     const char *inner = floe_store_inner(folder, source);
     if (!inner)
         return true;
     g_autofree char *store = g_strndup(source, strlen(source) - strlen(floe_uri_path(source)));
     struct inquiry inquiry = {
-        .courier = courier,
-        .verdict = GPOINTER_TO_INT(g_hash_table_lookup(courier->apart->sources, store))};
+        .target = target,
+        .verdict = GPOINTER_TO_INT(g_hash_table_lookup(target->overlap_check->sources, store))};
     bool is_judged = inquiry.verdict != UNDECIDED ||
                      compare_source(&inquiry, metadata_uri, source, inner, error);
     g_clear_error(&inquiry.blindness);
     if (!is_judged)
         return false;
-    g_hash_table_insert(courier->apart->sources, g_steal_pointer(&store),
+    g_hash_table_insert(target->overlap_check->sources, g_steal_pointer(&store),
                         GINT_TO_POINTER(inquiry.verdict));
-    return inquiry.verdict != SAME || refuse_source(courier, folder, source, error);
+    return inquiry.verdict != SAME || refuse_source(target, folder, source, error);
 }
 
-static bool await_answer(const floe_courier *courier)
+static bool await_answer(const floe_target *target)
 {
-    int64_t deadline_ms = floe_now_ms() + PATIENCE_MS;
-    while (!courier->has_answered && floe_now_ms() < deadline_ms)
+    int64_t deadline_ms = floe_now_ms() + TIMEOUT_MS;
+    while (!target->has_answered && floe_now_ms() < deadline_ms)
         g_usleep(NAP_US);
-    return courier->has_answered;
+    return target->has_answered;
 }
 
 /* A target that does not answer holds up no other. */
-static bool check_target(floe_courier *courier, floe_courier *other, const char *folder,
+static bool check_target(floe_target *target, floe_target *other, const char *folder,
                          GError **error)
 {
-    const char *uri = courier->destination->uri, *other_uri = other->destination->uri;
+    const char *uri = target->destination->uri, *other_uri = other->destination->uri;
     const char *inner = floe_store_inner(uri, other_uri);
     if (!inner)
         return true;
     struct inquiry inquiry = {
-        .courier = courier,
+        .target = target,
         .other = other,
-        .verdict = GPOINTER_TO_INT(g_hash_table_lookup(courier->apart->targets, other))};
+        .verdict = GPOINTER_TO_INT(g_hash_table_lookup(target->overlap_check->targets, other))};
     if (inquiry.verdict == UNDECIDED && await_answer(other)) {
         bool is_shared = floe_store_inner(folder, other_uri) == folder;
         bool is_judged = compare_journals(&inquiry, is_shared ? folder : inner, other_uri, error);
@@ -247,7 +248,7 @@ static bool check_target(floe_courier *courier, floe_courier *other, const char 
         if (!is_judged)
             return false;
     }
-    g_hash_table_insert(courier->apart->targets, other,
+    g_hash_table_insert(target->overlap_check->targets, other,
                         GINT_TO_POINTER(MAX(inquiry.verdict, APART)));
     return inquiry.verdict != SAME ||
            floe_fail(error, EINVAL,
@@ -255,36 +256,35 @@ static bool check_target(floe_courier *courier, floe_courier *other, const char 
                      other_uri);
 }
 
-bool floe_apart_check(floe_courier *courier, const char *metadata_uri, const char *home,
+bool floe_apart_check(floe_target *target, const char *metadata_uri, const char *home,
                       const char *folder, GError **error)
 {
-    const struct floe_origin *origin = courier->config->origin;
+    const struct floe_push_source *source = target->config->source;
     g_autofree char *scope = floe_metadata_scope(metadata_uri);
-    FLOE_LOCK(&courier->apart->lock);
-    if (origin->sample) {
-        if (!check_source(courier, metadata_uri, origin->scope, courier->destination->uri, error) ||
-            !check_source(courier, metadata_uri, home ? home : scope, folder, error))
+    FLOE_LOCK(&target->overlap_check->lock);
+    if (source->sample) {
+        if (!check_source(target, metadata_uri, source->scope, target->destination->uri, error) ||
+            !check_source(target, metadata_uri, home ? home : scope, folder, error))
             return false;
     }
-    const GPtrArray *couriers = courier->config->couriers;
-    for (guint i = 0; i < couriers->len; i++) {
-        if (couriers->pdata[i] != courier &&
-            !check_target(courier, couriers->pdata[i], folder, error))
+    const GPtrArray *targets = target->config->targets;
+    for (guint i = 0; i < targets->len; i++) {
+        if (targets->pdata[i] != target && !check_target(target, targets->pdata[i], folder, error))
             return false;
     }
     return true;
 }
 
 /* A disk has told already, and a copy on it may keep its files' times. */
-bool floe_apart_check_files(floe_courier *courier, const char *metadata_uri, const char *folder,
+bool floe_apart_check_files(floe_target *target, const char *metadata_uri, const char *folder,
                             GError **error)
 {
-    if (!courier->config->origin->sample || (metadata_uri[0] == '/' && folder[0] == '/'))
+    if (!target->config->source->sample || (metadata_uri[0] == '/' && folder[0] == '/'))
         return true;
     g_autofree char *theirs = floe_uri_parent(metadata_uri);
     g_autofree char *ours = floe_uri_join(folder, FLOE_METADATA_FOLDER);
-    struct inquiry inquiry = {.courier = courier};
+    struct inquiry inquiry = {.target = target};
     bool is_judged = compare_tables(&inquiry, ours, theirs, error);
     g_clear_error(&inquiry.blindness);
-    return is_judged && (inquiry.verdict != SAME || refuse_source(courier, folder, theirs, error));
+    return is_judged && (inquiry.verdict != SAME || refuse_source(target, folder, theirs, error));
 }

@@ -13,7 +13,7 @@
 #define MAX_PERIOD_MS ((int64_t)60 * 60 * 1000)
 
 typedef struct prune {
-    floe_depot *depot;
+    floe_target_table *table;
     pthread_mutex_t lock; /* guards this paragraph */
     GHashTable *reached;  /* ids of names */
     GPtrArray *unread;    /* struct named, of those that name others */
@@ -53,7 +53,7 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(prune, prune_clear)
 static void reach(prune *self, const char *name, enum floe_file_kind kind)
 {
     uint64_t size = 0;
-    floe_depot_state(self->depot, name, &size);
+    floe_target_table_state(self->table, name, &size);
     FLOE_LOCK(&self->lock);
     bool names_others =
         kind == FLOE_FILE_METADATA || kind == FLOE_FILE_LIST || kind == FLOE_FILE_MANIFEST;
@@ -64,7 +64,7 @@ static void reach(prune *self, const char *name, enum floe_file_kind kind)
 static bool reach_file(void *data, const struct floe_reference *file, GError **error)
 {
     prune *self = data;
-    const char *name = floe_uri_below(file->path, self->depot->claim.location);
+    const char *name = floe_uri_below(file->path, self->table->claim.location);
     if (!name)
         return floe_fail(error, EBADMSG, "damaged: it names %s, outside the table", file->path);
     reach(self, name, file->kind);
@@ -75,8 +75,8 @@ static bool reach_file(void *data, const struct floe_reference *file, GError **e
 static bool reach_known_file(void *data, const struct floe_reference *file, GError **error)
 {
     prune *self = data;
-    const char *name = floe_uri_below(file->path, self->depot->claim.location);
-    if (name && !floe_depot_knows(self->depot, name))
+    const char *name = floe_uri_below(file->path, self->table->claim.location);
+    if (name && !floe_target_table_knows(self->table, name))
         return floe_fail(error, EBADMSG, CHANGED);
     return reach_file(self, file, error);
 }
@@ -84,20 +84,20 @@ static bool reach_known_file(void *data, const struct floe_reference *file, GErr
 static bool scan(prune *self, const struct named *file, struct floe_span bytes, GError **error)
 {
     enum floe_file_kind kind = file->kind;
-    enum floe_stock state = floe_depot_state(self->depot, file->name, NULL);
-    if (kind != FLOE_FILE_METADATA && state == FLOE_STOCK_DAMAGED)
+    enum floe_file_state state = floe_target_table_state(self->table, file->name, NULL);
+    if (kind != FLOE_FILE_METADATA && state == FLOE_FILE_STATE_DAMAGED)
         return floe_fail(error, EBADMSG, CHANGED);
     if (kind != FLOE_FILE_METADATA)
         return floe_file_scan(&(struct floe_reference){.kind = kind}, bytes,
-                              state == FLOE_STOCK_CHANGED ? reach_known_file : reach_file, self,
-                              error);
+                              state == FLOE_FILE_STATE_CHANGED ? reach_known_file : reach_file,
+                              self, error);
     g_autoptr(floe_metadata) metadata = floe_metadata_parse(bytes, error);
     return metadata && floe_metadata_scan(metadata, reach_file, self, error);
 }
 
 static const char *head_name(const prune *self)
 {
-    return ((const struct floe_metadata_file *)self->depot->metadata_files->pdata[0])->name;
+    return ((const struct floe_metadata_file *)self->table->metadata_files->pdata[0])->name;
 }
 
 struct level {
@@ -109,16 +109,16 @@ struct level {
 static bool read_named(void *data, size_t index, GError **error)
 {
     const struct level *level = data;
-    floe_depot *depot = level->self->depot;
+    floe_target_table *table = level->self->table;
     const struct named *file = level->files->pdata[index];
-    g_autofree char *uri = floe_uri_join(depot->folder, file->name);
-    g_auto(floe_share) share = floe_share_take(depot->courier, file->size * MEMORY_FACTOR);
-    g_autoptr(GBytes) bytes = floe_courier_get(depot->courier, uri, error);
+    g_autofree char *uri = floe_uri_join(table->folder, file->name);
+    g_auto(floe_share) share = floe_share_take(table->target, file->size * MEMORY_FACTOR);
+    g_autoptr(GBytes) bytes = floe_target_get(table->target, uri, error);
     if (!bytes)
         return false;
     /* A version that has been damaged, and then superseded, is of use to no reader. */
     if (file->kind == FLOE_FILE_METADATA && !g_str_equal(file->name, head_name(level->self)) &&
-        !floe_depot_vouches(depot, file->name, floe_span_of_bytes(bytes)))
+        !floe_target_table_vouches(table, file->name, floe_span_of_bytes(bytes)))
         return true;
     if (scan(level->self, file, floe_span_of_bytes(bytes), error))
         return true;
@@ -128,8 +128,8 @@ static bool read_named(void *data, size_t index, GError **error)
 
 static int newest_first(const void *a, const void *b)
 {
-    uint64_t first = floe_release_number((*(struct floe_metadata_file *const *)a)->name);
-    uint64_t second = floe_release_number((*(struct floe_metadata_file *const *)b)->name);
+    uint64_t first = floe_hadoop_version_number((*(struct floe_metadata_file *const *)a)->name);
+    uint64_t second = floe_hadoop_version_number((*(struct floe_metadata_file *const *)b)->name);
     return (first < second) - (first > second);
 }
 
@@ -146,30 +146,30 @@ static guint count_retained(const GPtrArray *versions, int64_t date_ms)
 }
 
 /* A version goes only if this machine's clock and the store's agree that it is due. */
-static bool count_by_clocks(floe_depot *depot, guint *count, GError **error)
+static bool count_by_clocks(floe_target_table *table, guint *count, GError **error)
 {
-    const GPtrArray *versions = depot->metadata_files;
+    const GPtrArray *versions = table->metadata_files;
     int64_t date_ms, store_ms;
-    if (!floe_clock_look_back(depot->courier, depot->retain_ms, &date_ms, error))
+    if (!floe_clock_look_back(table->target, table->retain_ms, &date_ms, error))
         return false;
     *count = count_retained(versions, date_ms);
-    if (*count == versions->len || depot->courier->config->is_dry_run)
+    if (*count == versions->len || table->target->config->is_dry_run)
         return true;
-    if (!floe_clock_ask_store(depot->courier, depot->journal->folder, &store_ms, error))
+    if (!floe_clock_ask_store(table->target, table->journal->folder, &store_ms, error))
         return false;
-    *count = count_retained(versions, MIN(date_ms, store_ms - depot->retain_ms));
+    *count = count_retained(versions, MIN(date_ms, store_ms - table->retain_ms));
     return true;
 }
 
 static bool retain_versions(prune *self, guint *count, GError **error)
 {
-    GPtrArray *versions = self->depot->metadata_files;
+    GPtrArray *versions = self->table->metadata_files;
     g_ptr_array_sort(versions, newest_first);
     *count = MIN(versions->len, 1);
-    if (versions->len > 1 && !floe_target_retention_refresh(self->depot, error))
+    if (versions->len > 1 && !floe_target_retention_refresh(self->table, error))
         return false;
-    if (versions->len > 1 && self->depot->retain_ms > 0 &&
-        !count_by_clocks(self->depot, count, error))
+    if (versions->len > 1 && self->table->retain_ms > 0 &&
+        !count_by_clocks(self->table, count, error))
         return false;
     for (guint i = 0; i < *count; i++)
         reach(self, ((const struct floe_metadata_file *)versions->pdata[i])->name,
@@ -182,8 +182,8 @@ static bool mark(prune *self, GError **error)
     while (self->unread->len > 0) {
         g_autoptr(GPtrArray) files = self->unread;
         self->unread = g_ptr_array_new_with_free_func(g_free);
-        if (!floe_courier_each(self->depot->courier, files->len, read_named,
-                               &(struct level){self, files}, error)) {
+        if (!floe_target_each(self->table->target, files->len, read_named,
+                              &(struct level){self, files}, error)) {
             g_prefix_error(error,
                            "nothing is pruned while a version inside --retain is unreadable: ");
             return false;
@@ -196,10 +196,12 @@ static void judge(void *data, const struct floe_piece *piece, const struct floe_
 {
     prune *self = data;
     struct floe_object_id id = floe_object_id_of(line->name);
-    bool stays = g_hash_table_contains(self->reached, &id) ||
-                 (line->mark == FLOE_MARK_FOUND && floe_depot_holds(self->depot, line->name));
+    bool stays =
+        g_hash_table_contains(self->reached, &id) ||
+        (line->mark == FLOE_MARK_FOUND && floe_target_table_holds(self->table, line->name));
     /* A push that has recorded the next version may be past its look at the journal. */
-    if (!stays && floe_release_number(line->name) > floe_release_number(head_name(self))) {
+    if (!stays &&
+        floe_hadoop_version_number(line->name) > floe_hadoop_version_number(head_name(self))) {
         self->rival_ms = MAX(self->rival_ms, piece->modified_ms);
         return;
     }
@@ -223,8 +225,8 @@ static int versions_first(const void *a, const void *b)
 
 static bool find_doomed(prune *self, GError **error)
 {
-    g_autoptr(GPtrArray) records = floe_journal_pieces(self->depot->journal, FLOE_PIECE_RECORD);
-    if (!floe_journal_read(self->depot->journal, records, judge, self, error))
+    g_autoptr(GPtrArray) records = floe_journal_pieces(self->table->journal, FLOE_PIECE_RECORD);
+    if (!floe_journal_read(self->table->journal, records, judge, self, error))
         return false;
     g_ptr_array_sort(self->doomed, versions_first);
     g_autoptr(GPtrArray) lines = self->doomed;
@@ -242,7 +244,7 @@ static bool find_doomed(prune *self, GError **error)
 /* Writes a piece with all that is left, and takes it back if another push has shown itself. */
 static bool announce(prune *self, GError **error)
 {
-    floe_journal *journal = self->depot->journal;
+    floe_journal *journal = self->table->journal;
     g_autoptr(GString) text = g_string_new(NULL);
     for (guint i = 0; i < self->doomed->len; i++) {
         const struct named *file = self->doomed->pdata[i];
@@ -255,7 +257,7 @@ static bool announce(prune *self, GError **error)
     void *piece = journal->pieces->pdata[journal->pieces->len - 1];
     enum floe_journal_news news;
     if (floe_journal_look(journal, &news, error) &&
-        (news == FLOE_JOURNAL_SAME || floe_depot_fail_stale(self->depot, error)))
+        (news == FLOE_JOURNAL_SAME || floe_target_table_fail_stale(self->table, error)))
         return true;
     floe_journal_remove(journal, &(GPtrArray){&piece, 1}, NULL);
     return false;
@@ -264,13 +266,13 @@ static bool announce(prune *self, GError **error)
 static bool remove_named(void *data, size_t index, GError **error)
 {
     const struct level *level = data;
-    floe_depot *depot = level->self->depot;
+    floe_target_table *table = level->self->table;
     struct named *file = level->files->pdata[index];
     if (file->is_gone || floe_wall_ms() >= level->self->deadline_ms)
         return true;
-    g_autofree char *uri = floe_uri_join(depot->folder, file->name);
-    file->is_gone =
-        !floe_depot_holds(depot, file->name) || floe_courier_remove(depot->courier, uri, error);
+    g_autofree char *uri = floe_uri_join(table->folder, file->name);
+    file->is_gone = !floe_target_table_holds(table, file->name) ||
+                    floe_target_remove(table->target, uri, error);
     return file->is_gone;
 }
 
@@ -290,8 +292,8 @@ static bool sweep(prune *self, GError **error)
         if (!announce(self, error))
             return false;
         for (size_t i = 0; i < G_N_ELEMENTS(levels); i++) {
-            if (!floe_courier_each(self->depot->courier, levels[i].len, remove_named,
-                                   &(struct level){self, &levels[i]}, error))
+            if (!floe_target_each(self->table->target, levels[i].len, remove_named,
+                                  &(struct level){self, &levels[i]}, error))
                 return false;
         }
     }
@@ -311,10 +313,10 @@ static bool forget_doomed(prune *self, GError **error)
     for (guint i = 0; i < self->doomed->len; i++) {
         struct named *file = self->doomed->pdata[i];
         g_hash_table_add(gone, file->name);
-        floe_depot_forget(self->depot, file->name);
+        floe_target_table_forget(self->table, file->name);
     }
-    return floe_journal_rewrite(self->depot->journal, self->records, is_spared, gone, error) &&
-           floe_depot_list_metadata(self->depot, error);
+    return floe_journal_rewrite(self->table->journal, self->records, is_spared, gone, error) &&
+           floe_target_table_list_metadata(self->table, error);
 }
 
 /* Whether the writer of a piece may still be at work. It counts as dead only if this machine's
@@ -323,10 +325,10 @@ static bool ask_is_alive(const floe_journal *journal, int64_t written_ms, bool *
                          GError **error)
 {
     *is_alive = floe_wall_ms() - written_ms < FLOE_PRUNE_LEASE_MS;
-    if (*is_alive || written_ms == 0 || journal->courier->config->is_dry_run)
+    if (*is_alive || written_ms == 0 || journal->target->config->is_dry_run)
         return true;
     int64_t store_ms;
-    if (!floe_clock_ask_store(journal->courier, journal->folder, &store_ms, error))
+    if (!floe_clock_ask_store(journal->target, journal->folder, &store_ms, error))
         return false;
     *is_alive = store_ms - written_ms < FLOE_PRUNE_LEASE_MS;
     return true;
@@ -352,7 +354,7 @@ static void count_doomed(const prune *self, struct floe_pruned *pruned)
 {
     for (guint i = 0; i < self->doomed->len; i++) {
         const struct named *file = self->doomed->pdata[i];
-        if (floe_depot_holds(self->depot, file->name)) {
+        if (floe_target_table_holds(self->table, file->name)) {
             pruned->files++;
             pruned->bytes += file->size;
         }
@@ -360,43 +362,43 @@ static void count_doomed(const prune *self, struct floe_pruned *pruned)
 }
 
 /* Only a push that registers has moved the catalog on to the highest version. */
-static bool check_unregistered(const floe_depot *depot, GError **error)
+static bool check_unregistered(const floe_target_table *table, GError **error)
 {
-    g_autoptr(GPtrArray) warnings = floe_journal_pieces(depot->journal, FLOE_PIECE_CATALOG);
-    if (!depot->courier->registry && warnings->len > 0)
+    g_autoptr(GPtrArray) warnings = floe_journal_pieces(table->journal, FLOE_PIECE_CATALOG);
+    if (!table->target->registry && warnings->len > 0)
         return floe_fail(error, EINVAL,
                          "nothing is pruned, since a catalog may still name an old version; give "
                          "--register too, or remove %s/catalog-* if no catalog has the table",
-                         depot->journal->folder);
+                         table->journal->folder);
     for (guint i = 0; i < warnings->len; i++) {
         const struct floe_piece *piece = warnings->pdata[i];
-        if (!floe_registry_owns(depot, piece))
+        if (!floe_registry_owns(table, piece))
             return floe_fail(
                 error, EINVAL,
                 "nothing is pruned, since it has been registered at another address too, where it "
                 "may still be at an old version; remove %s/%s if no other catalog has the table",
-                depot->journal->folder, piece->name);
+                table->journal->folder, piece->name);
     }
     return true;
 }
 
-int64_t floe_prune_period_ms(const floe_depot *depot)
+int64_t floe_prune_period_ms(const floe_target_table *table)
 {
-    return MIN(depot->retain_ms, MAX_PERIOD_MS);
+    return MIN(table->retain_ms, MAX_PERIOD_MS);
 }
 
-bool floe_prune(floe_depot *depot, struct floe_pruned *pruned, GError **error)
+bool floe_prune(floe_target_table *table, struct floe_pruned *pruned, GError **error)
 {
-    const struct floe_push_config *config = depot->courier->config;
+    const struct floe_push_config *config = table->target->config;
     *pruned = (struct floe_pruned){.has_more = true};
-    if (!check_unregistered(depot, error))
+    if (!check_unregistered(table, error))
         return false;
-    if (depot->pruned_ms > 0 && floe_now_ms() - depot->pruned_ms < floe_prune_period_ms(depot))
+    if (table->pruned_ms > 0 && floe_now_ms() - table->pruned_ms < floe_prune_period_ms(table))
         return true;
-    depot->pruned_ms = floe_now_ms();
-    g_auto(prune) self = {depot,
+    table->pruned_ms = floe_now_ms();
+    g_auto(prune) self = {table,
                           PTHREAD_MUTEX_INITIALIZER,
-                          .reached = depot->foreseen ? g_hash_table_ref(depot->foreseen)
+                          .reached = table->foreseen ? g_hash_table_ref(table->foreseen)
                                                      : floe_object_set_new(),
                           .unread = g_ptr_array_new_with_free_func(g_free),
                           .doomed = g_ptr_array_new_with_free_func(g_free),
@@ -407,7 +409,7 @@ bool floe_prune(floe_depot *depot, struct floe_pruned *pruned, GError **error)
     if (retained > 0 && !(mark(&self, error) && find_doomed(&self, error)))
         return false;
     bool is_contested;
-    if (!ask_is_alive(depot->journal, self.rival_ms, &is_contested, error))
+    if (!ask_is_alive(table->journal, self.rival_ms, &is_contested, error))
         return false;
     if (is_contested)
         return true;
@@ -416,9 +418,10 @@ bool floe_prune(floe_depot *depot, struct floe_pruned *pruned, GError **error)
     if (config->is_dry_run)
         return true;
     if (self.doomed->len == 0)
-        return withdraw(depot->journal, error);
-    /* A depot may have been open for an hour, and a writer leaves no trace in the journal. */
-    if (!floe_release_check_highest(depot, floe_release_number(head_name(&self)), error))
+        return withdraw(table->journal, error);
+    /* A target table may have been open for an hour, and a writer leaves no trace in the journal.
+     */
+    if (!floe_hadoop_check_highest(table, floe_hadoop_version_number(head_name(&self)), error))
         return false;
-    return sweep(&self, error) && forget_doomed(&self, error) && withdraw(depot->journal, error);
+    return sweep(&self, error) && forget_doomed(&self, error) && withdraw(table->journal, error);
 }

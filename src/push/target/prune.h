@@ -1,4 +1,4 @@
-/* Removes from a depot the files that floefs has recorded as its own and that no retained
+/* Removes from a target table the files that floefs has recorded as its own and that no retained
  * version reaches. Reach is read from the target itself. */
 #pragma once
 
@@ -10,10 +10,11 @@ struct floe_pruned {
     bool has_more; /* a later prune may remove more, with nothing pushed meanwhile */
 };
 
-/* A prune reads every retained manifest, so a depot that stays open has one only this often. */
-int64_t floe_prune_period_ms(const floe_depot *depot);
+/* A prune reads every retained manifest, so a target table that stays open has one only this often.
+ */
+int64_t floe_prune_period_ms(const floe_target_table *table);
 
-/* Retains the highest version, and those superseded less than the retention ago. The depot
- * and its retention have been settled. A dry run only counts. Gives way to a push that is
- * committing, with ESTALE. */
-bool floe_prune(floe_depot *depot, struct floe_pruned *pruned, GError **error);
+/* Retains the highest version, and those superseded less than the retention ago. The table's
+ * intents have been closed, and its retention resolved. A dry run only counts. Gives way to a push
+ * that is committing, with ESTALE. */
+bool floe_prune(floe_target_table *table, struct floe_pruned *pruned, GError **error);

@@ -119,31 +119,31 @@ bool floe_registry_check_name(const floe_registry *registry, const char *path, G
 }
 
 /* One table's registration. */
-struct filing {
+struct registration {
     floe_registry *registry;
     struct floe_rest_server *server;
-    floe_depot *depot;
+    floe_target_table *table;
     char *const *levels;
     const char *name;
     const char *next_name;
     const char *last_name;
 };
 
-static bool is_same_table(const struct filing *filing, const floe_rest_entry *entry)
+static bool is_same_table(const struct registration *registration, const floe_rest_entry *entry)
 {
-    const char *uuid = filing->depot->claim.uuid;
+    const char *uuid = registration->table->claim.uuid;
     return entry->uuid && (!*uuid || g_ascii_strcasecmp(entry->uuid, uuid) == 0);
 }
 
-/* Sets `*number` to the depot's version that the entry points at, or 0 for no entry. */
-static bool judge(const struct filing *filing, const char *name, const floe_rest_entry *entry,
-                  uint64_t *number, GError **error)
+/* Sets `*number` to the target table's version that the entry points at, or 0 for no entry. */
+static bool judge(const struct registration *registration, const char *name,
+                  const floe_rest_entry *entry, uint64_t *number, GError **error)
 {
-    const floe_folder_claim *claim = &filing->depot->claim;
+    const floe_folder_claim *claim = &registration->table->claim;
     *number = 0;
     if (!entry->uuid)
         return true;
-    if (!is_same_table(filing, entry))
+    if (!is_same_table(registration, entry))
         return floe_fail(error, EEXIST,
                          "%s is another table there (%s, not %s); rename that one, or choose "
                          "another --register",
@@ -151,7 +151,7 @@ static bool judge(const struct filing *filing, const char *name, const floe_rest
     g_autofree char *location = floe_source_normalise(entry->location);
     g_autofree char *folder = floe_source_normalise(claim->location);
     const char *below = *entry->location ? floe_uri_below(location, folder) : NULL;
-    *number = below ? floe_release_number(below) : 0;
+    *number = below ? floe_hadoop_version_number(below) : 0;
     return *number > 0 ||
            floe_fail(error, EEXIST,
                      "%s is at %s there, which floefs did not write to this target, so someone "
@@ -160,85 +160,91 @@ static bool judge(const struct filing *filing, const char *name, const floe_rest
                      name, *entry->location ? location : "no metadata file");
 }
 
-static bool look_up(const struct filing *filing, const char *name, uint64_t *number, GError **error)
+static bool look_up(const struct registration *registration, const char *name, uint64_t *number,
+                    GError **error)
 {
     g_auto(floe_rest_entry) entry = {0};
-    return floe_rest_look_up(filing->server, filing->levels, name, &entry, error) &&
-           judge(filing, name, &entry, number, error);
+    return floe_rest_look_up(registration->server, registration->levels, name, &entry, error) &&
+           judge(registration, name, &entry, number, error);
 }
 
 /* Drops a stand-by entry, which must be floefs's own. */
-static bool clear_away(const struct filing *filing, const char *name, GError **error)
+static bool clear_away(const struct registration *registration, const char *name, GError **error)
 {
     uint64_t number;
-    return look_up(filing, name, &number, error) &&
-           (number == 0 || floe_rest_drop(filing->server, filing->levels, name, error));
+    return look_up(registration, name, &number, error) &&
+           (number == 0 || floe_rest_drop(registration->server, registration->levels, name, error));
 }
 
 /* Gives a table its name back after a swap that was cut short, whoever has committed to it. */
-static bool put_back(const struct filing *filing, GError **error)
+static bool put_back(const struct registration *registration, GError **error)
 {
     g_auto(floe_rest_entry) last = {0};
-    if (!floe_rest_look_up(filing->server, filing->levels, filing->last_name, &last, error))
+    if (!floe_rest_look_up(registration->server, registration->levels, registration->last_name,
+                           &last, error))
         return false;
-    if (!is_same_table(filing, &last) ||
-        floe_rest_rename(filing->server, filing->levels, filing->last_name, filing->name, error))
+    if (!is_same_table(registration, &last) ||
+        floe_rest_rename(registration->server, registration->levels, registration->last_name,
+                         registration->name, error))
         return true;
-    g_prefix_error(error, "it is left as %s: ", filing->last_name);
+    g_prefix_error(error, "it is left as %s: ", registration->last_name);
     return false;
 }
 
-static bool find_held(const struct filing *filing, uint64_t *held, GError **error)
+static bool find_held(const struct registration *registration, uint64_t *held, GError **error)
 {
-    if (!look_up(filing, filing->name, held, error))
+    if (!look_up(registration, registration->name, held, error))
         return false;
     if (*held > 0)
         return true;
     /* Another pusher's swap may have ended just now, and the name then be taken. */
     g_autoptr(GError) failure = NULL;
-    put_back(filing, &failure);
+    put_back(registration, &failure);
     if (failure && failure->code != EPROTO && failure->code != ENOENT)
         return floe_fail_with(error, failure);
-    return look_up(filing, filing->name, held, error) &&
+    return look_up(registration, registration->name, held, error) &&
            (*held > 0 || !failure || floe_fail_with(error, failure));
 }
 
 /* Once renamed, the entry takes no more commits, so the look at it misses none. */
-static bool exchange_names(const struct filing *filing, GError **error)
+static bool exchange_names(const struct registration *registration, GError **error)
 {
-    struct floe_rest_server *server = filing->server;
+    struct floe_rest_server *server = registration->server;
     uint64_t last;
-    if (floe_rest_rename(server, filing->levels, filing->name, filing->last_name, error) &&
-        look_up(filing, filing->last_name, &last, error) &&
-        floe_rest_rename(server, filing->levels, filing->next_name, filing->name, error))
+    if (floe_rest_rename(server, registration->levels, registration->name, registration->last_name,
+                         error) &&
+        look_up(registration, registration->last_name, &last, error) &&
+        floe_rest_rename(server, registration->levels, registration->next_name, registration->name,
+                         error))
         return true;
-    put_back(filing, NULL);
+    put_back(registration, NULL);
     return false;
 }
 
 /* For a catalog that cannot overwrite. The table keeps its name until the catalog has accepted
  * the new version, and its old entry until the new one has the name. */
-static bool swap(const struct filing *filing, const char *location, GError **error)
+static bool swap(const struct registration *registration, const char *location, GError **error)
 {
-    if (!clear_away(filing, filing->next_name, error) ||
-        !clear_away(filing, filing->last_name, error) ||
-        !floe_rest_register(filing->server, filing->levels, filing->next_name, location, false,
-                            error))
+    if (!clear_away(registration, registration->next_name, error) ||
+        !clear_away(registration, registration->last_name, error) ||
+        !floe_rest_register(registration->server, registration->levels, registration->next_name,
+                            location, false, error))
         return false;
-    set_swapping(filing->registry, true);
-    bool is_swapped = exchange_names(filing, error);
-    clear_away(filing, is_swapped ? filing->last_name : filing->next_name, NULL);
-    set_swapping(filing->registry, false);
+    set_swapping(registration->registry, true);
+    bool is_swapped = exchange_names(registration, error);
+    clear_away(registration, is_swapped ? registration->last_name : registration->next_name, NULL);
+    set_swapping(registration->registry, false);
     return is_swapped;
 }
 
 /* A server answers 404 for an entry whose metadata file is lost, as it does for none. */
-static bool introduce(const struct filing *filing, const char *location, GError **error)
+static bool introduce(const struct registration *registration, const char *location, GError **error)
 {
-    if (!floe_rest_make_namespace(filing->server, filing->levels, error))
+    if (!floe_rest_make_namespace(registration->server, registration->levels, error))
         return false;
     g_autoptr(GError) refusal = NULL;
-    if (floe_rest_register(filing->server, filing->levels, filing->name, location, false, &refusal))
+    if (floe_rest_register(registration->server, registration->levels, registration->name, location,
+                           false, &refusal))
         return true;
     if (refusal->code != ENOENT && refusal->code != EPROTO)
         return floe_fail_with(error, refusal);
@@ -249,43 +255,46 @@ static bool introduce(const struct filing *filing, const char *location, GError 
 }
 
 /* Servers refuse `overwrite` with 400, 406, 409 or 501. */
-static bool replace(const struct filing *filing, const char *location, GError **error)
+static bool replace(const struct registration *registration, const char *location, GError **error)
 {
     g_autoptr(GError) refusal = NULL;
-    if (floe_rest_register(filing->server, filing->levels, filing->name, location, true, &refusal))
+    if (floe_rest_register(registration->server, registration->levels, registration->name, location,
+                           true, &refusal))
         return true;
-    return refusal->code == EPROTO ? swap(filing, location, error) : floe_fail_with(error, refusal);
+    return refusal->code == EPROTO ? swap(registration, location, error)
+                                   : floe_fail_with(error, refusal);
 }
 
-static bool change(const struct filing *filing, uint64_t held, uint64_t number, GError **error)
+static bool change(const struct registration *registration, uint64_t held, uint64_t number,
+                   GError **error)
 {
-    g_autofree char *name = floe_release_name(number);
-    g_autofree char *location = floe_uri_join(filing->depot->claim.location, name);
-    return (held == 0 ? introduce : replace)(filing, location, error);
+    g_autofree char *name = floe_hadoop_version_name(number);
+    g_autofree char *location = floe_uri_join(registration->table->claim.location, name);
+    return (held == 0 ? introduce : replace)(registration, location, error);
 }
 
-static bool raise_to_highest(floe_depot *depot, uint64_t *number, GError **error)
+static bool raise_to_highest(floe_target_table *table, uint64_t *number, GError **error)
 {
-    if (!floe_depot_list_metadata(depot, error))
+    if (!floe_target_table_list_metadata(table, error))
         return false;
-    for (guint i = 0; i < depot->metadata_files->len; i++) {
-        const struct floe_metadata_file *file = depot->metadata_files->pdata[i];
-        *number = MAX(*number, floe_release_number(file->name));
+    for (guint i = 0; i < table->metadata_files->len; i++) {
+        const struct floe_metadata_file *file = table->metadata_files->pdata[i];
+        *number = MAX(*number, floe_hadoop_version_number(file->name));
     }
     return true;
 }
 
 /* A writer's metadata file is in the target before the catalog names it, so a commit that an
  * overwrite has just undone shows there. */
-static bool check_no_commit(const floe_depot *depot, GError **error)
+static bool check_no_commit(const floe_target_table *table, GError **error)
 {
-    for (guint i = 0; i < depot->metadata_files->len; i++) {
-        const struct floe_metadata_file *file = depot->metadata_files->pdata[i];
-        if (floe_release_number(file->name) == 0)
+    for (guint i = 0; i < table->metadata_files->len; i++) {
+        const struct floe_metadata_file *file = table->metadata_files->pdata[i];
+        if (floe_hadoop_version_number(file->name) == 0)
             return floe_fail(error, EEXIST,
                              "someone else has committed %s/%s meanwhile; if the catalog no longer "
                              "names that file, register it again",
-                             depot->folder, file->name);
+                             table->folder, file->name);
     }
     return true;
 }
@@ -301,27 +310,28 @@ static bool may_pass(const GError *refusal, int count)
 
 /* No change can be made on a condition, and its answer may be lost. So what counts is what the
  * catalog holds afterwards, and whether another pusher has a later version by then. */
-static bool settle(const struct filing *filing, uint64_t held, uint64_t number, GError **error)
+static bool confirm(const struct registration *registration, uint64_t held, uint64_t number,
+                    GError **error)
 {
-    if (held >= number && !raise_to_highest(filing->depot, &number, error))
+    if (held >= number && !raise_to_highest(registration->table, &number, error))
         return false;
     for (int i = 0, refusals = 0; i < MAX_CHANGES && held < number; i++) {
         uint64_t before = held;
         g_autoptr(GError) failure = NULL, blindness = NULL;
-        change(filing, held, number, &failure);
-        if (!find_held(filing, &held, &blindness))
+        change(registration, held, number, &failure);
+        if (!find_held(registration, &held, &blindness))
             return floe_fail_with(error,
                                   failure && blindness->code == EHOSTDOWN ? failure : blindness);
         if (failure && held == before && !may_pass(failure, ++refusals))
             return floe_fail_with(error, failure);
-        if (!raise_to_highest(filing->depot, &number, error) ||
-            !check_no_commit(filing->depot, error))
+        if (!raise_to_highest(registration->table, &number, error) ||
+            !check_no_commit(registration->table, error))
             return false;
     }
     if (held > number)
         return floe_fail(error, EEXIST,
                          "it is at a version there that %s does not have; drop it without a purge",
-                         filing->depot->folder);
+                         registration->table->folder);
     return held == number || floe_fail(error, EIO, "the catalog does not keep what it is given");
 }
 
@@ -331,50 +341,52 @@ static bool is_anonymous(const struct floe_piece *piece)
     return g_uuid_string_is_valid(floe_piece_label(piece));
 }
 
-bool floe_registry_owns(const floe_depot *depot, const struct floe_piece *piece)
+bool floe_registry_owns(const floe_target_table *table, const struct floe_piece *piece)
 {
-    if (depot->courier->config->is_dry_run && is_anonymous(piece))
+    if (table->target->config->is_dry_run && is_anonymous(piece))
         return true;
-    return g_str_equal(floe_piece_label(piece), depot->courier->registry->label);
+    return g_str_equal(floe_piece_label(piece), table->target->registry->label);
 }
 
 /* It comes before the catalog changes, and so a prune that has not seen it has committed the
- * version that `settle` will find. A catalog that has the table before it has a piece is the one
+ * version that `confirm` will find. A catalog that has the table before it has a piece is the one
  * that an anonymous piece stands for. */
-static bool warn_prunes(const struct filing *filing, uint64_t held, uint64_t number, GError **error)
+static bool warn_prunes(const struct registration *registration, uint64_t held, uint64_t number,
+                        GError **error)
 {
-    floe_journal *journal = filing->depot->journal;
+    floe_journal *journal = registration->table->journal;
     g_autoptr(GPtrArray) replaced = floe_journal_pieces(journal, FLOE_PIECE_CATALOG);
     for (guint i = replaced->len; i-- > 0;) {
-        if (floe_registry_owns(filing->depot, replaced->pdata[i]))
+        if (floe_registry_owns(registration->table, replaced->pdata[i]))
             return true;
         if (held == 0 || !is_anonymous(replaced->pdata[i]))
             g_ptr_array_remove_index_fast(replaced, i);
     }
-    g_autofree char *name = floe_release_name(number);
+    g_autofree char *name = floe_hadoop_version_name(number);
     g_autoptr(GString) text = g_string_new(NULL);
     floe_line_append(text, &(struct floe_line){.name = name});
-    return floe_journal_add_labelled(journal, FLOE_PIECE_CATALOG, filing->registry->label,
+    return floe_journal_add_labelled(journal, FLOE_PIECE_CATALOG, registration->registry->label,
                                      text->str, error) &&
            floe_journal_remove(journal, replaced, error);
 }
 
-static bool file(const struct filing *filing, uint64_t number, bool *changes, GError **error)
+static bool file(const struct registration *registration, uint64_t number, bool *changes,
+                 GError **error)
 {
-    FLOE_LOCK(&filing->registry->server_lock);
-    bool is_dry_run = filing->depot->courier->config->is_dry_run;
+    FLOE_LOCK(&registration->registry->server_lock);
+    bool is_dry_run = registration->table->target->config->is_dry_run;
     uint64_t held;
-    if ((!filing->server->root && !floe_rest_configure(filing->server, error)) ||
-        !(is_dry_run ? look_up(filing, filing->name, &held, error)
-                     : find_held(filing, &held, error)))
+    if ((!registration->server->root && !floe_rest_configure(registration->server, error)) ||
+        !(is_dry_run ? look_up(registration, registration->name, &held, error)
+                     : find_held(registration, &held, error)))
         return false;
     *changes = held < number;
-    return is_dry_run ||
-           (warn_prunes(filing, held, number, error) && settle(filing, held, number, error) &&
-            (*changes || clear_away(filing, filing->last_name, error)));
+    return is_dry_run || (warn_prunes(registration, held, number, error) &&
+                          confirm(registration, held, number, error) &&
+                          (*changes || clear_away(registration, registration->last_name, error)));
 }
 
-bool floe_registry_advance(floe_registry *registry, floe_depot *depot, const char *path,
+bool floe_registry_advance(floe_registry *registry, floe_target_table *table, const char *path,
                            uint64_t number, json_t *result, GError **error)
 {
     g_autoptr(GPtrArray) parts = identify(registry, path, error);
@@ -386,10 +398,10 @@ bool floe_registry_advance(floe_registry *registry, floe_depot *depot, const cha
     g_autofree char *identifier = g_strjoin(".", namespace, name, NULL);
     g_autofree char *next_name = g_strconcat(name, NEXT_SUFFIX, NULL);
     g_autofree char *last_name = g_strconcat(name, LAST_SUFFIX, NULL);
-    struct filing filing = {registry, &registry->server, depot,    (char **)parts->pdata,
-                            name,     next_name,         last_name};
+    struct registration registration = {
+        registry, &registry->server, table, (char **)parts->pdata, name, next_name, last_name};
     bool changes = false;
-    bool is_filed = file(&filing, number, &changes, error);
+    bool is_filed = file(&registration, number, &changes, error);
     json_object_update_new(result, json_pack("{sosb}", "identifier", floe_json_text(identifier),
                                              "registered", is_filed && changes));
     if (!is_filed)

@@ -17,12 +17,12 @@ void floe_registry_interrupt(floe_registry *registry);
 /* Fails with EINVAL if the table at `path` in the target would have no name in the catalog. */
 bool floe_registry_check_name(const floe_registry *registry, const char *path, GError **error);
 
-/* Whether a journal's FLOE_PIECE_CATALOG stands for the catalog of the depot's target, or in
+/* Whether a journal's FLOE_PIECE_CATALOG stands for the catalog of the table's target, or in
  * a dry run might come to. */
-bool floe_registry_owns(const floe_depot *depot, const struct floe_piece *piece);
+bool floe_registry_owns(const floe_target_table *table, const struct floe_piece *piece);
 
-/* Has the table's name stand for version `number` of its depot, or a later one; a dry run only
- * looks. Sets "identifier" in `result`, and "registered" if the catalog had to change. Fails with
- * EEXIST if the name is another table's, or someone else has committed to it. Blocks. */
-bool floe_registry_advance(floe_registry *registry, floe_depot *depot, const char *path,
+/* Has the table's name stand for version `number` of its target table, or a later one; a dry run
+ * only looks. Sets "identifier" in `result`, and "registered" if the catalog had to change. Fails
+ * with EEXIST if the name is another table's, or someone else has committed to it. Blocks. */
+bool floe_registry_advance(floe_registry *registry, floe_target_table *table, const char *path,
                            uint64_t number, json_t *result, GError **error);

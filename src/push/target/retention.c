@@ -42,7 +42,7 @@ static int64_t stored_ms(const floe_journal *journal)
 
 static bool store(floe_journal *journal, int64_t retain_ms, GError **error)
 {
-    if (journal->courier->config->is_dry_run || stored_ms(journal) == retain_ms)
+    if (journal->target->config->is_dry_run || stored_ms(journal) == retain_ms)
         return true;
     g_autofree char *label = g_strdup_printf("%" PRId64, retain_ms);
     g_autoptr(GPtrArray) others = floe_journal_pieces(journal, FLOE_PIECE_RETAIN);
@@ -58,22 +58,22 @@ static bool store(floe_journal *journal, int64_t retain_ms, GError **error)
     return floe_journal_remove(journal, others, error);
 }
 
-static bool is_whole_target(const floe_depot *depot)
+static bool is_whole_target(const floe_target_table *table)
 {
-    return g_str_equal(depot->folder, depot->courier->destination->uri);
+    return g_str_equal(table->folder, table->target->destination->uri);
 }
 
-static bool settle_target(const floe_depot *depot, int64_t *found_ms, GError **error)
+static bool resolve_for_target(const floe_target_table *table, int64_t *found_ms, GError **error)
 {
-    floe_courier *courier = depot->courier;
-    floe_target_retention *retention = courier->retention;
+    floe_target *target = table->target;
+    floe_target_retention *retention = target->retention;
     FLOE_LOCK(&retention->lock);
-    if (!retention->is_read && !is_whole_target(depot)) {
-        g_autoptr(floe_journal) top = floe_journal_open(courier, courier->destination->uri, error);
+    if (!retention->is_read && !is_whole_target(table)) {
+        g_autoptr(floe_journal) top = floe_journal_open(target, target->destination->uri, error);
         if (!top)
             return false;
         retention->found_ms = MAX(retention->found_ms, stored_ms(top));
-        if (courier->config->has_retain && !store(top, courier->config->retain_ms, error))
+        if (target->config->has_retain && !store(top, target->config->retain_ms, error))
             return false;
         retention->is_read = true;
     }
@@ -81,50 +81,50 @@ static bool settle_target(const floe_depot *depot, int64_t *found_ms, GError **e
     return true;
 }
 
-static void warn_once(floe_courier *courier, int64_t from_ms)
+static void warn_once(floe_target *target, int64_t from_ms)
 {
-    FLOE_LOCK(&courier->retention->lock);
-    if (courier->retention->has_warned)
+    FLOE_LOCK(&target->retention->lock);
+    if (target->retention->has_warned)
         return;
-    courier->retention->has_warned = true;
+    target->retention->has_warned = true;
     g_autofree char *from = floe_duration_text(from_ms),
-                    *to = floe_duration_text(courier->config->retain_ms);
+                    *to = floe_duration_text(target->config->retain_ms);
     floe_log_at(FLOE_LOG_WARNING, "--retain shortens the retention of %s from %s to %s",
-                courier->destination->uri, from, to);
+                target->destination->uri, from, to);
 }
 
-bool floe_target_retention_settle(floe_depot *depot, GError **error)
+bool floe_target_retention_resolve(floe_target_table *table, GError **error)
 {
-    const struct floe_push_config *config = depot->courier->config;
-    int64_t table_ms = stored_ms(depot->journal), target_ms;
-    if (depot->is_retention_settled)
+    const struct floe_push_config *config = table->target->config;
+    int64_t table_ms = stored_ms(table->journal), target_ms;
+    if (table->is_retention_resolved)
         return true;
-    if (!settle_target(depot, &target_ms, error))
+    if (!resolve_for_target(table, &target_ms, error))
         return false;
     int64_t former_ms = MAX(table_ms, target_ms);
     int64_t chosen_ms = config->has_retain ? config->retain_ms : former_ms;
-    if (former_ms == UNSET && depot->metadata_files->len > 0)
+    if (former_ms == UNSET && table->metadata_files->len > 0)
         former_ms = FLOE_DEFAULT_RETAIN_MS;
     if (config->has_retain && chosen_ms < former_ms)
-        warn_once(depot->courier, former_ms);
-    depot->retain_ms = chosen_ms == UNSET ? FLOE_DEFAULT_RETAIN_MS : chosen_ms;
+        warn_once(table->target, former_ms);
+    table->retain_ms = chosen_ms == UNSET ? FLOE_DEFAULT_RETAIN_MS : chosen_ms;
     /* A follower may have read the target's long ago, and must not bring that back. */
     bool stores = config->has_retain || table_ms == UNSET;
-    depot->changes_retention = stores && chosen_ms != table_ms;
-    depot->is_retention_settled = !stores || store(depot->journal, chosen_ms, error);
-    return depot->is_retention_settled;
+    table->changes_retention = stores && chosen_ms != table_ms;
+    table->is_retention_resolved = !stores || store(table->journal, chosen_ms, error);
+    return table->is_retention_resolved;
 }
 
-bool floe_target_retention_refresh(floe_depot *depot, GError **error)
+bool floe_target_retention_refresh(floe_target_table *table, GError **error)
 {
-    floe_courier *courier = depot->courier;
-    if (courier->config->has_retain || is_whole_target(depot))
+    floe_target *target = table->target;
+    if (target->config->has_retain || is_whole_target(table))
         return true;
-    g_autoptr(floe_journal) top = floe_journal_open(courier, courier->destination->uri, error);
+    g_autoptr(floe_journal) top = floe_journal_open(target, target->destination->uri, error);
     if (!top)
         return false;
-    FLOE_LOCK(&courier->retention->lock);
-    courier->retention->found_ms = stored_ms(top);
-    depot->retain_ms = MAX(depot->retain_ms, courier->retention->found_ms);
+    FLOE_LOCK(&target->retention->lock);
+    target->retention->found_ms = stored_ms(top);
+    table->retain_ms = MAX(table->retain_ms, target->retention->found_ms);
     return true;
 }

@@ -19,7 +19,7 @@ struct file {
     uint64_t source_tag;
     uint64_t added_by;
     int64_t modified_ms;
-    enum floe_stock state;
+    enum floe_file_state state;
     bool is_present;
     bool is_archived;
     bool is_reached; /* kept only for an archived one */
@@ -36,26 +36,27 @@ struct file {
     bool predates_record;
 };
 
-static struct file *find(const floe_depot *depot, const char *name)
+static struct file *find(const floe_target_table *table, const char *name)
 {
     struct floe_object_id id = floe_object_id_of(name);
-    return g_hash_table_lookup(depot->files, &id);
+    return g_hash_table_lookup(table->files, &id);
 }
 
-static struct file *find_or_add(floe_depot *depot, const char *name)
+static struct file *find_or_add(floe_target_table *table, const char *name)
 {
-    struct file absent = {.id = floe_object_id_of(name), .state = FLOE_STOCK_ABSENT};
-    struct file *file = g_hash_table_lookup(depot->files, &absent.id);
+    struct file absent = {.id = floe_object_id_of(name), .state = FLOE_FILE_STATE_ABSENT};
+    struct file *file = g_hash_table_lookup(table->files, &absent.id);
     if (!file) {
         file = g_memdup2(&absent, sizeof absent);
-        g_hash_table_add(depot->files, file);
+        g_hash_table_add(table->files, file);
     }
     return file;
 }
 
-static struct file *add(floe_depot *depot, const char *name, uint64_t size, enum floe_stock state)
+static struct file *add(floe_target_table *table, const char *name, uint64_t size,
+                        enum floe_file_state state)
 {
-    struct file *file = find_or_add(depot, name);
+    struct file *file = find_or_add(table, name);
     file->size = size;
     file->state = state;
     file->is_present = true;
@@ -63,10 +64,10 @@ static struct file *add(floe_depot *depot, const char *name, uint64_t size, enum
     return file;
 }
 
-static void take_size(floe_depot *depot, struct file *file, uint64_t recorded_size)
+static void take_size(floe_target_table *table, struct file *file, uint64_t recorded_size)
 {
     if (file->is_recorded && file->recorded_size != recorded_size)
-        depot->has_resized_files = file->is_resized = true;
+        table->has_resized_files = file->is_resized = true;
     file->is_recorded = true;
     file->recorded_size = recorded_size;
     file->fits_record |= file->is_present && file->size == recorded_size;
@@ -79,14 +80,14 @@ static void metadata_file_free(void *data)
     g_free(file);
 }
 
-static void add_metadata(floe_depot *depot, const char *name, int64_t modified_ms)
+static void add_metadata(floe_target_table *table, const char *name, int64_t modified_ms)
 {
     struct floe_metadata_file file = {g_strdup(name), modified_ms};
-    g_ptr_array_add(depot->metadata_files, g_memdup2(&file, sizeof file));
+    g_ptr_array_add(table->metadata_files, g_memdup2(&file, sizeof file));
 }
 
 struct metadata_folder {
-    floe_depot *depot;
+    floe_target_table *table;
     const char *name;
 };
 
@@ -96,52 +97,52 @@ static void note_metadata(void *data, const struct floe_listed_file *file)
     if (strchr(file->name, '/') || !floe_is_metadata_name(file->name))
         return;
     g_autofree char *name = g_build_path("/", folder->name, file->name, NULL);
-    add_metadata(folder->depot, name, file->modified_ms);
+    add_metadata(folder->table, name, file->modified_ms);
 }
 
-static bool list_metadata_in(floe_depot *depot, const char *name, GError **error)
+static bool list_metadata_in(floe_target_table *table, const char *name, GError **error)
 {
-    g_autofree char *folder = floe_uri_join(depot->folder, g_str_equal(name, ".") ? "" : name);
-    return floe_courier_walk(depot->courier, folder, note_metadata,
-                             &(struct metadata_folder){depot, name}, error);
+    g_autofree char *folder = floe_uri_join(table->folder, g_str_equal(name, ".") ? "" : name);
+    return floe_target_walk(table->target, folder, note_metadata,
+                            &(struct metadata_folder){table, name}, error);
 }
 
-bool floe_depot_list_metadata(floe_depot *depot, GError **error)
+bool floe_target_table_list_metadata(floe_target_table *table, GError **error)
 {
-    g_ptr_array_set_size(depot->metadata_files, 0);
-    for (guint i = 0; i < depot->watched->len; i++) {
-        if (!list_metadata_in(depot, depot->watched->pdata[i], error))
+    g_ptr_array_set_size(table->metadata_files, 0);
+    for (guint i = 0; i < table->watched->len; i++) {
+        if (!list_metadata_in(table, table->watched->pdata[i], error))
             return false;
     }
-    return list_metadata_in(depot, FLOE_METADATA_FOLDER, error);
+    return list_metadata_in(table, FLOE_METADATA_FOLDER, error);
 }
 
-struct survey {
-    floe_depot *depot;
+struct folder_scan {
+    floe_target_table *table;
     GHashTable *tables;  /* a metadata file, by the folder that it lies in */
     GHashTable *claimed; /* the set of such folders that have a claim */
 };
 
 static void note_listed(void *data, const struct floe_listed_file *listed)
 {
-    const struct survey *survey = data;
+    const struct folder_scan *folder_scan = data;
     const char *name = listed->name;
     if (floe_is_metadata_name(name)) {
         char *folder = g_path_get_dirname(name);
         if (g_str_equal(folder, FLOE_METADATA_FOLDER))
-            add_metadata(survey->depot, name, listed->modified_ms);
-        g_hash_table_insert(survey->tables, folder, g_strdup(name));
+            add_metadata(folder_scan->table, name, listed->modified_ms);
+        g_hash_table_insert(folder_scan->tables, folder, g_strdup(name));
     }
     if (g_str_has_suffix(name, "/" FLOE_CLAIM_FILE)) {
         g_autofree char *journal = g_path_get_dirname(name);
-        g_hash_table_add(survey->claimed, g_path_get_dirname(journal));
+        g_hash_table_add(folder_scan->claimed, g_path_get_dirname(journal));
     }
-    struct file *file = add(survey->depot, name, listed->size, FLOE_STOCK_FOREIGN);
+    struct file *file = add(folder_scan->table, name, listed->size, FLOE_FILE_STATE_FOREIGN);
     g_autofree char *time = *listed->tag ? NULL : g_strdup_printf("%" PRId64, listed->modified_ms);
     file->tag = floe_tag_digest(time ? time : listed->tag);
     file->modified_ms = listed->modified_ms;
     file->is_archived = listed->is_archived;
-    survey->depot->has_archived_files |= listed->is_archived;
+    folder_scan->table->has_archived_files |= listed->is_archived;
 }
 
 static gboolean is_unclaimed(void *folder, void *name, void *claimed)
@@ -150,25 +151,25 @@ static gboolean is_unclaimed(void *folder, void *name, void *claimed)
 }
 
 /* In a catalog a table may share its name with a namespace, and so hold other pushed tables. */
-static bool survey_and_claim(floe_depot *depot, const char *path, const floe_edition *edition,
-                             GError **error)
+static bool scan_and_claim(floe_target_table *table, const char *path,
+                           const floe_source_version *version, GError **error)
 {
     g_autoptr(GHashTable) tables = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
     g_autoptr(GHashTable) claimed = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-    if (!floe_courier_walk(depot->courier, depot->folder, note_listed,
-                           &(struct survey){depot, tables, claimed}, error))
+    if (!floe_target_walk(table->target, table->folder, note_listed,
+                          &(struct folder_scan){table, tables, claimed}, error))
         return false;
     GHashTableIter folders;
     g_hash_table_iter_init(&folders, tables);
     for (void *folder, *name; g_hash_table_iter_next(&folders, &folder, &name);) {
         if (!g_str_equal(folder, FLOE_METADATA_FOLDER) && !g_hash_table_contains(claimed, folder))
-            g_ptr_array_add(depot->strays, g_strdup(name));
+            g_ptr_array_add(table->strays, g_strdup(name));
     }
     if (!*path)
         g_hash_table_remove_all(claimed);
     const char *stranger = g_hash_table_find(tables, is_unclaimed, claimed);
-    bool is_empty = g_hash_table_size(depot->files) == 0;
-    return floe_folder_claim_take(&depot->claim, depot->courier, path, edition, is_empty, stranger,
+    bool is_empty = g_hash_table_size(table->files) == 0;
+    return floe_folder_claim_take(&table->claim, table->target, path, version, is_empty, stranger,
                                   error);
 }
 
@@ -182,11 +183,11 @@ static char *size_voucher(const char *name, uint64_t size)
     return g_strdup_printf("%" PRIu64 " %s", size, name);
 }
 
-static void vouch(floe_depot *depot, const char *name, const char *digest, uint64_t size)
+static void vouch(floe_target_table *table, const char *name, const char *digest, uint64_t size)
 {
-    g_hash_table_add(depot->vouched, g_strdup(name));
-    g_hash_table_add(depot->vouched, voucher(name, digest));
-    g_hash_table_add(depot->vouched, size_voucher(name, size));
+    g_hash_table_add(table->vouched, g_strdup(name));
+    g_hash_table_add(table->vouched, voucher(name, digest));
+    g_hash_table_add(table->vouched, size_voucher(name, size));
 }
 
 /* A size that is not as claimed may be a store's copy of a file that was cut short. */
@@ -194,22 +195,22 @@ static void take_intent(void *data, const struct floe_piece *piece, const struct
 {
     struct file *file = find(data, line->name);
     if (file)
-        file->state =
-            line->size == 0 || line->size == file->size ? FLOE_STOCK_UNCHECKED : FLOE_STOCK_DAMAGED;
+        file->state = line->size == 0 || line->size == file->size ? FLOE_FILE_STATE_UNCHECKED
+                                                                  : FLOE_FILE_STATE_DAMAGED;
 }
 
 /* A file that was written twice has two lines, of which one must fit. */
 static void take_record(void *data, const struct floe_piece *piece, const struct floe_line *line)
 {
-    floe_depot *depot = data;
+    floe_target_table *table = data;
     if (line->digest) {
-        vouch(depot, line->name, line->digest, line->size);
+        vouch(table, line->name, line->digest, line->size);
         return;
     }
-    struct file *file = find_or_add(depot, line->name);
-    take_size(depot, file, line->size);
+    struct file *file = find_or_add(table, line->name);
+    take_size(table, file, line->size);
     file->is_proven |= line->mark == FLOE_MARK_WHOLE;
-    depot->has_lost_files |= !file->is_present || file->size != line->size;
+    table->has_lost_files |= !file->is_present || file->size != line->size;
     file->is_found |= line->mark == FLOE_MARK_FOUND;
     file->is_unchecked |= line->tag == FLOE_TAG_UNCHECKED;
     file->has_tag |= line->tag > FLOE_TAG_UNCHECKED;
@@ -223,189 +224,192 @@ static void take_record(void *data, const struct floe_piece *piece, const struct
 
 /* Format 1 recorded no tags. There, the store's times tell what was written after its record.
  * An archived file cannot be compared, and archiving may have changed its tag. */
-static enum floe_stock state_by_records(const struct file *file)
+static enum floe_file_state state_by_records(const struct file *file)
 {
     if (!file->fits_record)
-        return FLOE_STOCK_DAMAGED;
+        return FLOE_FILE_STATE_DAMAGED;
     if (file->fits_tag || file->is_archived)
-        return FLOE_STOCK_SOUND;
+        return FLOE_FILE_STATE_SOUND;
     if (file->has_tag)
-        return FLOE_STOCK_CHANGED;
+        return FLOE_FILE_STATE_CHANGED;
     if (file->is_unchecked)
-        return FLOE_STOCK_UNCHECKED;
-    return file->predates_record ? FLOE_STOCK_SOUND : FLOE_STOCK_CHANGED;
+        return FLOE_FILE_STATE_UNCHECKED;
+    return file->predates_record ? FLOE_FILE_STATE_SOUND : FLOE_FILE_STATE_CHANGED;
 }
 
 static bool is_untagged(const struct file *file)
 {
-    return file->state == FLOE_STOCK_SOUND && !file->fits_tag && !file->is_archived;
+    return file->state == FLOE_FILE_STATE_SOUND && !file->fits_tag && !file->is_archived;
 }
 
 static void judge_file(void *key, void *value, void *data)
 {
-    floe_depot *depot = data;
+    floe_target_table *table = data;
     struct file *file = key;
     if (!file->is_recorded || !file->is_present)
         return;
     file->state = state_by_records(file);
-    depot->has_lost_files |= file->state == FLOE_STOCK_CHANGED || file->is_archived;
-    depot->has_untagged_files |= is_untagged(file);
+    table->has_lost_files |= file->state == FLOE_FILE_STATE_CHANGED || file->is_archived;
+    table->has_untagged_files |= is_untagged(file);
 }
 
 static void take_watch(void *data, const struct floe_piece *piece, const struct floe_line *line)
 {
-    floe_depot *depot = data;
-    g_ptr_array_add(depot->watched, g_strdup(line->name));
-    depot->recorded_watches++;
+    floe_target_table *table = data;
+    g_ptr_array_add(table->watched, g_strdup(line->name));
+    table->recorded_watches++;
 }
 
 static void take_prune(void *data, const struct floe_piece *piece, const struct floe_line *line)
 {
-    floe_depot *depot = data;
-    depot->has_lost_files = true;
+    floe_target_table *table = data;
+    table->has_lost_files = true;
     if (floe_wall_ms() - piece->modified_ms < FLOE_PRUNE_LEASE_MS)
-        find_or_add(depot, line->name)->state = FLOE_STOCK_DOOMED;
+        find_or_add(table, line->name)->state = FLOE_FILE_STATE_DOOMED;
 }
 
-static bool read_pieces(floe_depot *depot, enum floe_piece_kind kind, floe_line_fn *take,
+static bool read_pieces(floe_target_table *table, enum floe_piece_kind kind, floe_line_fn *take,
                         GError **error)
 {
-    g_autoptr(GPtrArray) pieces = floe_journal_pieces(depot->journal, kind);
-    return floe_journal_read(depot->journal, pieces, take, depot, error);
+    g_autoptr(GPtrArray) pieces = floe_journal_pieces(table->journal, kind);
+    return floe_journal_read(table->journal, pieces, take, table, error);
 }
 
-static bool read_journal(floe_depot *depot, GError **error)
+static bool read_journal(floe_target_table *table, GError **error)
 {
-    if (!read_pieces(depot, FLOE_PIECE_INTENT, take_intent, error) ||
-        !read_pieces(depot, FLOE_PIECE_RECORD, take_record, error))
+    if (!read_pieces(table, FLOE_PIECE_INTENT, take_intent, error) ||
+        !read_pieces(table, FLOE_PIECE_RECORD, take_record, error))
         return false;
-    g_hash_table_foreach(depot->files, judge_file, depot);
-    return read_pieces(depot, FLOE_PIECE_PRUNE, take_prune, error) &&
-           read_pieces(depot, FLOE_PIECE_WATCH, take_watch, error);
+    g_hash_table_foreach(table->files, judge_file, table);
+    return read_pieces(table, FLOE_PIECE_PRUNE, take_prune, error) &&
+           read_pieces(table, FLOE_PIECE_WATCH, take_watch, error);
 }
 
 /* A primary that floefs has restored has a claim too, and may be reached by any other path. */
-static bool check_not_source(floe_depot *depot, const floe_edition *edition, GError **error)
+static bool check_not_source(floe_target_table *table, const floe_source_version *version,
+                             GError **error)
 {
-    g_autofree char *name = floe_uri_join(FLOE_METADATA_FOLDER, floe_uri_name(edition->uri));
-    g_autofree char *ours = floe_uri_folder(depot->claim.location);
-    g_autofree char *theirs = floe_uri_folder(edition->metadata->location);
-    if (!floe_depot_holds(depot, name) || !g_str_equal(ours, theirs))
+    g_autofree char *name = floe_uri_join(FLOE_METADATA_FOLDER, floe_uri_name(version->uri));
+    g_autofree char *ours = floe_uri_folder(table->claim.location);
+    g_autofree char *theirs = floe_uri_folder(version->metadata->location);
+    if (!floe_target_table_holds(table, name) || !g_str_equal(ours, theirs))
         return true;
-    return floe_apart_check_files(depot->courier, edition->uri, depot->folder, error);
+    return floe_apart_check_files(table->target, version->uri, table->folder, error);
 }
 
 /* The journal is listed first: any prune that the list of files misses then shows in it. */
-floe_depot *floe_depot_open(floe_courier *courier, const char *path, const floe_edition *edition,
-                            GError **error)
+floe_target_table *floe_target_table_open(floe_target *target, const char *path,
+                                          const floe_source_version *version, GError **error)
 {
-    g_autoptr(floe_depot) depot = g_new(floe_depot, 1);
-    *depot = (floe_depot){.courier = courier,
-                          .folder = floe_uri_join(courier->destination->uri, path),
-                          .metadata_files = g_ptr_array_new_with_free_func(metadata_file_free),
-                          .watched = g_ptr_array_new_with_free_func(g_free),
-                          .strays = g_ptr_array_new_with_free_func(g_free),
-                          .vouched = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
-                          .lock = PTHREAD_MUTEX_INITIALIZER,
-                          .files = floe_object_set_new(),
-                          .unrecorded = g_string_new(NULL),
-                          .proofs = g_string_new(NULL),
-                          .recorded_ms = floe_now_ms(),
-                          .opened_ms = floe_now_ms()};
-    if (courier->config->is_dry_run && courier->config->prunes)
-        depot->foreseen = floe_object_set_new();
-    if (!floe_origin_check_apart(edition->origin, edition->placement.home, courier->destination,
-                                 depot->folder, error))
+    g_autoptr(floe_target_table) table = g_new(floe_target_table, 1);
+    *table =
+        (floe_target_table){.target = target,
+                            .folder = floe_uri_join(target->destination->uri, path),
+                            .metadata_files = g_ptr_array_new_with_free_func(metadata_file_free),
+                            .watched = g_ptr_array_new_with_free_func(g_free),
+                            .strays = g_ptr_array_new_with_free_func(g_free),
+                            .vouched = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
+                            .lock = PTHREAD_MUTEX_INITIALIZER,
+                            .files = floe_object_set_new(),
+                            .unrecorded = g_string_new(NULL),
+                            .proofs = g_string_new(NULL),
+                            .recorded_ms = floe_now_ms(),
+                            .opened_ms = floe_now_ms()};
+    if (target->config->is_dry_run && target->config->prunes)
+        table->foreseen = floe_object_set_new();
+    if (!floe_push_source_check_disjoint(version->source, version->placement.home,
+                                         target->destination, table->folder, error))
         return NULL;
-    depot->journal = floe_journal_open(courier, depot->folder, error);
-    if (!depot->journal ||
-        !floe_apart_check(courier, edition->uri, edition->placement.home, depot->folder, error))
+    table->journal = floe_journal_open(target, table->folder, error);
+    if (!table->journal ||
+        !floe_apart_check(target, version->uri, version->placement.home, table->folder, error))
         return NULL;
-    if (!survey_and_claim(depot, path, edition, error) ||
-        !check_not_source(depot, edition, error) || !read_journal(depot, error))
+    if (!scan_and_claim(table, path, version, error) || !check_not_source(table, version, error) ||
+        !read_journal(table, error))
         return NULL;
-    return g_steal_pointer(&depot);
+    return g_steal_pointer(&table);
 }
 
-void floe_depot_free(floe_depot *depot)
+void floe_target_table_free(floe_target_table *table)
 {
-    g_free(depot->folder);
-    floe_folder_claim_clear(&depot->claim);
-    g_clear_pointer(&depot->journal, floe_journal_free);
-    g_ptr_array_unref(depot->metadata_files);
-    g_ptr_array_unref(depot->watched);
-    g_ptr_array_unref(depot->strays);
-    g_free(depot->archived_name);
-    g_hash_table_unref(depot->vouched);
-    g_hash_table_unref(depot->files);
-    g_string_free(depot->unrecorded, TRUE);
-    g_string_free(depot->proofs, TRUE);
-    g_clear_pointer(&depot->foreseen, g_hash_table_unref);
-    g_free(depot);
+    g_free(table->folder);
+    floe_folder_claim_clear(&table->claim);
+    g_clear_pointer(&table->journal, floe_journal_free);
+    g_ptr_array_unref(table->metadata_files);
+    g_ptr_array_unref(table->watched);
+    g_ptr_array_unref(table->strays);
+    g_free(table->archived_name);
+    g_hash_table_unref(table->vouched);
+    g_hash_table_unref(table->files);
+    g_string_free(table->unrecorded, TRUE);
+    g_string_free(table->proofs, TRUE);
+    g_clear_pointer(&table->foreseen, g_hash_table_unref);
+    g_free(table);
 }
 
-enum floe_stock floe_depot_state(floe_depot *depot, const char *name, uint64_t *size)
+enum floe_file_state floe_target_table_state(floe_target_table *table, const char *name,
+                                             uint64_t *size)
 {
-    FLOE_LOCK(&depot->lock);
-    const struct file *file = find(depot, name);
+    FLOE_LOCK(&table->lock);
+    const struct file *file = find(table, name);
     if (!file)
-        return FLOE_STOCK_ABSENT;
+        return FLOE_FILE_STATE_ABSENT;
     if (size && file->is_present)
         *size = file->size;
-    bool is_whole = file->state == FLOE_STOCK_SOUND && file->is_proven && !depot->has_lost_files &&
-                    !depot->foreseen;
-    return is_whole ? FLOE_STOCK_WHOLE : file->state;
+    bool is_whole = file->state == FLOE_FILE_STATE_SOUND && file->is_proven &&
+                    !table->has_lost_files && !table->foreseen;
+    return is_whole ? FLOE_FILE_STATE_WHOLE : file->state;
 }
 
-uint64_t floe_depot_source_tag(floe_depot *depot, const char *name)
+uint64_t floe_target_table_source_tag(floe_target_table *table, const char *name)
 {
-    FLOE_LOCK(&depot->lock);
-    const struct file *file = find(depot, name);
+    FLOE_LOCK(&table->lock);
+    const struct file *file = find(table, name);
     return file ? file->source_tag : 0;
 }
 
-uint64_t floe_depot_added_by(floe_depot *depot, const char *name)
+uint64_t floe_target_table_added_by(floe_target_table *table, const char *name)
 {
-    FLOE_LOCK(&depot->lock);
-    const struct file *file = find(depot, name);
+    FLOE_LOCK(&table->lock);
+    const struct file *file = find(table, name);
     return file ? file->added_by : 0;
 }
 
-bool floe_depot_knows(floe_depot *depot, const char *name)
+bool floe_target_table_knows(floe_target_table *table, const char *name)
 {
-    FLOE_LOCK(&depot->lock);
-    return find(depot, name);
+    FLOE_LOCK(&table->lock);
+    return find(table, name);
 }
 
-bool floe_depot_holds(floe_depot *depot, const char *name)
+bool floe_target_table_holds(floe_target_table *table, const char *name)
 {
-    FLOE_LOCK(&depot->lock);
-    const struct file *file = find(depot, name);
+    FLOE_LOCK(&table->lock);
+    const struct file *file = find(table, name);
     return file && file->is_present;
 }
 
-bool floe_depot_has_tag(floe_depot *depot, const char *name, const char *tag)
+bool floe_target_table_has_tag(floe_target_table *table, const char *name, const char *tag)
 {
-    FLOE_LOCK(&depot->lock);
-    const struct file *file = find(depot, name);
+    FLOE_LOCK(&table->lock);
+    const struct file *file = find(table, name);
     return file && file->is_present && !file->is_archived && file->tag == floe_tag_digest(tag);
 }
 
-bool floe_depot_is_resized(floe_depot *depot, const char *name)
+bool floe_target_table_is_resized(floe_target_table *table, const char *name)
 {
-    FLOE_LOCK(&depot->lock);
-    const struct file *file = find(depot, name);
+    FLOE_LOCK(&table->lock);
+    const struct file *file = find(table, name);
     return file && file->is_resized;
 }
 
-static void record(floe_depot *depot, struct file *file, const struct floe_line *line)
+static void record(floe_target_table *table, struct file *file, const struct floe_line *line)
 {
-    floe_line_append(depot->unrecorded, line);
-    take_size(depot, file, line->size);
+    floe_line_append(table->unrecorded, line);
+    take_size(table, file, line->size);
 }
 
 /* Records a file as it is now. */
-static void record_tag(floe_depot *depot, struct file *file, const char *name)
+static void record_tag(floe_target_table *table, struct file *file, const char *name)
 {
     struct floe_line line = {.name = name,
                              .size = file->size,
@@ -413,142 +417,143 @@ static void record_tag(floe_depot *depot, struct file *file, const char *name)
                              .tag = file->tag,
                              .source_tag = file->source_tag,
                              .added_by = file->added_by};
-    record(depot, file, &line);
+    record(table, file, &line);
     file->fits_tag = true;
 }
 
-void floe_depot_note_sent(floe_depot *depot, const struct floe_line *line)
+void floe_target_table_note_sent(floe_target_table *table, const struct floe_line *line)
 {
-    FLOE_LOCK(&depot->lock);
-    struct file *file = add(depot, line->name, line->size, FLOE_STOCK_WHOLE);
+    FLOE_LOCK(&table->lock);
+    struct file *file = add(table, line->name, line->size, FLOE_FILE_STATE_WHOLE);
     file->tag = line->tag;
     file->source_tag = line->source_tag;
     file->added_by = line->added_by;
     file->is_found = file->is_archived = false;
-    record_tag(depot, file, line->name);
-    depot->files_sent++;
-    depot->bytes_sent += line->size;
+    record_tag(table, file, line->name);
+    table->files_sent++;
+    table->bytes_sent += line->size;
 }
 
-void floe_depot_note(floe_depot *depot, const char *name, uint64_t size)
+void floe_target_table_note(floe_target_table *table, const char *name, uint64_t size)
 {
-    floe_depot_note_sent(depot, &(struct floe_line){.name = name, .size = size});
+    floe_target_table_note_sent(table, &(struct floe_line){.name = name, .size = size});
 }
 
-void floe_depot_note_compared(floe_depot *depot, const char *name, uint64_t source_tag)
+void floe_target_table_note_compared(floe_target_table *table, const char *name,
+                                     uint64_t source_tag)
 {
-    FLOE_LOCK(&depot->lock);
-    struct file *file = find(depot, name);
-    file->is_found |= file->state == FLOE_STOCK_FOREIGN;
-    file->state = MAX(file->state, FLOE_STOCK_SOUND);
+    FLOE_LOCK(&table->lock);
+    struct file *file = find(table, name);
+    file->is_found |= file->state == FLOE_FILE_STATE_FOREIGN;
+    file->state = MAX(file->state, FLOE_FILE_STATE_SOUND);
     file->is_left_out = false;
     file->source_tag = source_tag;
-    record_tag(depot, file, name);
+    record_tag(table, file, name);
 }
 
-void floe_depot_leave_out(floe_depot *depot, const char *name)
+void floe_target_table_leave_out(floe_target_table *table, const char *name)
 {
-    FLOE_LOCK(&depot->lock);
-    find_or_add(depot, name)->is_left_out = true;
+    FLOE_LOCK(&table->lock);
+    find_or_add(table, name)->is_left_out = true;
 }
 
-bool floe_depot_is_left_out(floe_depot *depot, const char *name)
+bool floe_target_table_is_left_out(floe_target_table *table, const char *name)
 {
-    FLOE_LOCK(&depot->lock);
-    const struct file *file = find(depot, name);
+    FLOE_LOCK(&table->lock);
+    const struct file *file = find(table, name);
     return file && file->is_left_out;
 }
 
 /* A prune may have taken its files meanwhile, which only the commit finds out. */
-void floe_depot_note_whole(floe_depot *depot, const char *name)
+void floe_target_table_note_whole(floe_target_table *table, const char *name)
 {
-    FLOE_LOCK(&depot->lock);
-    struct file *file = find(depot, name);
+    FLOE_LOCK(&table->lock);
+    struct file *file = find(table, name);
     if (!file->is_proven)
-        floe_line_append(depot->proofs,
+        floe_line_append(table->proofs,
                          &(struct floe_line){name, file->size, .mark = FLOE_MARK_WHOLE});
     file->is_proven = true;
-    file->state = FLOE_STOCK_WHOLE;
+    file->state = FLOE_FILE_STATE_WHOLE;
 }
 
-uint64_t floe_depot_adopt(floe_depot *depot, const struct floe_line *intended)
+uint64_t floe_target_table_adopt(floe_target_table *table, const struct floe_line *intended)
 {
-    FLOE_LOCK(&depot->lock);
-    struct file *file = find(depot, intended->name);
+    FLOE_LOCK(&table->lock);
+    struct file *file = find(table, intended->name);
     if (!file)
         return 0;
-    if (!file->is_recorded && file->state == FLOE_STOCK_UNCHECKED)
-        record(depot, file,
+    if (!file->is_recorded && file->state == FLOE_FILE_STATE_UNCHECKED)
+        record(table, file,
                &(struct floe_line){intended->name, .size = file->size, .tag = FLOE_TAG_UNCHECKED});
-    else if (!file->is_recorded && file->state == FLOE_STOCK_DAMAGED)
-        record(depot, file, intended);
+    else if (!file->is_recorded && file->state == FLOE_FILE_STATE_DAMAGED)
+        record(table, file, intended);
     return file->size;
 }
 
-void floe_depot_foresee(floe_depot *depot, const char *name)
+void floe_target_table_foresee(floe_target_table *table, const char *name)
 {
-    FLOE_LOCK(&depot->lock);
-    if (depot->foreseen)
-        floe_object_set_add(depot->foreseen, floe_object_id_of(name));
-    struct file *file = depot->has_archived_files ? find(depot, name) : NULL;
+    FLOE_LOCK(&table->lock);
+    if (table->foreseen)
+        floe_object_set_add(table->foreseen, floe_object_id_of(name));
+    struct file *file = table->has_archived_files ? find(table, name) : NULL;
     if (!file || !file->is_archived || file->is_reached)
         return;
     file->is_reached = true;
-    if (depot->archived_count++ == 0)
-        depot->archived_name = g_strdup(name);
+    if (table->archived_count++ == 0)
+        table->archived_name = g_strdup(name);
 }
 
-bool floe_depot_check_readable(floe_depot *depot, GError **error)
+bool floe_target_table_check_readable(floe_target_table *table, GError **error)
 {
-    FLOE_LOCK(&depot->lock);
-    if (depot->archived_count == 0)
+    FLOE_LOCK(&table->lock);
+    if (table->archived_count == 0)
         return true;
     g_autofree char *others =
-        depot->archived_count > 1
+        table->archived_count > 1
             ? g_strdup_printf(" and %" PRIu64 " more of the table's files are",
-                              depot->archived_count - 1)
+                              table->archived_count - 1)
             : g_strdup(" is");
     return floe_fail(error, ENOMEDIUM,
                      "%s/%s%s archived, and cannot be read; move what is archived back to a "
                      "storage class that reads at once, or remove it and push again",
-                     depot->folder, depot->archived_name, others);
+                     table->folder, table->archived_name, others);
 }
 
-void floe_depot_forget(floe_depot *depot, const char *name)
+void floe_target_table_forget(floe_target_table *table, const char *name)
 {
-    FLOE_LOCK(&depot->lock);
+    FLOE_LOCK(&table->lock);
     struct floe_object_id id = floe_object_id_of(name);
-    g_hash_table_remove(depot->files, &id);
+    g_hash_table_remove(table->files, &id);
 }
 
-bool floe_depot_write_record(floe_depot *depot, GError **error)
+bool floe_target_table_write_record(floe_target_table *table, GError **error)
 {
-    if (!floe_journal_add(depot->journal, FLOE_PIECE_RECORD, depot->unrecorded, error))
+    if (!floe_journal_add(table->journal, FLOE_PIECE_RECORD, table->unrecorded, error))
         return false;
-    g_string_truncate(depot->unrecorded, 0);
-    depot->recorded_ms = floe_now_ms();
+    g_string_truncate(table->unrecorded, 0);
+    table->recorded_ms = floe_now_ms();
     return true;
 }
 
-static GString *take_due_lines(floe_depot *depot)
+static GString *take_due_lines(floe_target_table *table)
 {
-    FLOE_LOCK(&depot->lock);
-    if (floe_now_ms() - depot->recorded_ms < CHECKPOINT_MS)
+    FLOE_LOCK(&table->lock);
+    if (floe_now_ms() - table->recorded_ms < CHECKPOINT_MS)
         return NULL;
-    GString *lines = depot->unrecorded;
-    depot->unrecorded = g_string_new(NULL);
-    depot->recorded_ms = INT64_MAX;
+    GString *lines = table->unrecorded;
+    table->unrecorded = g_string_new(NULL);
+    table->recorded_ms = INT64_MAX;
     return lines;
 }
 
-bool floe_depot_checkpoint(floe_depot *depot, GError **error)
+bool floe_target_table_checkpoint(floe_target_table *table, GError **error)
 {
-    g_autoptr(GString) lines = take_due_lines(depot);
+    g_autoptr(GString) lines = take_due_lines(table);
     if (!lines)
         return true;
-    bool is_written = floe_journal_add(depot->journal, FLOE_PIECE_RECORD, lines, error);
-    FLOE_LOCK(&depot->lock);
-    depot->recorded_ms = floe_now_ms();
+    bool is_written = floe_journal_add(table->journal, FLOE_PIECE_RECORD, lines, error);
+    FLOE_LOCK(&table->lock);
+    table->recorded_ms = floe_now_ms();
     return is_written;
 }
 
@@ -560,42 +565,42 @@ static void tag_line(void *data, const struct floe_piece *piece, const struct fl
 }
 
 /* Only the records have the files' names. */
-static bool tag_files(floe_depot *depot, GError **error)
+static bool tag_files(floe_target_table *table, GError **error)
 {
-    g_autoptr(GPtrArray) records = floe_journal_pieces(depot->journal, FLOE_PIECE_RECORD);
+    g_autoptr(GPtrArray) records = floe_journal_pieces(table->journal, FLOE_PIECE_RECORD);
     for (guint i = 0; i < records->len; i++) {
-        if (!floe_journal_read(depot->journal, &(GPtrArray){&records->pdata[i], 1}, tag_line, depot,
+        if (!floe_journal_read(table->journal, &(GPtrArray){&records->pdata[i], 1}, tag_line, table,
                                error))
             return false;
-        if (depot->unrecorded->len >= MAX_UNRECORDED_BYTES &&
-            !floe_depot_write_record(depot, error))
+        if (table->unrecorded->len >= MAX_UNRECORDED_BYTES &&
+            !floe_target_table_write_record(table, error))
             return false;
     }
-    depot->has_untagged_files = false;
-    return floe_depot_write_record(depot, error);
+    table->has_untagged_files = false;
+    return floe_target_table_write_record(table, error);
 }
 
-bool floe_depot_upgrade(floe_depot *depot, GError **error)
+bool floe_target_table_upgrade(floe_target_table *table, GError **error)
 {
-    if (depot->courier->config->is_dry_run)
+    if (table->target->config->is_dry_run)
         return true;
-    if (!floe_folder_claim_upgrade(&depot->claim, depot->courier, depot->folder, error))
+    if (!floe_folder_claim_upgrade(&table->claim, table->target, table->folder, error))
         return false;
-    depot->courier->has_claim = true;
-    depot->recorded_ms = floe_now_ms();
+    table->target->has_claim = true;
+    table->recorded_ms = floe_now_ms();
     g_autoptr(GString) lines = g_string_new(NULL);
-    while (depot->recorded_watches < depot->watched->len)
+    while (table->recorded_watches < table->watched->len)
         floe_line_append(
-            lines, &(struct floe_line){.name = depot->watched->pdata[depot->recorded_watches++]});
-    return floe_journal_add(depot->journal, FLOE_PIECE_WATCH, lines, error) &&
-           (!depot->has_untagged_files || tag_files(depot, error));
+            lines, &(struct floe_line){.name = table->watched->pdata[table->recorded_watches++]});
+    return floe_journal_add(table->journal, FLOE_PIECE_WATCH, lines, error) &&
+           (!table->has_untagged_files || tag_files(table, error));
 }
 
-bool floe_depot_intend(floe_depot *depot, const GString *lines, GError **error)
+bool floe_target_table_intend(floe_target_table *table, const GString *lines, GError **error)
 {
-    return (depot->unrecorded->len < MAX_UNRECORDED_BYTES ||
-            floe_depot_write_record(depot, error)) &&
-           floe_journal_add(depot->journal, FLOE_PIECE_INTENT, lines, error);
+    return (table->unrecorded->len < MAX_UNRECORDED_BYTES ||
+            floe_target_table_write_record(table, error)) &&
+           floe_journal_add(table->journal, FLOE_PIECE_INTENT, lines, error);
 }
 
 static char *digest_of(struct floe_span bytes)
@@ -603,77 +608,81 @@ static char *digest_of(struct floe_span bytes)
     return g_compute_checksum_for_data(G_CHECKSUM_SHA256, bytes.data, bytes.size);
 }
 
-bool floe_depot_vouches(const floe_depot *depot, const char *name, struct floe_span bytes)
+bool floe_target_table_vouches(const floe_target_table *table, const char *name,
+                               struct floe_span bytes)
 {
     g_autofree char *digest = digest_of(bytes);
     g_autofree char *key = voucher(name, digest);
-    return g_hash_table_contains(depot->vouched, key);
+    return g_hash_table_contains(table->vouched, key);
 }
 
-bool floe_depot_has_meant(const floe_depot *depot, const char *name)
+bool floe_target_table_has_meant(const floe_target_table *table, const char *name)
 {
-    return g_hash_table_contains(depot->vouched, name);
+    return g_hash_table_contains(table->vouched, name);
 }
 
-bool floe_depot_has_meant_size(const floe_depot *depot, const char *name, uint64_t size)
+bool floe_target_table_has_meant_size(const floe_target_table *table, const char *name,
+                                      uint64_t size)
 {
     g_autofree char *key = size_voucher(name, size);
-    return g_hash_table_contains(depot->vouched, key);
+    return g_hash_table_contains(table->vouched, key);
 }
 
-bool floe_depot_fail_stale(const floe_depot *depot, GError **error)
+bool floe_target_table_fail_stale(const floe_target_table *table, GError **error)
 {
-    return floe_fail(error, ESTALE, "%s keeps changing under another push", depot->folder);
+    return floe_fail(error, ESTALE, "%s keeps changing under another push", table->folder);
 }
 
-static bool create(floe_depot *depot, const char *name, struct floe_span bytes, GError **error)
+static bool create(floe_target_table *table, const char *name, struct floe_span bytes,
+                   GError **error)
 {
-    g_autofree char *uri = floe_uri_join(depot->folder, name);
+    g_autofree char *uri = floe_uri_join(table->folder, name);
     g_autoptr(GError) refusal = NULL;
-    if (floe_courier_put(depot->courier, uri, bytes, FLOE_PUT_CREATE, &refusal))
+    if (floe_target_put(table->target, uri, bytes, FLOE_PUT_CREATE, &refusal))
         return true;
     if (refusal->code != EEXIST)
         return floe_fail_with(error, refusal);
-    g_autoptr(GBytes) held = floe_courier_get(depot->courier, uri, error);
+    g_autoptr(GBytes) held = floe_target_get(table->target, uri, error);
     return held && (floe_span_equal(floe_span_of_bytes(held), bytes) ||
-                    floe_depot_fail_stale(depot, error));
+                    floe_target_table_fail_stale(table, error));
 }
 
 /* The record comes before the look, and a prune's piece before its own. So of a commit and
  * a prune that overlap, at least one sees the other and gives way. */
-static bool announce(floe_depot *depot, const struct floe_line *line, GError **error)
+static bool announce(floe_target_table *table, const struct floe_line *line, GError **error)
 {
-    floe_line_append(depot->unrecorded, line);
+    floe_line_append(table->unrecorded, line);
     enum floe_journal_news news;
-    return floe_depot_write_record(depot, error) &&
-           floe_journal_look(depot->journal, &news, error) &&
-           (news != FLOE_JOURNAL_SHAKEN || floe_depot_fail_stale(depot, error));
+    return floe_target_table_write_record(table, error) &&
+           floe_journal_look(table->journal, &news, error) &&
+           (news != FLOE_JOURNAL_SHAKEN || floe_target_table_fail_stale(table, error));
 }
 
-void floe_depot_count_metadata(floe_depot *depot, uint64_t size)
+void floe_target_table_count_metadata(floe_target_table *table, uint64_t size)
 {
-    depot->files_sent++;
-    depot->bytes_sent += size;
-    if (depot->courier->config->is_dry_run)
+    table->files_sent++;
+    table->bytes_sent += size;
+    if (table->target->config->is_dry_run)
         return;
-    struct floe_traffic *traffic = &depot->courier->traffic;
+    struct floe_traffic *traffic = &table->target->traffic;
     traffic->files_due++;
     traffic->bytes_due += size;
     traffic->files_sent++;
     traffic->bytes_sent += size;
 }
 
-bool floe_depot_commit(floe_depot *depot, const char *name, struct floe_span bytes, GError **error)
+bool floe_target_table_commit(floe_target_table *table, const char *name, struct floe_span bytes,
+                              GError **error)
 {
     g_autofree char *digest = digest_of(bytes);
-    if (!depot->courier->config->is_dry_run &&
-        !(announce(depot, &(struct floe_line){name, bytes.size, .digest = digest}, error) &&
-          create(depot, name, bytes, error)))
+    if (!table->target->config->is_dry_run &&
+        !(announce(table, &(struct floe_line){name, bytes.size, .digest = digest}, error) &&
+          create(table, name, bytes, error)))
         return false;
-    vouch(depot, name, digest, bytes.size);
-    floe_depot_foresee(depot, name);
-    add(depot, name, bytes.size, FLOE_STOCK_WHOLE);
-    add_metadata(depot, name, floe_wall_ms());
-    floe_depot_count_metadata(depot, bytes.size);
+    vouch(table, name, digest, bytes.size);
+    floe_target_table_foresee(table, name);
+    add(table, name, bytes.size, FLOE_FILE_STATE_WHOLE);
+    add_metadata(table, name, floe_wall_ms());
+    floe_target_table_count_metadata(table, bytes.size);
     return true;
 }

@@ -23,8 +23,8 @@ static unsigned count_file_threads(unsigned target_count)
     return (unsigned)CLAMP(files.rlim_cur / 12 / target_count, MIN_FILE_THREADS, FILE_THREADS);
 }
 
-floe_courier *floe_courier_new(const struct floe_push_config *config,
-                               const struct floe_destination *destination, GError **error)
+floe_target *floe_target_new(const struct floe_push_config *config,
+                             const struct floe_destination *destination, GError **error)
 {
     floe_stores *stores = floe_stores_new(destination->settings, config->timeout_ms);
     struct floe_sink *sink = floe_stores_sink(stores, destination->uri, error);
@@ -34,109 +34,109 @@ floe_courier *floe_courier_new(const struct floe_push_config *config,
         return NULL;
     }
     unsigned part_count = MAX(PARTS_IN_MEMORY / config->target_count, 2);
-    floe_courier *courier = g_new(floe_courier, 1);
-    *courier = (floe_courier){
+    floe_target *target = g_new(floe_target, 1);
+    *target = (floe_target){
         .config = config,
         .destination = destination,
         .stores = stores,
         .sink = sink,
         .registry = floe_registry_new(destination, config->timeout_ms),
-        .apart = floe_apart_new(),
+        .overlap_check = floe_overlap_check_new(),
         .clock = floe_clock_new(),
         .retention = floe_target_retention_new(),
         .file_threads = floe_pool_new("files", count_file_threads(config->target_count), NULL),
         .part_threads = floe_pool_new("parts", part_count, NULL),
         .part_count = part_count,
-        .parts = FLOE_LATCH_INIT,
-        .uploads = FLOE_LATCH_INIT,
-        .copies = FLOE_LATCH_INIT,
-        .memory = FLOE_LATCH_INIT,
+        .parts = FLOE_SEMAPHORE_INIT,
+        .uploads = FLOE_SEMAPHORE_INIT,
+        .copies = FLOE_SEMAPHORE_INIT,
+        .memory = FLOE_SEMAPHORE_INIT,
         .lock = PTHREAD_MUTEX_INITIALIZER};
-    return courier;
+    return target;
 }
 
-void floe_courier_free(floe_courier *courier)
+void floe_target_free(floe_target *target)
 {
-    floe_pool_free(courier->file_threads);
-    floe_pool_free(courier->part_threads);
-    g_clear_pointer(&courier->registry, floe_registry_free);
-    floe_apart_free(courier->apart);
-    floe_clock_free(courier->clock);
-    floe_target_retention_free(courier->retention);
-    floe_stores_free(courier->stores);
-    g_slist_free_full(courier->spare_parts, g_free);
-    g_clear_error(&courier->outage);
-    g_free(courier);
+    floe_pool_free(target->file_threads);
+    floe_pool_free(target->part_threads);
+    g_clear_pointer(&target->registry, floe_registry_free);
+    floe_overlap_check_free(target->overlap_check);
+    floe_clock_free(target->clock);
+    floe_target_retention_free(target->retention);
+    floe_stores_free(target->stores);
+    g_slist_free_full(target->spare_parts, g_free);
+    g_clear_error(&target->outage);
+    g_free(target);
 }
 
-bool floe_courier_each(floe_courier *courier, size_t count, floe_turn_fn *turn, void *data,
-                       GError **error)
+bool floe_target_each(floe_target *target, size_t count, floe_iteration_fn *iteration, void *data,
+                      GError **error)
 {
-    return floe_crew_run(courier->file_threads, FILE_THREADS, count, turn, data, error);
+    return floe_parallel_for(target->file_threads, FILE_THREADS, count, iteration, data, error);
 }
 
-floe_share floe_share_take(floe_courier *courier, uint64_t bytes)
+floe_share floe_share_take(floe_target *target, uint64_t bytes)
 {
-    unsigned limit_kib = MAX(FILE_MEMORY_KIB / courier->config->target_count, 1);
-    floe_share share = {&courier->memory, (unsigned)MIN((bytes >> 10) + 1, limit_kib)};
-    floe_latch_enter(share.memory, share.kib, limit_kib);
+    unsigned limit_kib = MAX(FILE_MEMORY_KIB / target->config->target_count, 1);
+    floe_share share = {&target->memory, (unsigned)MIN((bytes >> 10) + 1, limit_kib)};
+    floe_semaphore_enter(share.memory, share.kib, limit_kib);
     return share;
 }
 
 void floe_share_release(floe_share *share)
 {
-    floe_latch_leave(share->memory, share->kib);
+    floe_semaphore_leave(share->memory, share->kib);
 }
 
-static unsigned weight_of_part(const floe_courier *courier, uint64_t part_bytes)
+static unsigned weight_of_part(const floe_target *target, uint64_t part_bytes)
 {
-    return (unsigned)MIN((part_bytes + FLOE_PART_BYTES - 1) / FLOE_PART_BYTES, courier->part_count);
+    return (unsigned)MIN((part_bytes + FLOE_PART_BYTES - 1) / FLOE_PART_BYTES, target->part_count);
 }
 
-void *floe_courier_take_part(floe_courier *courier, uint64_t part_bytes)
+void *floe_target_take_part(floe_target *target, uint64_t part_bytes)
 {
-    floe_latch_enter(&courier->parts, weight_of_part(courier, part_bytes), courier->part_count);
-    FLOE_LOCK(&courier->lock);
+    floe_semaphore_enter(&target->parts, weight_of_part(target, part_bytes), target->part_count);
+    FLOE_LOCK(&target->lock);
     if (part_bytes != FLOE_PART_BYTES)
-        g_clear_slist(&courier->spare_parts, g_free);
-    if (!courier->spare_parts)
+        g_clear_slist(&target->spare_parts, g_free);
+    if (!target->spare_parts)
         return g_malloc(part_bytes);
-    void *buffer = courier->spare_parts->data;
-    courier->spare_parts = g_slist_delete_link(courier->spare_parts, courier->spare_parts);
+    void *buffer = target->spare_parts->data;
+    target->spare_parts = g_slist_delete_link(target->spare_parts, target->spare_parts);
     return buffer;
 }
 
-void floe_courier_return_part(floe_courier *courier, void *buffer, uint64_t part_bytes)
+void floe_target_return_part(floe_target *target, void *buffer, uint64_t part_bytes)
 {
-    FLOE_LOCK(&courier->lock);
+    FLOE_LOCK(&target->lock);
     if (part_bytes == FLOE_PART_BYTES)
-        courier->spare_parts = g_slist_prepend(courier->spare_parts, buffer);
+        target->spare_parts = g_slist_prepend(target->spare_parts, buffer);
     else
         g_free(buffer);
-    floe_latch_leave(&courier->parts, weight_of_part(courier, part_bytes));
+    floe_semaphore_leave(&target->parts, weight_of_part(target, part_bytes));
 }
 
-static int64_t book_time_us(floe_courier *courier, uint64_t bytes, uint64_t bwlimit)
+static int64_t book_time_us(floe_target *target, uint64_t bytes, uint64_t bwlimit)
 {
-    FLOE_LOCK(&courier->lock);
+    FLOE_LOCK(&target->lock);
     double cost_us = (double)bytes * G_USEC_PER_SEC / (double)bwlimit;
-    courier->unpaid_until_us =
-        MAX(courier->unpaid_until_us, g_get_monotonic_time()) + (int64_t)cost_us;
-    return courier->unpaid_until_us;
+    target->unpaid_until_us =
+        MAX(target->unpaid_until_us, g_get_monotonic_time()) + (int64_t)cost_us;
+    return target->unpaid_until_us;
 }
 
-void floe_courier_sleep_until(floe_courier *courier, int64_t due_us)
+void floe_target_sleep_until(floe_target *target, int64_t due_us)
 {
     for (int64_t left_us; (left_us = due_us - g_get_monotonic_time()) > 0 &&
-                          !floe_stores_are_cancelled(courier->stores);)
+                          !floe_stores_are_cancelled(target->stores);)
         g_usleep((gulong)MIN(left_us, MAX_NAP_US));
 }
 
-void floe_courier_pace(floe_courier *courier, uint64_t bytes)
+void floe_target_throttle(floe_target *target, uint64_t bytes)
 {
-    uint64_t bwlimit = courier->config->bwlimit;
+    uint64_t bwlimit = target->config->bwlimit;
     if (bwlimit > 0)
-        floe_courier_sleep_until(courier, book_time_us(courier, bytes, bwlimit));
+        floe_target_sleep_until(target, book_time_us(target, bytes, bwlimit));
 }
 
 static bool name_failure(bool is_done, const char *uri, GError **error)
@@ -146,52 +146,51 @@ static bool name_failure(bool is_done, const char *uri, GError **error)
     return is_done;
 }
 
-GBytes *floe_courier_get(floe_courier *courier, const char *uri, GError **error)
+GBytes *floe_target_get(floe_target *target, const char *uri, GError **error)
 {
-    g_auto(floe_sighting) object = {.stores = courier->stores, .uri = uri};
+    g_auto(floe_store_object) object = {.stores = target->stores, .uri = uri};
     GBytes *bytes = floe_get_whole(&object, FLOE_FILE_MAX_BYTES, error);
     name_failure(bytes, uri, error);
     return bytes;
 }
 
-bool floe_courier_put_tagged(floe_courier *courier, const char *uri, struct floe_span bytes,
-                             enum floe_put_mode mode, char **tag, GError **error)
+bool floe_target_put_tagged(floe_target *target, const char *uri, struct floe_span bytes,
+                            enum floe_put_mode mode, char **tag, GError **error)
 {
-    return name_failure(courier->sink->put(courier->sink, uri, bytes, mode, tag, error), uri,
-                        error);
+    return name_failure(target->sink->put(target->sink, uri, bytes, mode, tag, error), uri, error);
 }
 
-bool floe_courier_put(floe_courier *courier, const char *uri, struct floe_span bytes,
-                      enum floe_put_mode mode, GError **error)
+bool floe_target_put(floe_target *target, const char *uri, struct floe_span bytes,
+                     enum floe_put_mode mode, GError **error)
 {
     g_autofree char *tag = NULL;
-    return floe_courier_put_tagged(courier, uri, bytes, mode, &tag, error);
+    return floe_target_put_tagged(target, uri, bytes, mode, &tag, error);
 }
 
-bool floe_courier_remove(floe_courier *courier, const char *uri, GError **error)
+bool floe_target_remove(floe_target *target, const char *uri, GError **error)
 {
-    return name_failure(courier->sink->remove(courier->sink, uri, error), uri, error);
+    return name_failure(target->sink->remove(target->sink, uri, error), uri, error);
 }
 
-static bool check_alive(floe_courier *courier, GError **error)
+static bool check_alive(floe_target *target, GError **error)
 {
-    FLOE_LOCK(&courier->lock);
-    return !courier->outage || floe_fail_with(error, courier->outage);
+    FLOE_LOCK(&target->lock);
+    return !target->outage || floe_fail_with(error, target->outage);
 }
 
-bool floe_courier_walk(floe_courier *courier, const char *folder, floe_walk_fn *visit, void *data,
-                       GError **error)
+bool floe_target_walk(floe_target *target, const char *folder, floe_walk_fn *visit, void *data,
+                      GError **error)
 {
-    if (!check_alive(courier, error))
+    if (!check_alive(target, error))
         return false;
     g_autoptr(GError) cause = NULL;
-    if (courier->sink->walk(courier->sink, folder, visit, data, &cause)) {
-        courier->has_answered = true;
+    if (target->sink->walk(target->sink, folder, visit, data, &cause)) {
+        target->has_answered = true;
         return true;
     }
     g_prefix_error(&cause, "listing the target: ");
-    FLOE_LOCK(&courier->lock);
-    if (cause->code == EHOSTDOWN && !courier->config->outlasts_outages && !courier->outage)
-        courier->outage = g_error_copy(cause);
-    return floe_fail_with(error, courier->outage ? courier->outage : cause);
+    FLOE_LOCK(&target->lock);
+    if (cause->code == EHOSTDOWN && !target->config->outlasts_outages && !target->outage)
+        target->outage = g_error_copy(cause);
+    return floe_fail_with(error, target->outage ? target->outage : cause);
 }

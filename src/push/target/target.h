@@ -1,4 +1,4 @@
-/* The way to one target. It has its own connections, threads and memory, and reads the origin
+/* The way to one target. It has its own connections, threads and memory, and reads the source
  * for itself, so a slow target holds up no other. Thread-safe. */
 #pragma once
 
@@ -13,11 +13,11 @@
 
 /* What all the targets of a push share. */
 struct floe_push_config {
-    struct floe_origin *origin;
+    struct floe_push_source *source;
     const char *fallback; /* optional: words to end the error with, if it cannot be listed */
-    struct floe_push_figures *figures; /* NULL without --metrics */
+    struct floe_push_metrics *metrics; /* NULL without --metrics */
     struct floe_filter filter;
-    const GPtrArray *couriers; /* one for each target */
+    const GPtrArray *targets; /* one for each target */
     unsigned target_count;
     enum floe_history history;
     bool is_pinned; /* by --at, so a target may be taken back in time */
@@ -44,7 +44,7 @@ struct floe_traffic {
     _Atomic uint64_t bytes_owed;
 };
 
-typedef struct floe_courier {
+typedef struct floe_target {
     const struct floe_push_config *config;
     const struct floe_destination *destination;
     floe_stores *stores;
@@ -53,64 +53,64 @@ typedef struct floe_courier {
     struct floe_traffic traffic;
     atomic_bool has_answered; /* a listing */
     atomic_bool has_claim;    /* a table's folder there has proved to be floefs's */
-    struct floe_apart *apart;
+    struct floe_overlap_check *overlap_check;
     struct floe_clock *clock;
     struct floe_target_retention *retention;
 
     floe_pool *file_threads;
     floe_pool *part_threads;
-    unsigned part_count;       /* how many may be in memory */
-    struct floe_latch parts;   /* those that are, counted in FLOE_PART_BYTES */
-    struct floe_latch uploads; /* files on their way in parts */
-    struct floe_latch copies;  /* files that the store is copying by itself */
-    struct floe_latch memory;  /* KiB held for whole files */
-    pthread_mutex_t lock;      /* guards the rest */
-    GSList *spare_parts;       /* buffers, kept since fresh pages cost as much as their copy */
-    int64_t unpaid_until_us;   /* when all that was sent has been within --bwlimit */
-    GError *outage;            /* why a single push has given the target up */
-} floe_courier;
+    unsigned part_count;           /* how many may be in memory */
+    struct floe_semaphore parts;   /* those that are, counted in FLOE_PART_BYTES */
+    struct floe_semaphore uploads; /* files on their way in parts */
+    struct floe_semaphore copies;  /* files that the store is copying by itself */
+    struct floe_semaphore memory;  /* KiB held for whole files */
+    pthread_mutex_t lock;          /* guards the rest */
+    GSList *spare_parts;           /* buffers, kept since fresh pages cost as much as their copy */
+    int64_t unpaid_until_us;       /* when all that was sent has been within --bwlimit */
+    GError *outage;                /* why a single push has given the target up */
+} floe_target;
 
 /* Borrows its arguments, and makes no request. */
-floe_courier *floe_courier_new(const struct floe_push_config *config,
-                               const struct floe_destination *destination, GError **error);
-void floe_courier_free(floe_courier *courier);
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(floe_courier, floe_courier_free)
+floe_target *floe_target_new(const struct floe_push_config *config,
+                             const struct floe_destination *destination, GError **error);
+void floe_target_free(floe_target *target);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(floe_target, floe_target_free)
 
-/* A loop over files, on the courier's threads. A turn starts no such loop itself. */
-bool floe_courier_each(floe_courier *courier, size_t count, floe_turn_fn *turn, void *data,
-                       GError **error);
+/* A loop over files, on the target's threads. An iteration starts no such loop itself. */
+bool floe_target_each(floe_target *target, size_t count, floe_iteration_fn *iteration, void *data,
+                      GError **error);
 
 /* A share of the memory for whole files, until the end of its scope. Taking it may wait, so a
  * thread holds one at a time. A file too large for all of that memory gets it alone. */
 typedef struct floe_share {
-    struct floe_latch *memory;
+    struct floe_semaphore *memory;
     unsigned kib;
 } floe_share;
 
-floe_share floe_share_take(floe_courier *courier, uint64_t bytes);
+floe_share floe_share_take(floe_target *target, uint64_t bytes);
 void floe_share_release(floe_share *share);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(floe_share, floe_share_release)
 
 /* A buffer for a part of an upload, which may be waited for. */
-void *floe_courier_take_part(floe_courier *courier, uint64_t part_bytes);
-void floe_courier_return_part(floe_courier *courier, void *buffer, uint64_t part_bytes);
+void *floe_target_take_part(floe_target *target, uint64_t part_bytes);
+void floe_target_return_part(floe_target *target, void *buffer, uint64_t part_bytes);
 
 /* By the monotonic clock; it ends early once the push is interrupted. */
-void floe_courier_sleep_until(floe_courier *courier, int64_t due_us);
+void floe_target_sleep_until(floe_target *target, int64_t due_us);
 
 /* Waits until --bwlimit lets so many bytes go. */
-void floe_courier_pace(floe_courier *courier, uint64_t bytes);
+void floe_target_throttle(floe_target *target, uint64_t bytes);
 
 /* An object of the target, whole. Errors name it. */
-GBytes *floe_courier_get(floe_courier *courier, const char *uri, GError **error);
-bool floe_courier_put(floe_courier *courier, const char *uri, struct floe_span bytes,
-                      enum floe_put_mode mode, GError **error);
+GBytes *floe_target_get(floe_target *target, const char *uri, GError **error);
+bool floe_target_put(floe_target *target, const char *uri, struct floe_span bytes,
+                     enum floe_put_mode mode, GError **error);
 /* The same, and sets `*tag` as the sink does. */
-bool floe_courier_put_tagged(floe_courier *courier, const char *uri, struct floe_span bytes,
-                             enum floe_put_mode mode, char **tag, GError **error);
-bool floe_courier_remove(floe_courier *courier, const char *uri, GError **error);
+bool floe_target_put_tagged(floe_target *target, const char *uri, struct floe_span bytes,
+                            enum floe_put_mode mode, char **tag, GError **error);
+bool floe_target_remove(floe_target *target, const char *uri, GError **error);
 
 /* All work on a table starts with this, and its errors name no table. Once the target has not
  * answered, a single push fails at once, and so waits out one timeout, not one for each table. */
-bool floe_courier_walk(floe_courier *courier, const char *folder, floe_walk_fn *visit, void *data,
-                       GError **error);
+bool floe_target_walk(floe_target *target, const char *folder, floe_walk_fn *visit, void *data,
+                      GError **error);

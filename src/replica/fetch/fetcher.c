@@ -241,7 +241,7 @@ static void cover(struct download *download, const struct waiter *waiter)
     }
 }
 
-static void settle(struct download *download, GQueue *served)
+static void serve_and_cover(struct download *download, GQueue *served)
 {
     collect_served(download, served);
     for (GList *link = download->waiters.head; link; link = link->next)
@@ -273,7 +273,7 @@ static bool on_begin(struct floe_read *read, uint64_t size, const char *tag, GEr
     GQueue served = G_QUEUE_INIT;
     {
         FLOE_LOCK(&download->fetcher->lock);
-        settle(download, &served);
+        serve_and_cover(download, &served);
     }
     answer(&served, NULL);
     return true;
@@ -396,10 +396,10 @@ static bool recover(const struct transfer *transfer, const GError *error)
     return is_outdated && download->must_compare;
 }
 
-/* What came before the room ran out is kept, if the object's checksum will still cover it. */
+/* What came before the space ran out is kept, if the object's checksum will still cover it. */
 static void keep_unfinished(const struct transfer *transfer, const GError *error)
 {
-    if (floe_error_is_lack_of_room(error) && !floe_writer_completes(transfer->writer))
+    if (floe_error_is_lack_of_space(error) && !floe_writer_completes(transfer->writer))
         floe_writer_release(transfer->writer, NULL);
 }
 
@@ -429,7 +429,7 @@ static void end_transfer(struct transfer *transfer, enum ending ending, const GE
         collect_served(download, &served);
         if (failure && ending != ENDING_REJECTED && !recover(transfer, failure))
             collect_failed(download, transfer->read.range, &failed);
-        settle(download, &served);
+        serve_and_cover(download, &served);
         free_if_idle(download);
     }
     g_free(transfer);
@@ -558,7 +558,7 @@ static void on_compared(void *data, const struct floe_comparison *result, const 
             if (failure || waiter->awaits_comparison)
                 move_waiter(waiter, failure ? &failed : &served);
         }
-        settle(download, &served);
+        serve_and_cover(download, &served);
         free_if_idle(download);
     }
     answer(&served, NULL);

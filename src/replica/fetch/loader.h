@@ -8,7 +8,7 @@
 #include "src/replica/index/committer.h"
 #include "src/replica/index/version.h"
 
-typedef struct floe_plan {
+typedef struct floe_loader {
     floe_cache *cache;
     floe_index *index;
     floe_stores *stores;
@@ -23,44 +23,45 @@ typedef struct floe_plan {
     /* When a reader last needed the store; copiers give way to them. Look-ups count too, which
      * they do not for floe_cache_note_reader. */
     _Atomic int64_t read_ms;
-} floe_plan;
+} floe_loader;
 
 /* Borrows all that it is given. */
-floe_plan *floe_plan_new(floe_cache *cache, floe_stores *stores, struct floe_locator locator,
-                         const char *root);
+floe_loader *floe_loader_new(floe_cache *cache, floe_stores *stores, struct floe_locator locator,
+                             const char *root);
 
 /* Waits for every task; cancel the stores first. */
-void floe_plan_free(floe_plan *plan);
+void floe_loader_free(floe_loader *loader);
 
 /* Where a file's original is read from. */
-char *floe_plan_locate(floe_plan *plan, const floe_node *node, GError **error);
+char *floe_loader_locate(floe_loader *loader, const floe_node *node, GError **error);
 
 /* Fetches a range of a file's original. */
-floe_task *floe_plan_fetch(floe_plan *plan, const floe_node *node, struct floe_range range,
-                           enum floe_priority priority);
+floe_task *floe_loader_fetch(floe_loader *loader, const floe_node *node, struct floe_range range,
+                             enum floe_priority priority);
 
 /* Ends once all that is in the cache now is durable. */
-floe_task *floe_plan_flush(floe_plan *plan);
+floe_task *floe_loader_flush(floe_loader *loader);
 
 /* Indexes the names in a file that is not plain, and records its links. For a
  * metadata file this loads the version, with its original durable. */
-floe_task *floe_plan_scan(floe_plan *plan, uint64_t inode, enum floe_priority priority);
+floe_task *floe_loader_scan(floe_loader *loader, uint64_t inode, enum floe_priority priority);
 
 /* Scans the list and manifests of a loaded version's current snapshot. */
-floe_task *floe_plan_scan_snapshot(floe_plan *plan, uint64_t version, enum floe_priority priority);
+floe_task *floe_loader_scan_snapshot(floe_loader *loader, uint64_t version,
+                                     enum floe_priority priority);
 
 /* Ends once the file's rewrite is durable, and every name in it indexed. */
-floe_task *floe_plan_rewrite(floe_plan *plan, uint64_t inode, enum floe_priority priority);
+floe_task *floe_loader_rewrite(floe_loader *loader, uint64_t inode, enum floe_priority priority);
 
-struct floe_object_id floe_plan_rewrite_id(const char *root, uint64_t inode);
+struct floe_object_id floe_loader_rewrite_id(const char *root, uint64_t inode);
 
 /* The object that readers of a file get: its original if plain, else its rewrite. */
-struct floe_object_id floe_plan_served_object(const floe_plan *plan, const floe_node *node);
+struct floe_object_id floe_loader_served_object(const floe_loader *loader, const floe_node *node);
 
 /* For steps: awaits a file's whole original, or runs `work` on it (alone, if it is
  * a large metadata file) and names the file in any error. The task also waits for
  * whatever `work` has it await. */
-typedef bool floe_parse_fn(floe_plan *plan, floe_task *task, const floe_node *node,
+typedef bool floe_parse_fn(floe_loader *loader, floe_task *task, const floe_node *node,
                            struct floe_span bytes, GError **error);
-enum floe_step floe_plan_parse(floe_plan *plan, floe_task *task, const floe_node *node,
-                               floe_parse_fn *work, GError **error);
+enum floe_step floe_loader_parse(floe_loader *loader, floe_task *task, const floe_node *node,
+                                 floe_parse_fn *work, GError **error);

@@ -9,7 +9,7 @@ enum answer {
 };
 
 struct floe_reuse {
-    floe_plan *plan;
+    floe_loader *loader;
     floe_task *task;
     uint64_t inode;
     const floe_table *table;
@@ -18,12 +18,12 @@ struct floe_reuse {
     bool waits;
 };
 
-floe_reuse *floe_reuse_new(floe_plan *plan, floe_task *task, uint64_t inode,
+floe_reuse *floe_reuse_new(floe_loader *loader, floe_task *task, uint64_t inode,
                            const floe_table *table)
 {
     floe_reuse *reuse = g_new(floe_reuse, 1);
-    *reuse = (floe_reuse){.plan = plan, .task = task, .inode = inode, .table = table};
-    g_autoptr(floe_txn) txn = floe_index_read(plan->index);
+    *reuse = (floe_reuse){.loader = loader, .task = task, .inode = inode, .table = table};
+    g_autoptr(floe_txn) txn = floe_index_read(loader->index);
     reuse->has_replaced = floe_replaced_any(txn, table->inode);
     return reuse;
 }
@@ -39,22 +39,22 @@ bool floe_reuse_waits(const floe_reuse *reuse)
     return reuse->waits;
 }
 
-void floe_reuse_forget(floe_plan *plan, uint64_t inode)
+void floe_reuse_forget(floe_loader *loader, uint64_t inode)
 {
-    FLOE_LOCK(&plan->answers_lock);
-    g_hash_table_remove(plan->answers, &inode);
+    FLOE_LOCK(&loader->answers_lock);
+    g_hash_table_remove(loader->answers, &inode);
 }
 
 static enum answer find_answer(const floe_reuse *reuse, struct floe_object_id id)
 {
-    FLOE_LOCK(&reuse->plan->answers_lock);
-    GHashTable *answers = g_hash_table_lookup(reuse->plan->answers, &reuse->inode);
+    FLOE_LOCK(&reuse->loader->answers_lock);
+    GHashTable *answers = g_hash_table_lookup(reuse->loader->answers, &reuse->inode);
     const enum answer *answer = answers ? g_hash_table_lookup(answers, &id) : NULL;
     return answer ? *answer : ANSWER_NONE;
 }
 
 struct question {
-    floe_plan *plan;
+    floe_loader *loader;
     uint64_t inode;
     struct floe_object_id object;
     bool has_claimed_size; /* the object that is held */
@@ -63,12 +63,12 @@ struct question {
 
 static void keep_answer(const struct question *question, enum answer answer)
 {
-    floe_plan *plan = question->plan;
-    FLOE_LOCK(&plan->answers_lock);
-    GHashTable *answers = g_hash_table_lookup(plan->answers, &question->inode);
+    floe_loader *loader = question->loader;
+    FLOE_LOCK(&loader->answers_lock);
+    GHashTable *answers = g_hash_table_lookup(loader->answers, &question->inode);
     if (!answers) {
         answers = g_hash_table_new_full(floe_object_id_hash, floe_object_id_equal, g_free, g_free);
-        g_hash_table_insert(plan->answers, g_memdup2(&question->inode, sizeof question->inode),
+        g_hash_table_insert(loader->answers, g_memdup2(&question->inode, sizeof question->inode),
                             answers);
     }
     g_hash_table_insert(answers, g_memdup2(&question->object, sizeof question->object),
@@ -92,21 +92,22 @@ static void on_compared(void *data, const GError *error)
 static bool ask(floe_reuse *reuse, const floe_node *file, struct floe_object_id held,
                 GError **error)
 {
-    floe_plan *plan = reuse->plan;
+    floe_loader *loader = reuse->loader;
     g_autofree char *uri =
-        floe_locator_resolve(&plan->locator, &reuse->table->placement, file->path, error);
-    if (!uri || !floe_stores_check(plan->stores, uri, error)) {
+        floe_locator_resolve(&loader->locator, &reuse->table->placement, file->path, error);
+    if (!uri || !floe_stores_check(loader->stores, uri, error)) {
         g_prefix_error(error, "%s: ", file->path);
         return false;
     }
-    g_autoptr(floe_object) object = floe_object_open(plan->cache, held, error);
+    g_autoptr(floe_object) object = floe_object_open(loader->cache, held, error);
     if (!object)
         return false;
     enum floe_priority priority = floe_task_priority(reuse->task);
-    struct question question = {.plan = plan,
+    struct question question = {.loader = loader,
                                 .inode = reuse->inode,
                                 .object = held,
-                                .promise = floe_promise_new(plan->scheduler, priority, NULL, NULL)};
+                                .promise =
+                                    floe_promise_new(loader->scheduler, priority, NULL, NULL)};
     uint64_t size;
     floe_object_size(object, &size);
     question.has_claimed_size = file->size == 0 || file->size == size;
@@ -117,7 +118,7 @@ static bool ask(floe_reuse *reuse, const floe_node *file, struct floe_object_id 
                                     .claimed_size = file->size,
                                     .claimed_entries = file->entries,
                                     .kind = file->kind};
-    floe_task_then(floe_fetcher_compare(plan->fetcher, &remote, priority), on_compared,
+    floe_task_then(floe_fetcher_compare(loader->fetcher, &remote, priority), on_compared,
                    g_memdup2(&question, sizeof question));
     return true;
 }
@@ -125,7 +126,7 @@ static bool ask(floe_reuse *reuse, const floe_node *file, struct floe_object_id 
 /* An open object may have bytes that the index has yet to hear of. */
 static bool is_held(const floe_reuse *reuse, floe_txn *txn, struct floe_object_id id)
 {
-    return floe_object_peek(txn, id).size_known || floe_object_is_open(reuse->plan->cache, id);
+    return floe_object_peek(txn, id).size_known || floe_object_is_open(reuse->loader->cache, id);
 }
 
 /* Nodes from a cache of format 1 record neither a UUID nor a snapshot. */

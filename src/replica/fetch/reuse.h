@@ -10,7 +10,7 @@
 typedef struct floe_reuse floe_reuse;
 
 /* Borrows all. `inode` is the file that is scanned. */
-floe_reuse *floe_reuse_new(floe_plan *plan, floe_task *task, uint64_t inode,
+floe_reuse *floe_reuse_new(floe_loader *loader, floe_task *task, uint64_t inode,
                            const floe_table *table);
 void floe_reuse_free(floe_reuse *reuse);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(floe_reuse, floe_reuse_free)
@@ -25,4 +25,4 @@ bool floe_reuse_check(floe_reuse *reuse, floe_txn *txn, const char *name, bool i
 bool floe_reuse_waits(const floe_reuse *reuse);
 
 /* Drops the answers that a scan has had, once it is over. */
-void floe_reuse_forget(floe_plan *plan, uint64_t inode);
+void floe_reuse_forget(floe_loader *loader, uint64_t inode);

@@ -18,24 +18,24 @@
 #define OPEN_FILE_WEIGHT ((size_t)256 << 10)
 
 /* A node fixes the original and the path map, so it and the root fix the bytes. */
-struct floe_object_id floe_plan_rewrite_id(const char *root, uint64_t inode)
+struct floe_object_id floe_loader_rewrite_id(const char *root, uint64_t inode)
 {
     g_autofree char *name = g_strdup_printf("rewrite\n%" PRIu64 "\n%s", inode, root);
     return floe_object_id_of(name);
 }
 
-static struct floe_object_id rewrite_id(const floe_plan *plan, uint64_t inode)
+static struct floe_object_id rewrite_id(const floe_loader *loader, uint64_t inode)
 {
-    return floe_plan_rewrite_id(plan->root, inode);
+    return floe_loader_rewrite_id(loader->root, inode);
 }
 
-struct floe_object_id floe_plan_served_object(const floe_plan *plan, const floe_node *node)
+struct floe_object_id floe_loader_served_object(const floe_loader *loader, const floe_node *node)
 {
-    return node->kind == FLOE_FILE_PLAIN ? node->object : rewrite_id(plan, node->inode);
+    return node->kind == FLOE_FILE_PLAIN ? node->object : rewrite_id(loader, node->inode);
 }
 
 struct build {
-    floe_plan *plan;
+    floe_loader *loader;
     const floe_table *table;
     GHashTable *replaced; /* see floe_replaced_links */
 };
@@ -52,13 +52,13 @@ static bool describe(void *data, const char *recorded, struct floe_rewritten *fi
     const char *other = rename_replaced(data, recorded);
     g_autofree char *name =
         other ? g_strdup(other) : floe_pathmap_name(build->table->placement.prefixes, recorded);
-    g_autoptr(floe_txn) txn = floe_index_read(build->plan->index);
+    g_autoptr(floe_txn) txn = floe_index_read(build->loader->index);
     struct floe_object_id id =
-        rewrite_id(build->plan, floe_node_find(txn, build->table->inode, name));
+        rewrite_id(build->loader, floe_node_find(txn, build->table->inode, name));
     g_autoptr(GVariant) record =
         floe_txn_get_record(txn, floe_key_of_object(FLOE_KEY_REWRITTEN, id), REWRITTEN_TYPE);
     g_autoptr(floe_object) object =
-        floe_txn_check(txn, error) ? floe_object_open(build->plan->cache, id, error) : NULL;
+        floe_txn_check(txn, error) ? floe_object_open(build->loader->cache, id, error) : NULL;
     if (!object)
         return false;
     if (!floe_object_size(object, &file->size))
@@ -94,29 +94,29 @@ static void seal(void *data, GError **error)
 }
 
 /* Takes the writer. */
-static floe_task *record_and_seal(floe_plan *plan, struct floe_object_id id,
+static floe_task *record_and_seal(floe_loader *loader, struct floe_object_id id,
                                   const struct floe_rewritten *file, floe_writer *writer)
 {
     GVariant *record = g_variant_new(REWRITTEN_FORMAT, file->first_path, file->last_path,
                                      file->path_column_size, file->pos_column_size);
     struct sealing *sealing = g_new(struct sealing, 1);
     *sealing = (struct sealing){id, g_variant_ref_sink(record), writer};
-    return floe_committer_add(plan->committer,
+    return floe_committer_add(loader->committer,
                               (struct floe_change){put_record, seal, sealing, OPEN_FILE_WEIGHT});
 }
 
-static bool write_rewrite(floe_plan *plan, floe_task *task, const floe_node *node,
+static bool write_rewrite(floe_loader *loader, floe_task *task, const floe_node *node,
                           struct floe_span original, GError **error)
 {
-    struct floe_object_id id = rewrite_id(plan, node->inode);
-    g_autoptr(floe_table) table = floe_table_load(plan->index, node->table, error);
-    g_autoptr(floe_object) object = table ? floe_object_open(plan->cache, id, error) : NULL;
+    struct floe_object_id id = rewrite_id(loader, node->inode);
+    g_autoptr(floe_table) table = floe_table_load(loader->index, node->table, error);
+    g_autoptr(floe_object) object = table ? floe_object_open(loader->cache, id, error) : NULL;
     if (!object)
         return false;
-    g_autofree char *location = floe_uri_join(plan->root, table->path);
+    g_autofree char *location = floe_uri_join(loader->root, table->path);
     g_autoptr(GHashTable) replaced = NULL;
     {
-        g_autoptr(floe_txn) txn = floe_index_read(plan->index);
+        g_autoptr(floe_txn) txn = floe_index_read(loader->index);
         replaced = floe_replaced_links(txn, node);
         if (!floe_txn_check(txn, error))
             return false;
@@ -126,11 +126,11 @@ static bool write_rewrite(floe_plan *plan, floe_task *task, const floe_node *nod
         .location = location,
         .describe = describe,
         .rename = rename_replaced,
-        .data = &(struct build){.plan = plan, .table = table, .replaced = replaced}};
+        .data = &(struct build){.loader = loader, .table = table, .replaced = replaced}};
     g_autoptr(floe_version) version = NULL;
     struct floe_pin pin;
     if (node->kind == FLOE_FILE_METADATA) {
-        if (!(version = floe_version_load(plan->index, node->inode, error)))
+        if (!(version = floe_version_load(loader->index, node->inode, error)))
             return false;
         pin = floe_version_pin(version);
         rewriter.pin = &pin;
@@ -140,67 +140,71 @@ static bool write_rewrite(floe_plan *plan, floe_task *task, const floe_node *nod
     struct floe_rewritten file = {0};
     bool written = floe_file_rewrite(node->kind, original, &rewriter, &output, &file, error);
     if (written && file.first_path)
-        floe_task_await(task, record_and_seal(plan, id, &file, g_steal_pointer(&writer)));
+        floe_task_await(task, record_and_seal(loader, id, &file, g_steal_pointer(&writer)));
     else if (written)
         written = floe_writer_seal(writer, error);
     floe_rewritten_clear(&file);
     return written;
 }
 
-static bool is_built(floe_plan *plan, uint64_t inode)
+static bool is_built(floe_loader *loader, uint64_t inode)
 {
-    g_autoptr(floe_object) object = floe_object_open(plan->cache, rewrite_id(plan, inode), NULL);
+    g_autoptr(floe_object) object =
+        floe_object_open(loader->cache, rewrite_id(loader, inode), NULL);
     return object && floe_object_is_complete(object);
 }
 
-static floe_task *start_build(floe_plan *plan, floe_task *waiter, uint64_t inode);
+static floe_task *start_build(floe_loader *loader, floe_task *waiter, uint64_t inode);
 
-static enum floe_step await_children(floe_plan *plan, floe_task *task, const floe_node *node)
+static enum floe_step await_children(floe_loader *loader, floe_task *task, const floe_node *node)
 {
     /* It records no rewritten size. Delete files name nothing, but are local only once scanned. */
     if (node->kind == FLOE_FILE_METADATA)
         return FLOE_STEP_DONE;
-    g_autoptr(GArray) links = floe_links_load_rewritable(plan->index, node->inode);
+    g_autoptr(GArray) links = floe_links_load_rewritable(loader->index, node->inode);
     if (!links)
-        return floe_task_await(task, floe_plan_scan(plan, node->inode, floe_task_priority(task)));
+        return floe_task_await(task,
+                               floe_loader_scan(loader, node->inode, floe_task_priority(task)));
     enum floe_step step = FLOE_STEP_DONE;
     for (guint i = 0; i < links->len; i++) {
         const struct floe_link *link = &g_array_index(links, struct floe_link, i);
-        if (!is_built(plan, link->inode))
-            step = floe_task_await(task, start_build(plan, task, link->inode));
+        if (!is_built(loader, link->inode))
+            step = floe_task_await(task, start_build(loader, task, link->inode));
     }
     return step;
 }
 
 static enum floe_step build_step(floe_task *task, void *owner, uint64_t inode, GError **error)
 {
-    floe_plan *plan = owner;
-    if (is_built(plan, inode))
+    floe_loader *loader = owner;
+    if (is_built(loader, inode))
         return FLOE_STEP_DONE;
-    g_autoptr(floe_node) node = floe_node_load(plan->index, inode, error);
-    enum floe_step step = node ? await_children(plan, task, node) : FLOE_STEP_FAILED;
-    return step == FLOE_STEP_DONE ? floe_plan_parse(plan, task, node, write_rewrite, error) : step;
+    g_autoptr(floe_node) node = floe_node_load(loader->index, inode, error);
+    enum floe_step step = node ? await_children(loader, task, node) : FLOE_STEP_FAILED;
+    return step == FLOE_STEP_DONE ? floe_loader_parse(loader, task, node, write_rewrite, error)
+                                  : step;
 }
 
-static floe_task *start_build(floe_plan *plan, floe_task *waiter, uint64_t inode)
+static floe_task *start_build(floe_loader *loader, floe_task *waiter, uint64_t inode)
 {
-    return floe_task_start(plan->scheduler, build_step, plan, inode, floe_task_priority(waiter));
+    return floe_task_start(loader->scheduler, build_step, loader, inode,
+                           floe_task_priority(waiter));
 }
 
 static enum floe_step rewrite_step(floe_task *task, void *owner, uint64_t inode, GError **error)
 {
-    floe_plan *plan = owner;
-    if (!is_built(plan, inode))
-        return floe_task_await(task, start_build(plan, task, inode));
-    g_autoptr(floe_txn) txn = floe_index_read(plan->index);
-    if (floe_object_peek(txn, rewrite_id(plan, inode)).complete)
+    floe_loader *loader = owner;
+    if (!is_built(loader, inode))
+        return floe_task_await(task, start_build(loader, task, inode));
+    g_autoptr(floe_txn) txn = floe_index_read(loader->index);
+    if (floe_object_peek(txn, rewrite_id(loader, inode)).complete)
         return FLOE_STEP_DONE;
     if (!floe_txn_check(txn, error))
         return FLOE_STEP_FAILED;
-    return floe_task_await(task, floe_plan_flush(plan));
+    return floe_task_await(task, floe_loader_flush(loader));
 }
 
-floe_task *floe_plan_rewrite(floe_plan *plan, uint64_t inode, enum floe_priority priority)
+floe_task *floe_loader_rewrite(floe_loader *loader, uint64_t inode, enum floe_priority priority)
 {
-    return floe_task_start(plan->scheduler, rewrite_step, plan, inode, priority);
+    return floe_task_start(loader->scheduler, rewrite_step, loader, inode, priority);
 }

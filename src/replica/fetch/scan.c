@@ -10,7 +10,7 @@
 
 /* A long manifest's names go to the committer in batches of this size. */
 #define BATCH_BYTES ((size_t)512 << 10)
-/* Room for a manifest's links is made at once, if it claims no more than this. */
+/* Space for a manifest's links is made at once, if it claims no more than this. */
 #define MAX_EXPECTED_LINKS ((guint)1 << 20)
 /* What JSON takes as a tree, for each of its bytes. */
 #define TREE_BYTES_PER_BYTE 7
@@ -19,7 +19,7 @@
 /* Of a list, a manifest or a delete file. Its batches share it. */
 struct scan {
     atomic_uint references;
-    floe_plan *plan;
+    floe_loader *loader;
     uint64_t inode;
     char *uri; /* for errors */
     floe_table *table;
@@ -36,23 +36,23 @@ struct batch {
     bool is_last;
 };
 
-static char *uri_of(floe_plan *plan, const floe_node *node)
+static char *uri_of(floe_loader *loader, const floe_node *node)
 {
-    char *uri = floe_plan_locate(plan, node, NULL);
+    char *uri = floe_loader_locate(loader, node, NULL);
     return uri ? uri : g_strdup(node->path);
 }
 
-static scan *scan_new(floe_plan *plan, const floe_node *node, GError **error)
+static scan *scan_new(floe_loader *loader, const floe_node *node, GError **error)
 {
-    floe_table *table = floe_table_load(plan->index, node->table, error);
+    floe_table *table = floe_table_load(loader->index, node->table, error);
     if (!table)
         return NULL;
     guint expected =
         node->kind == FLOE_FILE_MANIFEST ? (guint)MIN(node->entries, MAX_EXPECTED_LINKS) : 0;
     scan *self = g_new(scan, 1);
     *self = (scan){
-        1,           plan,
-        node->inode, uri_of(plan, node),
+        1,           loader,
+        node->inode, uri_of(loader, node),
         table,       .links = g_array_sized_new(FALSE, FALSE, sizeof(struct floe_link), expected)};
     return self;
 }
@@ -105,8 +105,8 @@ struct gatherer {
 /* Once the store has been asked about a file, the rest is only screened, for the next run. */
 static bool hand_over(struct gatherer *gatherer, GError **error)
 {
-    floe_plan *plan = gatherer->batch.scan->plan;
-    if (!floe_names_screen(gatherer->batch.names, plan->index, gatherer->reuse, error))
+    floe_loader *loader = gatherer->batch.scan->loader;
+    if (!floe_names_screen(gatherer->batch.names, loader->index, gatherer->reuse, error))
         return false;
     if (floe_reuse_waits(gatherer->reuse)) {
         floe_names_free(gatherer->batch.names);
@@ -114,7 +114,7 @@ static bool hand_over(struct gatherer *gatherer, GError **error)
         struct batch *batch = g_memdup2(&gatherer->batch, sizeof *batch);
         batch->scan->references++;
         struct floe_change change = {index_batch, end_batch, batch, floe_names_bytes(batch->names)};
-        floe_task_await(gatherer->task, floe_committer_add(plan->committer, change));
+        floe_task_await(gatherer->task, floe_committer_add(loader->committer, change));
     }
     gatherer->batch.names = floe_names_new(gatherer->uuid_hash);
     gatherer->batch.first = gatherer->count;
@@ -142,13 +142,13 @@ static uint32_t uuid_hash_of(const floe_node *node, const floe_table *table)
     return node->inode >= table->reborn ? hash_uuid(table->uuid) : 0;
 }
 
-static bool scan_file(floe_plan *plan, floe_task *task, const floe_node *node,
+static bool scan_file(floe_loader *loader, floe_task *task, const floe_node *node,
                       struct floe_span bytes, GError **error)
 {
-    scan *self = scan_new(plan, node, error);
+    scan *self = scan_new(loader, node, error);
     if (!self)
         return false;
-    g_autoptr(floe_reuse) reuse = floe_reuse_new(plan, task, node->inode, self->table);
+    g_autoptr(floe_reuse) reuse = floe_reuse_new(loader, task, node->inode, self->table);
     uint32_t uuid_hash = uuid_hash_of(node, self->table);
     struct gatherer gatherer = {.task = task,
                                 .reuse = reuse,
@@ -160,7 +160,8 @@ static bool scan_file(floe_plan *plan, floe_task *task, const floe_node *node,
                                   .added_by = node->added_by};
     bool is_sound = floe_file_scan(&file, bytes, gather, &gatherer, error);
     if (is_sound && node->kind > FLOE_FILE_MANIFEST)
-        is_sound = floe_replaced_check_deletes(plan->index, self->table, node->kind, bytes, error);
+        is_sound =
+            floe_replaced_check_deletes(loader->index, self->table, node->kind, bytes, error);
     gatherer.batch.is_last = true;
     is_sound = is_sound && hand_over(&gatherer, error);
     floe_names_free(gatherer.batch.names);
@@ -168,10 +169,10 @@ static bool scan_file(floe_plan *plan, floe_task *task, const floe_node *node,
     return is_sound;
 }
 
-static void place_version(floe_plan *plan, floe_table *table, const floe_node *node,
+static void place_version(floe_loader *loader, floe_table *table, const floe_node *node,
                           const floe_metadata *metadata)
 {
-    floe_place_table(&table->placement, &plan->locator, node->path, metadata);
+    floe_place_table(&table->placement, &loader->locator, node->path, metadata);
     if (!g_str_equal(table->uuid, metadata->uuid)) {
         g_autofree char *uuid = table->uuid, *former = table->former_uuids;
         table->former_uuids = g_strconcat(former, uuid, *uuid ? " " : "", NULL);
@@ -182,7 +183,7 @@ static void place_version(floe_plan *plan, floe_table *table, const floe_node *n
 
 /* The scan of a metadata file. */
 struct load {
-    floe_plan *plan;
+    floe_loader *loader;
     uint64_t inode;
     char *uri; /* for errors */
     floe_metadata *metadata;
@@ -220,7 +221,7 @@ static bool index_version(void *data, floe_txn *txn, GError **error)
     g_autoptr(floe_table) table = node ? floe_table_get(txn, node->table, error) : NULL;
     if (!table)
         return false;
-    place_version(load->plan, table, node, load->metadata);
+    place_version(load->loader, table, node, load->metadata);
     /* Another first version may have got there before. The scan then runs again. */
     if (!g_strv_equal((const char *const *)load->prefixes,
                       (const char *const *)table->placement.prefixes))
@@ -246,10 +247,10 @@ static void end_load(void *data, GError **error)
     g_strfreev(load->prefixes);
 }
 
-static bool scan_metadata(floe_plan *plan, floe_task *task, const floe_node *node,
+static bool scan_metadata(floe_loader *loader, floe_task *task, const floe_node *node,
                           struct floe_span bytes, GError **error)
 {
-    g_autoptr(floe_version) version = floe_version_load(plan->index, node->inode, error);
+    g_autoptr(floe_version) version = floe_version_load(loader->index, node->inode, error);
     g_autoptr(floe_metadata) metadata = version ? floe_metadata_parse(bytes, error) : NULL;
     if (!metadata)
         return false;
@@ -259,29 +260,29 @@ static bool scan_metadata(floe_plan *plan, floe_task *task, const floe_node *nod
         return floe_fail_with(error, absence);
 
     /* The table as it will be once this version is loaded. */
-    g_autoptr(floe_table) table = floe_table_load(plan->index, node->table, error);
+    g_autoptr(floe_table) table = floe_table_load(loader->index, node->table, error);
     if (!table)
         return false;
-    place_version(plan, table, node, metadata);
-    g_autoptr(floe_reuse) reuse = floe_reuse_new(plan, task, node->inode, table);
+    place_version(loader, table, node, metadata);
+    g_autoptr(floe_reuse) reuse = floe_reuse_new(loader, task, node->inode, table);
     g_autoptr(floe_names) names = name_files(metadata, table, error);
-    if (!names || !floe_names_screen(names, plan->index, reuse, error))
+    if (!names || !floe_names_screen(names, loader->index, reuse, error))
         return false;
     if (floe_reuse_waits(reuse))
         return true;
     floe_metadata_warn_of_dropped_refs(metadata, "");
 
     struct load *load = g_new(struct load, 1);
-    *load = (struct load){.plan = plan,
+    *load = (struct load){.loader = loader,
                           .inode = node->inode,
-                          .uri = uri_of(plan, node),
+                          .uri = uri_of(loader, node),
                           .metadata = g_steal_pointer(&metadata),
                           .absence = g_steal_pointer(&absence),
                           .names = g_steal_pointer(&names),
                           .prefixes = g_strdupv(table->placement.prefixes)};
     size_t tree_bytes = bytes.size * TREE_BYTES_PER_BYTE;
     floe_task *commit = floe_committer_add(
-        plan->committer, (struct floe_change){index_version, end_load, load, tree_bytes});
+        loader->committer, (struct floe_change){index_version, end_load, load, tree_bytes});
     /* A large tree must be gone before the next is made. */
     if (tree_bytes > MAX_WAITING_TREE_BYTES)
         floe_task_wait(commit);
@@ -289,25 +290,25 @@ static bool scan_metadata(floe_plan *plan, floe_task *task, const floe_node *nod
     return true;
 }
 
-static enum floe_step await_durable(floe_plan *plan, floe_task *task, const floe_node *node,
+static enum floe_step await_durable(floe_loader *loader, floe_task *task, const floe_node *node,
                                     GError **error)
 {
-    g_autoptr(floe_object) original = floe_object_open(plan->cache, node->object, error);
+    g_autoptr(floe_object) original = floe_object_open(loader->cache, node->object, error);
     if (!original)
         return FLOE_STEP_FAILED;
     return floe_task_await(
         task, floe_object_is_complete(original)
-                  ? floe_plan_flush(plan)
-                  : floe_plan_fetch(plan, node, FLOE_WHOLE_FILE, floe_task_priority(task)));
+                  ? floe_loader_flush(loader)
+                  : floe_loader_fetch(loader, node, FLOE_WHOLE_FILE, floe_task_priority(task)));
 }
 
 static enum floe_step scan_step(floe_task *task, void *owner, uint64_t inode, GError **error)
 {
-    floe_plan *plan = owner;
+    floe_loader *loader = owner;
     g_autoptr(floe_node) node = NULL;
     bool is_scanned, is_durable;
     {
-        g_autoptr(floe_txn) txn = floe_index_read(plan->index);
+        g_autoptr(floe_txn) txn = floe_index_read(loader->index);
         node = floe_node_get(txn, inode, error);
         if (!node)
             return FLOE_STEP_FAILED;
@@ -316,37 +317,38 @@ static enum floe_step scan_step(floe_task *task, void *owner, uint64_t inode, GE
     }
     bool is_metadata = node->kind == FLOE_FILE_METADATA;
     if (is_metadata && !is_durable)
-        return await_durable(plan, task, node, error);
+        return await_durable(loader, task, node, error);
     enum floe_step step = FLOE_STEP_DONE;
     if (!is_scanned)
-        step = floe_plan_parse(plan, task, node, is_metadata ? scan_metadata : scan_file, error);
+        step =
+            floe_loader_parse(loader, task, node, is_metadata ? scan_metadata : scan_file, error);
     /* It may have had to ask the store about a file, so only the links show that it is over. */
     if (!is_scanned && step != FLOE_STEP_FAILED)
         return FLOE_STEP_AGAIN;
-    floe_reuse_forget(plan, inode);
+    floe_reuse_forget(loader, inode);
     return step;
 }
 
-floe_task *floe_plan_scan(floe_plan *plan, uint64_t inode, enum floe_priority priority)
+floe_task *floe_loader_scan(floe_loader *loader, uint64_t inode, enum floe_priority priority)
 {
-    return floe_task_start(plan->scheduler, scan_step, plan, inode, priority);
+    return floe_task_start(loader->scheduler, scan_step, loader, inode, priority);
 }
 
 /* Awaits the scan of whatever is not yet scanned among the lists and manifests below. */
-static bool await_scans(floe_plan *plan, floe_task *task, const GArray *links)
+static bool await_scans(floe_loader *loader, floe_task *task, const GArray *links)
 {
     bool waits = false;
     for (guint i = 0; i < links->len; i++) {
         const struct floe_link *link = &g_array_index(links, struct floe_link, i);
         if (link->is_history || (link->kind != FLOE_FILE_LIST && link->kind != FLOE_FILE_MANIFEST))
             continue;
-        g_autoptr(floe_txn) txn = floe_index_read(plan->index);
+        g_autoptr(floe_txn) txn = floe_index_read(loader->index);
         if (!floe_links_exist(txn, link->inode)) {
-            floe_task_await(task, floe_plan_scan(plan, link->inode, floe_task_priority(task)));
+            floe_task_await(task, floe_loader_scan(loader, link->inode, floe_task_priority(task)));
             waits = true;
         } else if (link->kind == FLOE_FILE_LIST) {
             g_autoptr(GArray) manifests = floe_links_get(txn, link->inode);
-            waits |= manifests && await_scans(plan, task, manifests);
+            waits |= manifests && await_scans(loader, task, manifests);
         }
     }
     return waits;
@@ -354,14 +356,15 @@ static bool await_scans(floe_plan *plan, floe_task *task, const GArray *links)
 
 static enum floe_step snapshot_step(floe_task *task, void *owner, uint64_t version, GError **error)
 {
-    floe_plan *plan = owner;
-    g_autoptr(GArray) links = floe_links_load(plan->index, version);
+    floe_loader *loader = owner;
+    g_autoptr(GArray) links = floe_links_load(loader->index, version);
     if (!links)
-        return floe_task_await(task, floe_plan_scan(plan, version, floe_task_priority(task)));
-    return await_scans(plan, task, links) ? FLOE_STEP_AGAIN : FLOE_STEP_DONE;
+        return floe_task_await(task, floe_loader_scan(loader, version, floe_task_priority(task)));
+    return await_scans(loader, task, links) ? FLOE_STEP_AGAIN : FLOE_STEP_DONE;
 }
 
-floe_task *floe_plan_scan_snapshot(floe_plan *plan, uint64_t version, enum floe_priority priority)
+floe_task *floe_loader_scan_snapshot(floe_loader *loader, uint64_t version,
+                                     enum floe_priority priority)
 {
-    return floe_task_start(plan->scheduler, snapshot_step, plan, version, priority);
+    return floe_task_start(loader->scheduler, snapshot_step, loader, version, priority);
 }

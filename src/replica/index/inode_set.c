@@ -3,13 +3,13 @@
 /* A table's inodes come in runs, so the set is a sparse bitmap. */
 #define PAGE_INODES 4096
 
-struct floe_marks {
+struct floe_inode_set {
     GHashTable *pages; /* inode / PAGE_INODES -> bits */
 };
 
-floe_marks *floe_marks_new(void)
+floe_inode_set *floe_inode_set_new(void)
 {
-    floe_marks *marks = g_new(floe_marks, 1);
+    floe_inode_set *marks = g_new(floe_inode_set, 1);
     marks->pages = g_hash_table_new_full(NULL, NULL, NULL, g_free);
     return marks;
 }
@@ -19,29 +19,29 @@ static void copy_page(void *number, void *page, void *pages)
     g_hash_table_insert(pages, number, g_memdup2(page, PAGE_INODES / 8));
 }
 
-floe_marks *floe_marks_copy(const floe_marks *marks)
+floe_inode_set *floe_inode_set_copy(const floe_inode_set *marks)
 {
-    floe_marks *copy = floe_marks_new();
+    floe_inode_set *copy = floe_inode_set_new();
     if (marks)
         g_hash_table_foreach(marks->pages, copy_page, copy->pages);
     return copy;
 }
 
-void floe_marks_free(floe_marks *marks)
+void floe_inode_set_free(floe_inode_set *marks)
 {
     g_hash_table_unref(marks->pages);
     g_free(marks);
 }
 
-bool floe_marks_has(const floe_marks *marks, uint64_t inode)
+bool floe_inode_set_has(const floe_inode_set *marks, uint64_t inode)
 {
     const uint8_t *page = g_hash_table_lookup(marks->pages, GSIZE_TO_POINTER(inode / PAGE_INODES));
     return page && (page[inode % PAGE_INODES / 8] >> inode % 8 & 1);
 }
 
-bool floe_marks_add(floe_marks *marks, uint64_t inode)
+bool floe_inode_set_add(floe_inode_set *marks, uint64_t inode)
 {
-    if (floe_marks_has(marks, inode))
+    if (floe_inode_set_has(marks, inode))
         return false;
     void *number = GSIZE_TO_POINTER(inode / PAGE_INODES);
     uint8_t *page = g_hash_table_lookup(marks->pages, number);
@@ -51,7 +51,7 @@ bool floe_marks_add(floe_marks *marks, uint64_t inode)
     return true;
 }
 
-void floe_marks_remove(floe_marks *marks, uint64_t inode)
+void floe_inode_set_remove(floe_inode_set *marks, uint64_t inode)
 {
     uint8_t *page = g_hash_table_lookup(marks->pages, GSIZE_TO_POINTER(inode / PAGE_INODES));
     if (page)

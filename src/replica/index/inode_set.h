@@ -5,15 +5,15 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-typedef struct floe_marks floe_marks;
+typedef struct floe_inode_set floe_inode_set;
 
-floe_marks *floe_marks_new(void);
+floe_inode_set *floe_inode_set_new(void);
 /* NULL stands for an empty set. */
-floe_marks *floe_marks_copy(const floe_marks *marks);
-void floe_marks_free(floe_marks *marks);
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(floe_marks, floe_marks_free)
+floe_inode_set *floe_inode_set_copy(const floe_inode_set *marks);
+void floe_inode_set_free(floe_inode_set *marks);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(floe_inode_set, floe_inode_set_free)
 
 /* False if it was there already. */
-bool floe_marks_add(floe_marks *marks, uint64_t inode);
-void floe_marks_remove(floe_marks *marks, uint64_t inode);
-bool floe_marks_has(const floe_marks *marks, uint64_t inode);
+bool floe_inode_set_add(floe_inode_set *marks, uint64_t inode);
+void floe_inode_set_remove(floe_inode_set *marks, uint64_t inode);
+bool floe_inode_set_has(const floe_inode_set *marks, uint64_t inode);

@@ -5,7 +5,7 @@
 
 struct walk {
     floe_index *index;
-    floe_marks *seen;
+    floe_inode_set *seen;
     floe_reached_fn *visit;
     void *data;
 };
@@ -29,7 +29,7 @@ static bool walk_run(const struct walk *walk, struct floe_reached *files, size_t
     if (!look_up(walk->index, files, count))
         return false;
     for (const struct floe_reached *file = files; file < files + count; file++) {
-        if (!floe_marks_add(walk->seen, file->link.inode))
+        if (!floe_inode_set_add(walk->seen, file->link.inode))
             continue;
         bool is_leaf = file->link.kind == FLOE_FILE_PLAIN || file->needs_scan;
         if (!walk->visit(walk->data, file) ||
@@ -49,7 +49,7 @@ static bool walk_below(const struct walk *walk, uint64_t inode, bool in_history)
             /* Newer history is likelier to be wanted, and still to be there. */
             guint at = in_history ? links->len - 1 - i : i;
             struct floe_link link = g_array_index(links, struct floe_link, at);
-            if (link.is_history == in_history && !floe_marks_has(walk->seen, link.inode))
+            if (link.is_history == in_history && !floe_inode_set_has(walk->seen, link.inode))
                 run[count++].link = link;
         }
         if (!walk_run(walk, run, count))
@@ -58,8 +58,8 @@ static bool walk_below(const struct walk *walk, uint64_t inode, bool in_history)
     return links;
 }
 
-bool floe_survey_walk(floe_index *index, uint64_t version, enum floe_history history,
-                      floe_marks *seen, floe_reached_fn *visit, void *data)
+bool floe_reachability_walk(floe_index *index, uint64_t version, enum floe_history history,
+                            floe_inode_set *seen, floe_reached_fn *visit, void *data)
 {
     struct walk walk = {index, seen, visit, data};
     g_autoptr(floe_node) node = floe_node_load(index, version, NULL);
@@ -108,19 +108,19 @@ static void trust_summary(floe_index *index, uint64_t inode, struct floe_tally *
     tally->bytes_total = MAX(tally->bytes_total, version->total_bytes);
 }
 
-bool floe_survey_tally_within(floe_index *index, uint64_t version, enum floe_history history,
-                              uint64_t max_files, struct floe_tally *result)
+bool floe_reachability_tally_within(floe_index *index, uint64_t version, enum floe_history history,
+                                    uint64_t max_files, struct floe_tally *result)
 {
     struct count count = {.tally.is_planned = true, .history = history, .files_left = max_files};
     struct floe_tally *tally = &count.tally;
-    g_autoptr(floe_marks) seen = floe_marks_new();
-    if (!floe_survey_walk(index, version, FLOE_HISTORY_CURRENT, seen, count_file, &count))
+    g_autoptr(floe_inode_set) seen = floe_inode_set_new();
+    if (!floe_reachability_walk(index, version, FLOE_HISTORY_CURRENT, seen, count_file, &count))
         tally->is_planned = false;
     tally->current_is_local =
         tally->is_planned && tally->files_local + count.optional_missing == tally->files_total;
     bool is_current_planned = tally->is_planned;
     if (history == FLOE_HISTORY_ALL && count.files_left > 0 &&
-        !floe_survey_walk(index, version, history, seen, count_file, &count))
+        !floe_reachability_walk(index, version, history, seen, count_file, &count))
         tally->is_planned = false;
     if (!is_current_planned)
         trust_summary(index, version, tally);
@@ -128,19 +128,20 @@ bool floe_survey_tally_within(floe_index *index, uint64_t version, enum floe_his
     return count.files_left > 0;
 }
 
-struct floe_tally floe_survey_tally(floe_index *index, uint64_t version, enum floe_history history)
+struct floe_tally floe_reachability_tally(floe_index *index, uint64_t version,
+                                          enum floe_history history)
 {
     struct floe_tally tally;
-    floe_survey_tally_within(index, version, history, UINT64_MAX, &tally);
+    floe_reachability_tally_within(index, version, history, UINT64_MAX, &tally);
     return tally;
 }
 
-void floe_survey_add_part(floe_index *index, uint64_t version, const floe_marks *left_out,
-                          struct floe_tally *sum)
+void floe_reachability_add_part(floe_index *index, uint64_t version, const floe_inode_set *left_out,
+                                struct floe_tally *sum)
 {
     struct count count = {*sum, FLOE_HISTORY_CURRENT, .files_left = UINT64_MAX};
-    g_autoptr(floe_marks) seen = floe_marks_copy(left_out);
-    if (!floe_survey_walk(index, version, FLOE_HISTORY_ALL, seen, count_file, &count))
+    g_autoptr(floe_inode_set) seen = floe_inode_set_copy(left_out);
+    if (!floe_reachability_walk(index, version, FLOE_HISTORY_ALL, seen, count_file, &count))
         count.tally.is_planned = false;
     *sum = count.tally;
 }

@@ -18,8 +18,8 @@ typedef bool floe_reached_fn(void *data, const struct floe_reached *file);
 /* Visits a version and every file that it is known to reach, leaving out those in
  * `seen` and adding the rest. The current snapshot's files come first. False if the
  * walk was ended, or the index could not be read. */
-bool floe_survey_walk(floe_index *index, uint64_t version, enum floe_history history,
-                      floe_marks *seen, floe_reached_fn *visit, void *data);
+bool floe_reachability_walk(floe_index *index, uint64_t version, enum floe_history history,
+                            floe_inode_set *seen, floe_reached_fn *visit, void *data);
 
 /* Originals only: a rewrite can always be made from them. Local means durable. */
 struct floe_tally {
@@ -31,15 +31,16 @@ struct floe_tally {
     bool current_is_local; /* the current snapshot, whatever the history */
 };
 
-struct floe_tally floe_survey_tally(floe_index *index, uint64_t version, enum floe_history history);
+struct floe_tally floe_reachability_tally(floe_index *index, uint64_t version,
+                                          enum floe_history history);
 
 /* The same, but gives up at `max_files`, and then returns false with a lower bound. */
-bool floe_survey_tally_within(floe_index *index, uint64_t version, enum floe_history history,
-                              uint64_t max_files, struct floe_tally *tally);
+bool floe_reachability_tally_within(floe_index *index, uint64_t version, enum floe_history history,
+                                    uint64_t max_files, struct floe_tally *tally);
 
 /* Adds to `sum` all that the version reaches, in any history, without the files in `left_out`. */
-void floe_survey_add_part(floe_index *index, uint64_t version, const floe_marks *left_out,
-                          struct floe_tally *sum);
+void floe_reachability_add_part(floe_index *index, uint64_t version, const floe_inode_set *left_out,
+                                struct floe_tally *sum);
 
 static inline bool floe_tally_is_complete(const struct floe_tally *tally)
 {

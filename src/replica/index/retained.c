@@ -5,15 +5,15 @@
 /* Versions share most of their files, so each file is judged once. */
 struct judgement {
     floe_txn *txn;
-    floe_marks *whole;
-    floe_marks *lacking;
+    floe_inode_set *whole;
+    floe_inode_set *lacking;
 };
 
 static bool is_whole(const struct judgement *known, const struct floe_link *file)
 {
-    if (floe_marks_has(known->whole, file->inode))
+    if (floe_inode_set_has(known->whole, file->inode))
         return true;
-    if (floe_marks_has(known->lacking, file->inode))
+    if (floe_inode_set_has(known->lacking, file->inode))
         return false;
     bool whole = floe_object_peek(known->txn, file->object).complete;
     if (whole && file->kind != FLOE_FILE_PLAIN) {
@@ -24,14 +24,14 @@ static bool is_whole(const struct judgement *known, const struct floe_link *file
             whole = link->is_history || link->is_optional || is_whole(known, link);
         }
     }
-    floe_marks_add(whole ? known->whole : known->lacking, file->inode);
+    floe_inode_set_add(whole ? known->whole : known->lacking, file->inode);
     return whole;
 }
 
 uint64_t floe_retained_last_complete(floe_txn *txn, const floe_table *table, uint64_t last,
                                      const char *at)
 {
-    g_autoptr(floe_marks) whole = floe_marks_new(), lacking = floe_marks_new();
+    g_autoptr(floe_inode_set) whole = floe_inode_set_new(), lacking = floe_inode_set_new();
     struct judgement known = {txn, whole, lacking};
     g_autoptr(GPtrArray) versions = floe_version_list(txn, table->inode);
     for (guint i = versions->len; i-- > 0;) {
@@ -72,14 +72,14 @@ bool floe_version_data_bytes(floe_txn *txn, const floe_version *version, uint64_
 
 struct walk {
     floe_txn *txn;
-    floe_marks *seen;
+    floe_inode_set *seen;
     GHashTable *objects; /* a set of ids, or NULL to only mark */
     bool removes;        /* them from the set, where otherwise it adds them */
 };
 
 static void walk_file(const struct walk *walk, const struct floe_link *file)
 {
-    if (!floe_marks_add(walk->seen, file->inode))
+    if (!floe_inode_set_add(walk->seen, file->inode))
         return;
     if (walk->objects && walk->removes)
         g_hash_table_remove(walk->objects, &file->object);
@@ -122,7 +122,7 @@ uint64_t floe_retained_bytes(floe_txn *txn)
         return 0;
 
     g_autoptr(GHashTable) objects = floe_object_set_new();
-    g_autoptr(floe_marks) seen = floe_marks_new(), seen_again = floe_marks_new();
+    g_autoptr(floe_inode_set) seen = floe_inode_set_new(), seen_again = floe_inode_set_new();
     walk_versions(&(struct walk){.txn = txn, .seen = seen}, current);
     walk_versions(&(struct walk){.txn = txn, .seen = seen, .objects = objects}, retained);
     /* A renamed table has other nodes over the same objects. */

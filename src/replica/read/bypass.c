@@ -11,8 +11,8 @@
 #define ABANDONED_MS 2000
 
 struct floe_bypass {
-    floe_plan *plan;
-    struct floe_latch transfers;
+    floe_loader *loader;
+    struct floe_semaphore transfers;
     pthread_mutex_t lock; /* guards the rest, and what chunks and requests say of each other */
     GQueue chunks;        /* the most recently used first */
 };
@@ -57,17 +57,17 @@ static void chunk_free(void *data)
     g_free(chunk);
 }
 
-floe_bypass *floe_bypass_new(floe_plan *plan)
+floe_bypass *floe_bypass_new(floe_loader *loader)
 {
     floe_bypass *bypass = g_new(floe_bypass, 1);
-    *bypass = (floe_bypass){.plan = plan, .transfers = FLOE_LATCH_INIT};
+    *bypass = (floe_bypass){.loader = loader, .transfers = FLOE_SEMAPHORE_INIT};
     pthread_mutex_init(&bypass->lock, NULL);
     return bypass;
 }
 
 void floe_bypass_free(floe_bypass *bypass)
 {
-    floe_latch_drain(&bypass->transfers);
+    floe_semaphore_drain(&bypass->transfers);
     g_queue_clear_full(&bypass->chunks, chunk_free);
     pthread_mutex_destroy(&bypass->lock);
     g_free(bypass);
@@ -162,7 +162,7 @@ static void on_done(struct floe_read *read, const GError *error)
     else if (!check_ends(chunk, &failure))
         g_prefix_error(&failure, "%s: ", uri);
     g_slist_free_full(hand_out(chunk, failure), answer);
-    floe_latch_leave(&bypass->transfers, 1);
+    floe_semaphore_leave(&bypass->transfers, 1);
 }
 
 /* With the lock held, as for the next seven. */
@@ -184,8 +184,8 @@ static struct chunk *start_chunk(const struct file *file, struct floe_range rang
                             .object = floe_object_ref(file->object),
                             .uri = uri,
                             .requests = g_ptr_array_new()};
-    floe_latch_enter(&file->bypass->transfers, 1, G_MAXUINT);
-    floe_stores_read(file->bypass->plan->stores, &chunk->read, priority);
+    floe_semaphore_enter(&file->bypass->transfers, 1, G_MAXUINT);
+    floe_stores_read(file->bypass->loader->stores, &chunk->read, priority);
     return chunk;
 }
 
@@ -220,7 +220,7 @@ static GList *find_victim(const floe_bypass *bypass)
     return oldest;
 }
 
-static bool make_room(floe_bypass *bypass)
+static bool make_space(floe_bypass *bypass)
 {
     if (bypass->chunks.length < MAX_CHUNKS)
         return true;
@@ -240,7 +240,7 @@ static struct chunk *use_chunk(const struct file *file, uint64_t offset,
     struct chunk *chunk = find_chunk(file, offset);
     if (chunk)
         g_queue_remove(&bypass->chunks, chunk);
-    else if (make_room(bypass))
+    else if (make_space(bypass))
         chunk = start_chunk(
             file, floe_range_clamp((struct floe_range){offset, CHUNK_BYTES}, file->size), priority);
     if (!chunk)
@@ -278,7 +278,7 @@ static void take_part(const struct file *file, uint64_t offset, struct request *
     if (chunk->requests) {
         g_ptr_array_add(chunk->requests, request);
         request->awaited++;
-        floe_stores_raise(file->bypass->plan->stores, &chunk->read, FLOE_PRIORITY_READ);
+        floe_stores_raise(file->bypass->loader->stores, &chunk->read, FLOE_PRIORITY_READ);
     } else {
         copy_out(chunk, request);
     }
@@ -303,10 +303,10 @@ void floe_bypass_read(floe_bypass *bypass, const floe_node *node, floe_object *o
     struct request *request = g_new(struct request, 1);
     *request =
         (struct request){.range = range, .bytes = g_malloc(range.size), .done = done, .data = data};
-    g_autofree char *uri = floe_plan_locate(bypass->plan, node, &request->error);
+    g_autofree char *uri = floe_loader_locate(bypass->loader, node, &request->error);
     struct file file = {bypass, node->inode, object, uri, 0};
     floe_object_size(object, &file.size);
-    floe_fetcher_keep_tag(bypass->plan->fetcher, object);
+    floe_fetcher_keep_tag(bypass->loader->fetcher, object);
     if (!uri || take_parts(&file, request))
         answer(request);
 }

@@ -1,4 +1,4 @@
-/* Reads that pass through memory, for when the cache has no room. They are tied to
+/* Reads that pass through memory, for when the cache has no space. They are tied to
  * the object's ETag like any other, and nothing of them is kept on disk. All readers
  * share a fixed amount of memory, in which a scan is read ahead. */
 #pragma once
@@ -7,7 +7,7 @@
 
 typedef struct floe_bypass floe_bypass;
 
-floe_bypass *floe_bypass_new(floe_plan *plan);
+floe_bypass *floe_bypass_new(floe_loader *loader);
 
 /* Waits for its transfers; cancel the stores first. */
 void floe_bypass_free(floe_bypass *bypass);

@@ -21,9 +21,9 @@ struct walk {
     uint64_t used; /* when, by `clock` */
 };
 
-struct floe_trail {
+struct floe_file_predictor {
     floe_index *index;
-    unsigned boldness;
+    unsigned growth;
     pthread_mutex_t lock; /* guards the rest */
     struct walk walks[MAX_WALKS];
     uint64_t clock;
@@ -84,14 +84,16 @@ static uint64_t worth_of(const struct walk *walk)
     return walk->used + (walk->hits > 0 ? MAX_WALKS : 0);
 }
 
-static void start_walk(floe_trail *trail, floe_txn *txn, order_fn *next, const floe_node *file)
+static void start_walk(floe_file_predictor *file_predictor, floe_txn *txn, order_fn *next,
+                       const floe_node *file)
 {
-    struct walk *walk = trail->walks;
-    for (struct walk *other = walk; other < trail->walks + MAX_WALKS; other++) {
+    struct walk *walk = file_predictor->walks;
+    for (struct walk *other = walk; other < file_predictor->walks + MAX_WALKS; other++) {
         if (worth_of(other) < worth_of(walk))
             walk = other;
     }
-    *walk = (struct walk){next, file->inode, g_array_set_size(walk->ahead, 0), 0, ++trail->clock};
+    *walk = (struct walk){next, file->inode, g_array_set_size(walk->ahead, 0), 0,
+                          ++file_predictor->clock};
     walk_on(txn, walk, FIRST_LEAD);
 }
 
@@ -115,36 +117,38 @@ static bool is_better(const struct walk *walk, const struct walk *other)
 
 /* Of the walks that foresaw a file, the one that has been right most often, or else the
  * latest. The others stay in the running. */
-static struct walk *find_walk(floe_trail *trail, uint64_t inode)
+static struct walk *find_walk(floe_file_predictor *file_predictor, uint64_t inode)
 {
     struct walk *best = NULL;
-    for (struct walk *walk = trail->walks; walk < trail->walks + MAX_WALKS; walk++) {
+    for (struct walk *walk = file_predictor->walks; walk < file_predictor->walks + MAX_WALKS;
+         walk++) {
         if (cross_off(walk, inode) && (!best || is_better(walk, best)))
             best = walk;
     }
     return best;
 }
 
-GPtrArray *floe_trail_reach(floe_trail *trail, const floe_node *file, unsigned lead)
+GPtrArray *floe_file_predictor_reach(floe_file_predictor *file_predictor, const floe_node *file,
+                                     unsigned lead)
 {
     GPtrArray *guesses = g_ptr_array_new_with_free_func(g_free);
-    g_autoptr(floe_txn) txn = floe_index_read(trail->index);
-    FLOE_LOCK(&trail->lock);
-    struct walk *walk = find_walk(trail, file->inode);
+    g_autoptr(floe_txn) txn = floe_index_read(file_predictor->index);
+    FLOE_LOCK(&file_predictor->lock);
+    struct walk *walk = find_walk(file_predictor, file->inode);
     if (!walk) {
-        start_walk(trail, txn, next_in_manifest, file);
-        start_walk(trail, txn, previous_in_manifest, file);
-        start_walk(trail, txn, next_by_path, file);
+        start_walk(file_predictor, txn, next_in_manifest, file);
+        start_walk(file_predictor, txn, previous_in_manifest, file);
+        start_walk(file_predictor, txn, next_by_path, file);
         return guesses;
     }
     walk->hits++;
-    lead = (unsigned)MIN(lead, (uint64_t)trail->boldness * (walk->hits + 1));
+    lead = (unsigned)MIN(lead, (uint64_t)file_predictor->growth * (walk->hits + 1));
     if (walk->hits == 1 && walk->ahead->len > lead) {
         g_array_set_size(walk->ahead, lead);
         walk->last = g_array_index(walk->ahead, uint64_t, lead - 1);
     }
     guint guessed = walk->hits > 1 ? walk->ahead->len : 0;
-    walk->used = ++trail->clock;
+    walk->used = ++file_predictor->clock;
     walk_on(txn, walk, lead);
     for (guint i = guessed; i < walk->ahead->len; i++) {
         floe_node *node = floe_node_get(txn, g_array_index(walk->ahead, uint64_t, i), NULL);
@@ -154,21 +158,21 @@ GPtrArray *floe_trail_reach(floe_trail *trail, const floe_node *file, unsigned l
     return guesses;
 }
 
-floe_trail *floe_trail_new(floe_index *index, unsigned boldness)
+floe_file_predictor *floe_file_predictor_new(floe_index *index, unsigned growth)
 {
-    floe_trail *trail = g_new0(floe_trail, 1);
-    trail->index = index;
-    trail->boldness = boldness;
-    pthread_mutex_init(&trail->lock, NULL);
+    floe_file_predictor *file_predictor = g_new0(floe_file_predictor, 1);
+    file_predictor->index = index;
+    file_predictor->growth = growth;
+    pthread_mutex_init(&file_predictor->lock, NULL);
     for (size_t i = 0; i < MAX_WALKS; i++)
-        trail->walks[i].ahead = g_array_new(FALSE, FALSE, sizeof(uint64_t));
-    return trail;
+        file_predictor->walks[i].ahead = g_array_new(FALSE, FALSE, sizeof(uint64_t));
+    return file_predictor;
 }
 
-void floe_trail_free(floe_trail *trail)
+void floe_file_predictor_free(floe_file_predictor *file_predictor)
 {
     for (size_t i = 0; i < MAX_WALKS; i++)
-        g_array_unref(trail->walks[i].ahead);
-    pthread_mutex_destroy(&trail->lock);
-    g_free(trail);
+        g_array_unref(file_predictor->walks[i].ahead);
+    pthread_mutex_destroy(&file_predictor->lock);
+    g_free(file_predictor);
 }

@@ -10,7 +10,7 @@
 
 #include <stdatomic.h>
 
-typedef struct floe_forecast floe_forecast;
+typedef struct floe_range_predictor floe_range_predictor;
 
 /* What the readers of one file want, in terms that carry over to another. */
 typedef struct floe_interest {
@@ -25,20 +25,22 @@ floe_interest *floe_interest_ref(floe_interest *interest);
 void floe_interest_unref(floe_interest *interest);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(floe_interest, floe_interest_unref)
 
-floe_forecast *floe_forecast_new(uint64_t size);
-void floe_forecast_free(floe_forecast *forecast);
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(floe_forecast, floe_forecast_free)
+floe_range_predictor *floe_range_predictor_new(uint64_t size);
+void floe_range_predictor_free(floe_range_predictor *range_predictor);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(floe_range_predictor, floe_range_predictor_free)
 
 /* Takes in the file's footer, once, and judges the reads so far again. Returns a
  * new interest, or NULL if they have shown none. */
-floe_interest *floe_forecast_learn(floe_forecast *forecast, const floe_parquet_footer *footer,
-                                   GArray *ranges);
+floe_interest *floe_range_predictor_learn(floe_range_predictor *range_predictor,
+                                          const floe_parquet_footer *footer, GArray *ranges);
 
 /* Takes in one request of the kernel. Returns a new interest if it has grown, else NULL. */
-floe_interest *floe_forecast_note(floe_forecast *forecast, struct floe_range read, GArray *ranges);
+floe_interest *floe_range_predictor_note(floe_range_predictor *range_predictor,
+                                         struct floe_range read, GArray *ranges);
 
 /* Foretells the start of a file from the interest shown in another. */
-void floe_forecast_expect(floe_forecast *forecast, const floe_interest *interest, GArray *ranges);
+void floe_range_predictor_expect(floe_range_predictor *range_predictor,
+                                 const floe_interest *interest, GArray *ranges);
 
 /* Takes back a range that could not be fetched for now, so that later reads foretell it again. */
-void floe_forecast_retract(floe_forecast *forecast, struct floe_range range);
+void floe_range_predictor_retract(floe_range_predictor *range_predictor, struct floe_range range);

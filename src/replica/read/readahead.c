@@ -1,4 +1,4 @@
-/* A watched file passes its readers' interest on to its heirs: the files that the trail
+/* A watched file passes its readers' interest on to its heirs: the files that the file predictor
  * guessed when it was first read. An heir passes on only what is read of it in turn, so
  * one query's columns do not linger into the next. */
 #include "src/replica/read/readahead.h"
@@ -31,10 +31,10 @@
 #define INTEREST_LIFE_MS 10000
 
 struct floe_readahead {
-    floe_plan *plan;
-    floe_trail *lookups;
-    floe_trail *reads;
-    struct floe_latch jobs;
+    floe_loader *loader;
+    floe_file_predictor *lookups;
+    floe_file_predictor *reads;
+    struct floe_semaphore jobs;
     atomic_uint fetching_kib;
 
     /* Guards this paragraph and that of each watched file. It is taken before `lock`. */
@@ -57,7 +57,7 @@ struct floe_watched {
     GPtrArray *heirs; /* floe_watched; from its readers' first interest until they have gone */
 
     unsigned references;
-    floe_forecast *forecast; /* NULL until the size is known */
+    floe_range_predictor *range_predictor; /* NULL until the size is known */
     size_t chunk_count;
     bool awaits_footer;
     floe_interest *inherited; /* while it does */
@@ -72,7 +72,7 @@ static void job_end(void *data, const GError *error)
 {
     g_autofree struct job *job = data;
     job->readahead->fetching_kib -= job->kib;
-    floe_latch_leave(&job->readahead->jobs, 1);
+    floe_semaphore_leave(&job->readahead->jobs, 1);
 }
 
 static void fetch(floe_readahead *readahead, const floe_node *file, struct floe_range range,
@@ -80,8 +80,8 @@ static void fetch(floe_readahead *readahead, const floe_node *file, struct floe_
 {
     struct job job = {readahead, (unsigned)(range.size >> 10)};
     readahead->fetching_kib += job.kib;
-    floe_latch_enter(&readahead->jobs, 1, G_MAXUINT);
-    floe_task_then(floe_plan_fetch(readahead->plan, file, range, priority), job_end,
+    floe_semaphore_enter(&readahead->jobs, 1, G_MAXUINT);
+    floe_task_then(floe_loader_fetch(readahead->loader, file, range, priority), job_end,
                    g_memdup2(&job, sizeof job));
 }
 
@@ -93,7 +93,7 @@ static void fetch_ranges(floe_watched *watched, const GArray *ranges, bool is_in
         struct floe_range range = g_array_index(ranges, struct floe_range, i), gap;
         if ((is_inherited || i > 0) && readahead->fetching_kib >= MAX_FETCHING_KIB) {
             FLOE_LOCK(&readahead->lock);
-            floe_forecast_retract(watched->forecast, range);
+            floe_range_predictor_retract(watched->range_predictor, range);
         } else if (floe_object_find_gap(watched->object, range, &gap)) {
             fetch(readahead, watched->node, range,
                   is_inherited ? FLOE_PRIORITY_PREFETCH : FLOE_PRIORITY_READAHEAD);
@@ -107,12 +107,12 @@ static GArray *ranges_new(void)
 }
 
 /* With the lock held. */
-static floe_forecast *forecast_of(floe_watched *watched)
+static floe_range_predictor *range_predictor_of(floe_watched *watched)
 {
     uint64_t size;
-    if (!watched->forecast && floe_object_size(watched->object, &size))
-        watched->forecast = floe_forecast_new(size);
-    return watched->forecast;
+    if (!watched->range_predictor && floe_object_size(watched->object, &size))
+        watched->range_predictor = floe_range_predictor_new(size);
+    return watched->range_predictor;
 }
 
 static void inherit(floe_watched *watched, floe_interest *interest)
@@ -123,8 +123,8 @@ static void inherit(floe_watched *watched, floe_interest *interest)
         if (watched->awaits_footer) {
             g_clear_pointer(&watched->inherited, floe_interest_unref);
             watched->inherited = floe_interest_ref(interest);
-        } else if (forecast_of(watched)) {
-            floe_forecast_expect(watched->forecast, interest, ranges);
+        } else if (range_predictor_of(watched)) {
+            floe_range_predictor_expect(watched->range_predictor, interest, ranges);
         }
     }
     fetch_ranges(watched, ranges, true);
@@ -139,12 +139,12 @@ static GPtrArray *find_heirs(floe_readahead *readahead, const floe_node *file,
 {
     uint64_t lead = MAX_LEAD_BYTES / CLAMP(interest->file_bytes, 1, MAX_LEAD_BYTES);
     g_autoptr(GPtrArray) guesses =
-        floe_trail_reach(readahead->reads, file, (unsigned)MIN(lead, MAX_LEAD_FILES));
+        floe_file_predictor_reach(readahead->reads, file, (unsigned)MIN(lead, MAX_LEAD_FILES));
     GPtrArray *heirs = g_ptr_array_new_with_free_func(unwatch);
     for (guint i = 0; i < guesses->len; i++) {
         const floe_node *guess = guesses->pdata[i];
         g_autoptr(floe_object) object =
-            floe_object_open(readahead->plan->cache, guess->object, NULL);
+            floe_object_open(readahead->loader->cache, guess->object, NULL);
         if (object && !floe_object_is_complete(object))
             g_ptr_array_add(heirs, watch(readahead, guess, object));
     }
@@ -175,7 +175,7 @@ static void pass_on(floe_watched *watched, floe_interest *interest)
     bequeath(watched->heirs, interest);
 }
 
-/* A complete file's reads may never reach us, but it is a step along the trail. */
+/* A complete file's reads may never reach us, but the file predictor must hear of it. */
 static void pass_by(floe_readahead *readahead, const floe_node *file)
 {
     FLOE_LOCK(&readahead->heirs_lock);
@@ -199,7 +199,7 @@ static void learn(floe_watched *watched, const floe_parquet_footer *footer)
         if (count > MIN(MAX_FILE_CHUNKS, MAX_CHUNKS - readahead->chunk_count))
             return;
         readahead->chunk_count += watched->chunk_count = count;
-        interest = floe_forecast_learn(forecast_of(watched), footer, ranges);
+        interest = floe_range_predictor_learn(range_predictor_of(watched), footer, ranges);
     }
     fetch_ranges(watched, ranges, false);
     pass_on(watched, interest);
@@ -244,8 +244,8 @@ static enum floe_step study_footer(floe_task *task, void *owner, uint64_t subjec
         learn(watched, footer);
     if (footer || (is_bound && missing.size == 0))
         return FLOE_STEP_DONE;
-    return floe_task_await(task, floe_plan_fetch(watched->readahead->plan, watched->node, missing,
-                                                 floe_task_priority(task)));
+    return floe_task_await(task, floe_loader_fetch(watched->readahead->loader, watched->node,
+                                                   missing, floe_task_priority(task)));
 }
 
 static void on_studied(void *data, const GError *error)
@@ -261,7 +261,7 @@ static void on_studied(void *data, const GError *error)
     if (inherited && !error)
         inherit(watched, inherited);
     unwatch(watched);
-    floe_latch_leave(&readahead->jobs, 1);
+    floe_semaphore_leave(&readahead->jobs, 1);
 }
 
 static floe_watched *watch(floe_readahead *readahead, const floe_node *file, floe_object *object)
@@ -279,8 +279,8 @@ static floe_watched *watch(floe_readahead *readahead, const floe_node *file, flo
                                   .references = 2, .awaits_footer = true};
         g_hash_table_insert(readahead->watched, &watched->node->inode, watched);
     }
-    floe_latch_enter(&readahead->jobs, 1, G_MAXUINT);
-    floe_task_then(floe_task_start(readahead->plan->scheduler, study_footer, readahead,
+    floe_semaphore_enter(&readahead->jobs, 1, G_MAXUINT);
+    floe_task_then(floe_task_start(readahead->loader->scheduler, study_footer, readahead,
                                    (uintptr_t)watched, FLOE_PRIORITY_READAHEAD),
                    on_studied, watched);
     return watched;
@@ -297,7 +297,7 @@ static void unwatch(void *data)
         g_hash_table_remove(readahead->watched, &watched->node->inode);
         readahead->chunk_count -= watched->chunk_count;
     }
-    g_clear_pointer(&watched->forecast, floe_forecast_free);
+    g_clear_pointer(&watched->range_predictor, floe_range_predictor_free);
     floe_object_unref(watched->object);
     g_free(watched->node);
     g_free(watched);
@@ -332,52 +332,54 @@ void floe_watched_note_read(floe_watched *watched, struct floe_range range)
     floe_interest *interest;
     {
         FLOE_LOCK(&watched->readahead->lock);
-        interest = floe_forecast_note(forecast_of(watched), range, ranges);
+        interest = floe_range_predictor_note(range_predictor_of(watched), range, ranges);
     }
-    watched->readahead->plan->read_ms = floe_now_ms();
-    floe_cache_note_reader(watched->readahead->plan->cache);
+    watched->readahead->loader->read_ms = floe_now_ms();
+    floe_cache_note_reader(watched->readahead->loader->cache);
     fetch_ranges(watched, ranges, false);
     pass_on(watched, interest);
 }
 
 static bool is_size_known(floe_readahead *readahead, const floe_node *file)
 {
-    g_autoptr(floe_txn) txn = floe_index_read(readahead->plan->index);
+    g_autoptr(floe_txn) txn = floe_index_read(readahead->loader->index);
     return floe_object_peek(txn, file->object).size_known;
 }
 
 void floe_readahead_note_lookup(floe_readahead *readahead, const floe_node *file)
 {
-    g_autoptr(GPtrArray) guesses = floe_trail_reach(readahead->lookups, file, MAX_LEAD_FILES);
+    g_autoptr(GPtrArray) guesses =
+        floe_file_predictor_reach(readahead->lookups, file, MAX_LEAD_FILES);
     for (guint i = 0; i < guesses->len; i++) {
         if (is_size_known(readahead, guesses->pdata[i]))
             continue;
-        readahead->plan->read_ms = floe_now_ms();
+        readahead->loader->read_ms = floe_now_ms();
         fetch(readahead, guesses->pdata[i], FLOE_SIZE_ONLY, FLOE_PRIORITY_READAHEAD);
     }
 }
 
-floe_readahead *floe_readahead_new(floe_plan *plan)
+floe_readahead *floe_readahead_new(floe_loader *loader)
 {
     floe_readahead *readahead = g_new(floe_readahead, 1);
-    *readahead = (floe_readahead){.plan = plan,
-                                  .lookups = floe_trail_new(plan->index, LOOKUP_BOLDNESS),
-                                  .reads = floe_trail_new(plan->index, READ_BOLDNESS),
-                                  .jobs = FLOE_LATCH_INIT,
-                                  .heirs_lock = PTHREAD_MUTEX_INITIALIZER,
-                                  .lock = PTHREAD_MUTEX_INITIALIZER,
-                                  .watched = g_hash_table_new(g_int64_hash, g_int64_equal)};
+    *readahead =
+        (floe_readahead){.loader = loader,
+                         .lookups = floe_file_predictor_new(loader->index, LOOKUP_BOLDNESS),
+                         .reads = floe_file_predictor_new(loader->index, READ_BOLDNESS),
+                         .jobs = FLOE_SEMAPHORE_INIT,
+                         .heirs_lock = PTHREAD_MUTEX_INITIALIZER,
+                         .lock = PTHREAD_MUTEX_INITIALIZER,
+                         .watched = g_hash_table_new(g_int64_hash, g_int64_equal)};
     /* A mount is made to be read, so the copier starts gently. */
-    plan->read_ms = floe_now_ms();
+    loader->read_ms = floe_now_ms();
     return readahead;
 }
 
 void floe_readahead_free(floe_readahead *readahead)
 {
-    floe_latch_drain(&readahead->jobs);
+    floe_semaphore_drain(&readahead->jobs);
     g_hash_table_unref(readahead->watched);
     g_clear_pointer(&readahead->latest, floe_interest_unref);
-    floe_trail_free(readahead->lookups);
-    floe_trail_free(readahead->reads);
+    floe_file_predictor_free(readahead->lookups);
+    floe_file_predictor_free(readahead->reads);
     g_free(readahead);
 }

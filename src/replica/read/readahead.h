@@ -1,5 +1,5 @@
-/* Fetches ahead of a mount's readers: what each open file's forecast foretells, and
- * the same in the files that the trail leads to. The kernel asks for about 128 KiB
+/* Fetches ahead of a mount's readers: what each open file's range predictor expects, and
+ * the same in the files that the file predictor names. The kernel asks for about 128 KiB
  * at a time, which alone would make a scan one round trip per request.
  *
  * Thread-safe; nothing here waits, and a guess that fails is forgotten. */
@@ -12,7 +12,7 @@ typedef struct floe_readahead floe_readahead;
 /* One file that is being read, or is about to be. All who have it open share it. */
 typedef struct floe_watched floe_watched;
 
-floe_readahead *floe_readahead_new(floe_plan *plan);
+floe_readahead *floe_readahead_new(floe_loader *loader);
 
 /* Waits for what is being fetched; cancel the stores first. */
 void floe_readahead_free(floe_readahead *readahead);

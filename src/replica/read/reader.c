@@ -65,7 +65,7 @@ uint64_t floe_reader_size(const floe_reader *reader)
 
 static struct floe_object_id object_id(const floe_reader *reader)
 {
-    return floe_plan_served_object(reader->replica->plan, reader->node);
+    return floe_loader_served_object(reader->replica->loader, reader->node);
 }
 
 static void begin_check(floe_reader *reader)
@@ -166,10 +166,10 @@ static void on_bypassed(void *data, struct floe_span bytes, const GError *error)
 /* A rewrite that has lost blocks is made again. */
 static floe_task *start_fetch(const floe_reader *reader, struct floe_range range)
 {
-    floe_plan *plan = reader->replica->plan;
+    floe_loader *loader = reader->replica->loader;
     return reader->node->kind == FLOE_FILE_PLAIN
-               ? floe_plan_fetch(plan, reader->node, range, FLOE_PRIORITY_READ)
-               : floe_plan_rewrite(plan, reader->node->inode, FLOE_PRIORITY_READ);
+               ? floe_loader_fetch(loader, reader->node, range, FLOE_PRIORITY_READ)
+               : floe_loader_rewrite(loader, reader->node->inode, FLOE_PRIORITY_READ);
 }
 
 static void on_fetched(void *data, const GError *failure);
@@ -195,14 +195,14 @@ static void on_fetched(void *data, const GError *failure)
 {
     g_autofree struct miss *miss = data;
     const floe_reader *reader = miss->reader;
-    bool lacks_room =
-        failure && floe_error_is_lack_of_room(failure) && reader->node->kind == FLOE_FILE_PLAIN;
-    if (failure && !lacks_room) {
+    bool lacks_space =
+        failure && floe_error_is_lack_of_space(failure) && reader->node->kind == FLOE_FILE_PLAIN;
+    if (failure && !lacks_space) {
         fail_miss(miss, failure);
         return;
     }
     floe_health_report(reader->replica->health, reader->node->table, FLOE_CONCERN_READ, failure);
-    if (lacks_room)
+    if (lacks_space)
         floe_bypass_read(reader->replica->bypass, reader->node, reader->object, miss->range,
                          on_bypassed, g_memdup2(miss, sizeof *miss));
     else

@@ -14,7 +14,7 @@ struct record {
     uint64_t version; /* for which the last pass was made */
     GError *gap;
     int64_t ended_ms;
-    floe_marks *seen; /* by the passes so far, if they left no gap; else NULL */
+    floe_inode_set *seen; /* by the passes so far, if they left no gap; else NULL */
 };
 
 /* One pass over a table's versions. Its task's step is run once for each batch of files. */
@@ -24,7 +24,7 @@ struct pass {
     uint64_t version;
     GArray *versions; /* the inodes of those that are left, the published one last */
     GArray *files;    /* struct floe_link, left to visit in one version */
-    floe_marks *seen;
+    floe_inode_set *seen;
     bool is_superseded; /* that version */
 
     pthread_mutex_t lock; /* guards the rest, and `files` while a batch is under way */
@@ -43,7 +43,7 @@ static void record_free(void *data)
 {
     struct record *record = data;
     g_clear_error(&record->gap);
-    g_clear_pointer(&record->seen, floe_marks_free);
+    g_clear_pointer(&record->seen, floe_inode_set_free);
     g_free(record);
 }
 
@@ -52,7 +52,7 @@ static void pass_free(void *data)
     struct pass *pass = data;
     g_array_unref(pass->versions);
     g_array_unref(pass->files);
-    g_clear_pointer(&pass->seen, floe_marks_free);
+    g_clear_pointer(&pass->seen, floe_inode_set_free);
     g_clear_error(&pass->gap);
     pthread_mutex_destroy(&pass->lock);
     g_free(pass);
@@ -96,13 +96,13 @@ bool floe_traversal_is_walk(floe_txn *txn, const floe_node *folder, const char *
     return g_strv_contains(walkers, program) || !is_in_metadata(txn, folder);
 }
 
-bool floe_traversal_is_unread(const floe_plan *plan, floe_txn *txn, const floe_node *node)
+bool floe_traversal_is_unread(const floe_loader *loader, floe_txn *txn, const floe_node *node)
 {
     if (node->kind == FLOE_FILE_MANIFEST)
         return !floe_links_exist(txn, node->inode);
     if (node->kind != FLOE_FILE_LIST)
         return false;
-    if (floe_object_peek(txn, floe_plan_served_object(plan, node)).complete)
+    if (floe_object_peek(txn, floe_loader_served_object(loader, node)).complete)
         return false;
     g_autoptr(GArray) manifests = floe_links_get(txn, node->inode);
     for (guint i = 0; manifests && i < manifests->len; i++) {
@@ -125,12 +125,12 @@ static struct record *record_of(floe_traversal *traversal, uint64_t table)
 }
 
 /* The current snapshot has been read already. Its delete files are left to the first query. */
-static void mark_current_snapshot(floe_index *index, uint64_t inode, floe_marks *seen)
+static void mark_current_snapshot(floe_index *index, uint64_t inode, floe_inode_set *seen)
 {
     g_autoptr(GArray) links = floe_links_load_rewritable(index, inode);
     for (guint i = 0; links && i < links->len; i++) {
         const struct floe_link *link = &g_array_index(links, struct floe_link, i);
-        if (!link->is_history && floe_marks_add(seen, link->inode))
+        if (!link->is_history && floe_inode_set_add(seen, link->inode))
             mark_current_snapshot(index, link->inode, seen);
     }
 }
@@ -152,7 +152,7 @@ static struct pass *begin_pass(floe_traversal *traversal, const floe_node *versi
     {
         FLOE_LOCK(&traversal->lock);
         const struct record *record = record_of(traversal, pass->table);
-        pass->seen = floe_marks_copy(record->seen);
+        pass->seen = floe_inode_set_copy(record->seen);
         /* With the primary gone, each `ls` would wait out the timeout. A catalog may be down while
          * its store is not, so that store gets one try. */
         pass->may_fetch = !outage || (has_catalog && !record->gap);
@@ -178,7 +178,7 @@ static void end_pass(struct pass *pass)
     FLOE_LOCK(&traversal->lock);
     struct record *record = record_of(traversal, pass->table);
     g_clear_error(&record->gap);
-    g_clear_pointer(&record->seen, floe_marks_free);
+    g_clear_pointer(&record->seen, floe_inode_set_free);
     record->version = pass->version;
     record->ended_ms = floe_now_ms();
     if (pass->gap)
@@ -207,7 +207,7 @@ static bool add_named_files(struct pass *pass, uint64_t inode)
     g_autoptr(GArray) links = floe_links_load_rewritable(pass->traversal->replica->index, inode);
     for (guint i = 0; links && i < links->len; i++) {
         const struct floe_link *link = &g_array_index(links, struct floe_link, i);
-        if (floe_marks_add(pass->seen, link->inode))
+        if (floe_inode_set_add(pass->seen, link->inode))
             g_array_append_vals(pass->files, link, 1);
     }
     return links;
@@ -231,7 +231,7 @@ static GArray *take_batch(struct pass *pass)
             uint64_t version = g_array_index(pass->versions, uint64_t, pass->versions->len - 1);
             g_array_set_size(pass->versions, pass->versions->len - 1);
             pass->is_superseded = version != pass->version;
-            if (floe_marks_add(pass->seen, version))
+            if (floe_inode_set_add(pass->seen, version))
                 add_named_files(pass, version);
             continue;
         }
@@ -277,10 +277,10 @@ static struct pass *find_pass(floe_traversal *traversal, uint64_t version)
 static enum floe_step history_step(floe_task *task, void *owner, uint64_t version, GError **error)
 {
     floe_traversal *traversal = owner;
-    floe_plan *plan = traversal->replica->plan;
+    floe_loader *loader = traversal->replica->loader;
     struct pass *pass = find_pass(traversal, version);
     if (!pass) {
-        g_autoptr(floe_node) node = floe_node_load(plan->index, version, error);
+        g_autoptr(floe_node) node = floe_node_load(loader->index, version, error);
         if (!node)
             return FLOE_STEP_FAILED;
         pass = begin_pass(traversal, node);
@@ -294,10 +294,10 @@ static enum floe_step history_step(floe_task *task, void *owner, uint64_t versio
         struct reading reading = {
             .pass = pass,
             .inode = g_array_index(batch, uint64_t, i),
-            .promise = floe_promise_new(plan->scheduler, FLOE_PRIORITY_READAHEAD, NULL, NULL),
+            .promise = floe_promise_new(loader->scheduler, FLOE_PRIORITY_READAHEAD, NULL, NULL),
         };
         floe_task_await(task, reading.promise);
-        floe_task_then(floe_plan_scan(plan, reading.inode, FLOE_PRIORITY_READAHEAD), on_read,
+        floe_task_then(floe_loader_scan(loader, reading.inode, FLOE_PRIORITY_READAHEAD), on_read,
                        g_memdup2(&reading, sizeof reading));
     }
     return FLOE_STEP_AGAIN;
@@ -318,7 +318,7 @@ static void on_snapshot_read(void *data, const GError *error)
         return;
     }
     floe_traversal *traversal = preparation->traversal;
-    floe_task *history = floe_task_start(traversal->replica->plan->scheduler, history_step,
+    floe_task *history = floe_task_start(traversal->replica->loader->scheduler, history_step,
                                          traversal, preparation->version, FLOE_PRIORITY_READ);
     floe_task_then(history, floe_promise_end, preparation->promise);
 }
@@ -337,13 +337,13 @@ floe_task *floe_traversal_prepare(floe_traversal *traversal, const floe_table *t
 {
     if (table->published == 0 || !is_due(traversal, table, is_starting))
         return NULL;
-    floe_plan *plan = traversal->replica->plan;
+    floe_loader *loader = traversal->replica->loader;
     struct preparation preparation = {
         .traversal = traversal,
         .version = table->published,
-        .promise = floe_promise_new(plan->scheduler, FLOE_PRIORITY_READ, NULL, NULL),
+        .promise = floe_promise_new(loader->scheduler, FLOE_PRIORITY_READ, NULL, NULL),
     };
-    floe_task_then(floe_plan_scan_snapshot(plan, table->published, FLOE_PRIORITY_READ),
+    floe_task_then(floe_loader_scan_snapshot(loader, table->published, FLOE_PRIORITY_READ),
                    on_snapshot_read, g_memdup2(&preparation, sizeof preparation));
     return preparation.promise;
 }

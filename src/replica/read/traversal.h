@@ -28,4 +28,4 @@ GError *floe_traversal_gap(floe_traversal *traversal, uint64_t table);
 
 /* Whether a node waits to be listed until it has been read. The size of a list or manifest is
  * that of its rewrite, so `ls -l`, and some engines, would fetch the table's whole history. */
-bool floe_traversal_is_unread(const floe_plan *plan, floe_txn *txn, const floe_node *node);
+bool floe_traversal_is_unread(const floe_loader *loader, floe_txn *txn, const floe_node *node);

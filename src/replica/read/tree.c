@@ -24,7 +24,7 @@ floe_tree *floe_tree_new(floe_replica *replica)
 {
     floe_tree *tree = g_new(floe_tree, 1);
     *tree = (floe_tree){.replica = replica,
-                        .readahead = floe_readahead_new(replica->plan),
+                        .readahead = floe_readahead_new(replica->loader),
                         .failures = floe_failures_new(replica),
                         .checker = floe_checker_new(replica),
                         .traversal = floe_traversal_new(replica)};
@@ -104,7 +104,7 @@ static struct floe_attr attr_of(floe_tree *tree, const floe_node *node)
         return attr;
     g_autoptr(floe_txn) txn = floe_index_read(tree->replica->index);
     struct floe_object_state served =
-        floe_object_peek(txn, floe_plan_served_object(tree->replica->plan, node));
+        floe_object_peek(txn, floe_loader_served_object(tree->replica->loader, node));
     attr.size = served.size_known ? served.size : MIN(node->size, FLOE_OBJECT_MAX_BYTES);
     attr.size_is_guess = !served.size_known || may_grow(node, served.size, served.complete);
     return attr;
@@ -196,7 +196,7 @@ static floe_object *open_served(floe_tree *tree, const floe_node *node, GError *
 {
     floe_replica *replica = tree->replica;
     g_autoptr(floe_object) object =
-        floe_object_open(replica->cache, floe_plan_served_object(replica->plan, node), error);
+        floe_object_open(replica->cache, floe_loader_served_object(replica->loader, node), error);
     uint64_t size;
     if (!object || !floe_object_size(object, &size))
         return NULL;
@@ -204,7 +204,8 @@ static floe_object *open_served(floe_tree *tree, const floe_node *node, GError *
         return g_steal_pointer(&object);
     /* A rewrite is durable before it is visible. */
     g_autoptr(floe_txn) txn = floe_index_read(replica->index);
-    bool is_durable = floe_object_peek(txn, floe_plan_served_object(replica->plan, node)).complete;
+    bool is_durable =
+        floe_object_peek(txn, floe_loader_served_object(replica->loader, node)).complete;
     return is_durable ? g_steal_pointer(&object) : NULL;
 }
 
@@ -220,10 +221,10 @@ static floe_object *open_prepared(const pending *self, const GError *failure, GE
 
 static floe_task *start_preparing(floe_tree *tree, const floe_node *node)
 {
-    floe_plan *plan = tree->replica->plan;
+    floe_loader *loader = tree->replica->loader;
     return node->kind == FLOE_FILE_PLAIN
-               ? floe_plan_fetch(plan, node, FLOE_SIZE_ONLY, FLOE_PRIORITY_READ)
-               : floe_plan_rewrite(plan, node->inode, FLOE_PRIORITY_READ);
+               ? floe_loader_fetch(loader, node, FLOE_SIZE_ONLY, FLOE_PRIORITY_READ)
+               : floe_loader_rewrite(loader, node->inode, FLOE_PRIORITY_READ);
 }
 
 static void resume_getattr(void *data, const GError *failure)
@@ -384,7 +385,7 @@ static bool list_child(void *data, const floe_node *node)
 {
     const struct lister *lister = data;
     if (floe_visibility_of(lister->replica, lister->txn, node) != FLOE_LISTED ||
-        floe_traversal_is_unread(lister->replica->plan, lister->txn, node))
+        floe_traversal_is_unread(lister->replica->loader, lister->txn, node))
         return true;
     return lister->add(lister->listing, node->name, node->inode, floe_node_is_folder(node),
                        node->inode);

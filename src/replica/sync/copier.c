@@ -13,7 +13,7 @@
 /* For a file that is lost or refused. */
 #define SLOW_RETRY_MS 600000
 
-struct errand {
+struct job {
     struct floe_copy_order order; /* of the pass that is running */
     uint64_t wanted;              /* the version last offered, with its settings: */
     enum floe_history history;
@@ -34,16 +34,16 @@ struct floe_copier {
     floe_pool *pool;
     pthread_mutex_t lock; /* guards the rest */
     pthread_cond_t idle;
-    GHashTable *errands; /* table -> struct errand */
-    GQueue waiting;      /* highest rank first */
+    GHashTable *jobs; /* table -> struct job */
+    GQueue waiting;   /* highest rank first */
     GQueue running;
 };
 
-static void errand_free(void *data)
+static void job_free(void *data)
 {
-    struct errand *errand = data;
-    g_clear_error(&errand->error);
-    g_free(errand);
+    struct job *job = data;
+    g_clear_error(&job->error);
+    g_free(job);
 }
 
 floe_copier *floe_copier_new(floe_replica *replica, enum floe_priority priority,
@@ -52,11 +52,11 @@ floe_copier *floe_copier_new(floe_replica *replica, enum floe_priority priority,
     floe_copier *copier = g_new0(floe_copier, 1);
     copier->terms.replica = replica;
     copier->terms.priority = priority;
-    copier->terms.pacer = floe_pacer_new(replica->plan, replica->config.bwlimit);
+    copier->terms.throttle = floe_throttle_new(replica->loader, replica->config.bwlimit);
     copier->history = history;
     pthread_mutex_init(&copier->lock, NULL);
     pthread_cond_init(&copier->idle, NULL);
-    copier->errands = g_hash_table_new_full(g_int64_hash, g_int64_equal, NULL, errand_free);
+    copier->jobs = g_hash_table_new_full(g_int64_hash, g_int64_equal, NULL, job_free);
     copier->pool = floe_pool_new("copier", THREADS, copier);
     return copier;
 }
@@ -65,8 +65,8 @@ void floe_copier_free(floe_copier *copier)
 {
     copier->terms.cancelled = true;
     floe_pool_free(copier->pool);
-    floe_pacer_free(copier->terms.pacer);
-    g_hash_table_unref(copier->errands);
+    floe_throttle_free(copier->terms.throttle);
+    g_hash_table_unref(copier->jobs);
     pthread_cond_destroy(&copier->idle);
     pthread_mutex_destroy(&copier->lock);
     g_free(copier);
@@ -74,25 +74,25 @@ void floe_copier_free(floe_copier *copier)
 
 void floe_copier_limit(floe_copier *copier, uint64_t bwlimit)
 {
-    floe_pacer_set_rate(copier->terms.pacer, bwlimit);
+    floe_throttle_set_rate(copier->terms.throttle, bwlimit);
 }
 
 static int64_t rank_of(const GList *link)
 {
-    return link ? ((const struct errand *)link->data)->rank : INT64_MIN;
+    return link ? ((const struct job *)link->data)->rank : INT64_MIN;
 }
 
 /* With the lock held, as for the next two. */
-static void enqueue(floe_copier *copier, struct errand *errand)
+static void enqueue(floe_copier *copier, struct job *job)
 {
     GList *after = copier->waiting.tail;
-    while (after && rank_of(after) < errand->rank)
+    while (after && rank_of(after) < job->rank)
         after = after->prev;
-    g_queue_insert_after(&copier->waiting, after, errand);
-    errand->is_busy = true;
+    g_queue_insert_after(&copier->waiting, after, job);
+    job->is_busy = true;
 }
 
-static void run_errand(void *owner, void *data);
+static void run_job(void *owner, void *data);
 
 static void dispatch(floe_copier *copier)
 {
@@ -101,52 +101,52 @@ static void dispatch(floe_copier *copier)
         top = MAX(top, rank_of(link));
     for (GList *link = copier->running.head; link; link = link->next) {
         if (rank_of(link) < top)
-            ((struct errand *)link->data)->order.yields = true;
+            ((struct job *)link->data)->order.yields = true;
     }
     while (copier->running.length < THREADS && copier->waiting.head &&
            rank_of(copier->waiting.head) == top) {
-        struct errand *errand = g_queue_pop_head(&copier->waiting);
-        errand->order.version = errand->wanted;
-        errand->order.history = errand->history;
-        errand->losses = floe_cache_losses(copier->terms.replica->cache);
-        errand->order.yields = errand->order.yields_history = false;
-        g_queue_push_tail(&copier->running, errand);
-        floe_pool_push(copier->pool, FLOE_PRIORITY_BACKGROUND, run_errand, errand);
+        struct job *job = g_queue_pop_head(&copier->waiting);
+        job->order.version = job->wanted;
+        job->order.history = job->history;
+        job->losses = floe_cache_losses(copier->terms.replica->cache);
+        job->order.yields = job->order.yields_history = false;
+        g_queue_push_tail(&copier->running, job);
+        floe_pool_push(copier->pool, FLOE_PRIORITY_BACKGROUND, run_job, job);
     }
     if (copier->running.length == 0)
         pthread_cond_broadcast(&copier->idle);
 }
 
-static void note_outcome(floe_copier *copier, struct errand *errand, const GError *error)
+static void note_outcome(floe_copier *copier, struct job *job, const GError *error)
 {
-    errand->tried = errand->order.version;
-    g_clear_error(&errand->error);
-    errand->error = error ? g_error_copy(error) : NULL;
-    errand->backoff_ms = error ? CLAMP(errand->backoff_ms * 2, FIRST_RETRY_MS, MAX_RETRY_MS) : 0;
+    job->tried = job->order.version;
+    g_clear_error(&job->error);
+    job->error = error ? g_error_copy(error) : NULL;
+    job->backoff_ms = error ? CLAMP(job->backoff_ms * 2, FIRST_RETRY_MS, MAX_RETRY_MS) : 0;
     bool is_lasting = error && (floe_error_is_refusal(error) || error->code == ENOENT);
-    errand->retry_ms = floe_now_ms() + (is_lasting ? SLOW_RETRY_MS : errand->backoff_ms);
+    job->retry_ms = floe_now_ms() + (is_lasting ? SLOW_RETRY_MS : job->backoff_ms);
 
     /* A file that only a superseded version names has merely expired. And copying
      * less than the table aims for says nothing about the rest. */
     floe_health *health = copier->terms.replica->health;
     bool covers_all =
-        errand->order.history == FLOE_HISTORY_ALL || errand->table_history == FLOE_HISTORY_CURRENT;
-    if (error ? errand->wanted == errand->tried || error->code != ENOENT : covers_all)
-        floe_health_report(health, errand->order.table, FLOE_CONCERN_COPY, error);
+        job->order.history == FLOE_HISTORY_ALL || job->table_history == FLOE_HISTORY_CURRENT;
+    if (error ? job->wanted == job->tried || error->code != ENOENT : covers_all)
+        floe_health_report(health, job->order.table, FLOE_CONCERN_COPY, error);
     if (!error)
-        floe_health_report(health, errand->order.table, FLOE_CONCERN_READ, NULL);
+        floe_health_report(health, job->order.table, FLOE_CONCERN_READ, NULL);
 }
 
-static void run_errand(void *owner, void *data)
+static void run_job(void *owner, void *data)
 {
     floe_copier *copier = owner;
-    struct errand *errand = data;
+    struct job *job = data;
     g_autoptr(GError) error = NULL;
-    floe_copy_pass(&copier->terms, &errand->order, &error);
+    floe_copy_pass(&copier->terms, &job->order, &error);
     /* A superseded version may be collected while it is being copied. */
     g_autoptr(GError) absence = NULL;
     g_autoptr(floe_version) version =
-        floe_version_load(copier->terms.replica->index, errand->order.version, &absence);
+        floe_version_load(copier->terms.replica->index, job->order.version, &absence);
     if (error && !version)
         error->code = absence->code;
     if (error && error->code == ENOENT)
@@ -155,43 +155,42 @@ static void run_errand(void *owner, void *data)
     FLOE_LOCK(&copier->lock);
     bool has_yielded = error && error->code == EINTR;
     if (!has_yielded)
-        note_outcome(copier, errand, error);
-    g_queue_remove(&copier->running, errand);
-    errand->is_busy = false;
-    if (has_yielded || errand->wanted != errand->tried)
-        enqueue(copier, errand);
+        note_outcome(copier, job, error);
+    g_queue_remove(&copier->running, job);
+    job->is_busy = false;
+    if (has_yielded || job->wanted != job->tried)
+        enqueue(copier, job);
     dispatch(copier);
 }
 
 /* Tables share objects, so damage anywhere may be this one's. */
-static bool is_due(const floe_copier *copier, const struct errand *errand)
+static bool is_due(const floe_copier *copier, const struct job *job)
 {
-    return errand->wanted != errand->tried ||
-           errand->losses != floe_cache_losses(copier->terms.replica->cache) ||
-           (errand->error && floe_now_ms() >= errand->retry_ms);
+    return job->wanted != job->tried ||
+           job->losses != floe_cache_losses(copier->terms.replica->cache) ||
+           (job->error && floe_now_ms() >= job->retry_ms);
 }
 
 static void offer(floe_copier *copier, uint64_t table, const floe_version *version)
 {
-    struct errand *errand = g_hash_table_lookup(copier->errands, &table);
-    if (!errand) {
-        errand = g_new0(struct errand, 1);
-        errand->order.table = table;
-        g_hash_table_insert(copier->errands, &errand->order.table, errand);
+    struct job *job = g_hash_table_lookup(copier->jobs, &table);
+    if (!job) {
+        job = g_new0(struct job, 1);
+        job->order.table = table;
+        g_hash_table_insert(copier->jobs, &job->order.table, job);
     }
     /* Offers come from several threads, so an older one may come late. */
-    if (version->inode < errand->wanted)
+    if (version->inode < job->wanted)
         return;
-    errand->wanted = version->inode;
-    errand->history = floe_replica_history(copier->terms.replica, copier->history, version);
-    errand->table_history =
-        floe_replica_history(copier->terms.replica, FLOE_HISTORY_UNSET, version);
-    errand->order.yields_history = errand->wanted != errand->order.version;
-    if (errand->is_busy)
+    job->wanted = version->inode;
+    job->history = floe_replica_history(copier->terms.replica, copier->history, version);
+    job->table_history = floe_replica_history(copier->terms.replica, FLOE_HISTORY_UNSET, version);
+    job->order.yields_history = job->wanted != job->order.version;
+    if (job->is_busy)
         return;
-    errand->rank = version->priority;
-    if (is_due(copier, errand))
-        enqueue(copier, errand);
+    job->rank = version->priority;
+    if (is_due(copier, job))
+        enqueue(copier, job);
 }
 
 void floe_copier_offer(floe_copier *copier, const GPtrArray *tables)
@@ -208,10 +207,10 @@ void floe_copier_offer(floe_copier *copier, const GPtrArray *tables)
     dispatch(copier);
 }
 
-bool floe_copier_wait(floe_copier *copier, int64_t patience_ms)
+bool floe_copier_wait(floe_copier *copier, int64_t timeout_ms)
 {
     FLOE_LOCK(&copier->lock);
-    int64_t deadline_ms = floe_now_ms() + patience_ms;
+    int64_t deadline_ms = floe_now_ms() + timeout_ms;
     while (copier->running.length > 0 && floe_now_ms() < deadline_ms)
         floe_cond_wait_until(&copier->idle, &copier->lock, deadline_ms);
     return copier->running.length == 0;
@@ -220,8 +219,8 @@ bool floe_copier_wait(floe_copier *copier, int64_t patience_ms)
 uint64_t floe_copier_outcome(floe_copier *copier, uint64_t table, GError **error)
 {
     FLOE_LOCK(&copier->lock);
-    const struct errand *errand = g_hash_table_lookup(copier->errands, &table);
-    if (errand && errand->error)
-        floe_fail_with(error, errand->error);
-    return errand ? errand->tried : 0;
+    const struct job *job = g_hash_table_lookup(copier->jobs, &table);
+    if (job && job->error)
+        floe_fail_with(error, job->error);
+    return job ? job->tried : 0;
 }

@@ -23,8 +23,8 @@ void floe_copier_limit(floe_copier *copier, uint64_t bwlimit);
  * been found since. Tables wait for those of a higher replication.priority. Never blocks. */
 void floe_copier_offer(floe_copier *copier, const GPtrArray *tables);
 
-/* Whether all that was offered has been tried, within `patience_ms`. */
-bool floe_copier_wait(floe_copier *copier, int64_t patience_ms);
+/* Whether all that was offered has been tried, within `timeout_ms`. */
+bool floe_copier_wait(floe_copier *copier, int64_t timeout_ms);
 
 /* The version of the table that was last tried, or 0; and why that failed, if it did. */
 uint64_t floe_copier_outcome(floe_copier *copier, uint64_t table, GError **error);

@@ -9,7 +9,7 @@
 #define MAX_UNPROVEN_BYTES ((uint64_t)768 << 20)
 
 /* How often a pass that waits for its turn looks whether it is still wanted. */
-#define PATIENCE_MS 50
+#define TIMEOUT_MS 50
 
 #define MAX_NAMED_FAILURES 5
 /* After this many failures that are no one file's fault, the rest would fail too. */
@@ -19,9 +19,9 @@ struct pass {
     struct floe_copy_terms *terms;
     const struct floe_copy_order *order;
     bool is_in_history;
-    floe_marks *tried;
+    floe_inode_set *tried;
     bool found_more;               /* a scan has begun that may name more files */
-    struct floe_latch jobs;        /* of this pass */
+    struct floe_semaphore jobs;    /* of this pass */
     _Atomic uint64_t failed_inode; /* the latest */
 
     pthread_mutex_t lock; /* guards the rest */
@@ -44,7 +44,7 @@ struct job {
 static bool is_general(const GError *error)
 {
     return error->code == EHOSTDOWN || error->code == ECANCELED || error->code == ENXIO ||
-           floe_error_is_lack_of_room(error);
+           floe_error_is_lack_of_space(error);
 }
 
 static void note_failure(struct pass *pass, const GError *error)
@@ -53,8 +53,8 @@ static void note_failure(struct pass *pass, const GError *error)
     if (g_ptr_array_find_with_equal_func(pass->messages, error->message, g_str_equal, NULL))
         return;
     bool is_repeat = is_general(error) && pass->general_failures++ > 0;
-    /* The next attempt sees whether room has been made. */
-    if (floe_error_is_lack_of_room(error))
+    /* The next attempt sees whether space has been made. */
+    if (floe_error_is_lack_of_space(error))
         pass->general_failures = MAX_GENERAL_FAILURES;
     if (is_repeat || pass->messages->len == MAX_NAMED_FAILURES)
         pass->unnamed_failures++;
@@ -87,11 +87,11 @@ static bool admit(const struct job *job)
 {
     struct pass *pass = job->pass;
     floe_cache_throttle(pass->terms->replica->cache);
-    while (!floe_pacer_enter(pass->terms->pacer, job->admitted_bytes, PATIENCE_MS)) {
+    while (!floe_throttle_enter(pass->terms->throttle, job->admitted_bytes, TIMEOUT_MS)) {
         if (!may_go_on(pass))
             return false;
     }
-    floe_latch_enter(&pass->jobs, 1, G_MAXUINT);
+    floe_semaphore_enter(&pass->jobs, 1, G_MAXUINT);
     return true;
 }
 
@@ -112,9 +112,9 @@ static void job_end(void *data, const GError *error)
     uint64_t size;
     bool has_fetched = !error && floe_object_size(job->object, &size);
     floe_object_unref(job->object);
-    floe_pacer_leave(pass->terms->pacer, job->admitted_bytes,
-                     has_fetched ? floe_range_clamp(job->piece, size).size : 0);
-    floe_latch_leave(&pass->jobs, 1);
+    floe_throttle_leave(pass->terms->throttle, job->admitted_bytes,
+                        has_fetched ? floe_range_clamp(job->piece, size).size : 0);
+    floe_semaphore_leave(&pass->jobs, 1);
 }
 
 static void follow(struct job job, floe_task *task)
@@ -134,15 +134,16 @@ static void fetch_in_pieces(struct job job, const floe_node *node)
         bool is_bound = floe_object_size(job.object, &size);
         if (!is_bound)
             size = MIN(node->size, MAX_UNPROVEN_BYTES);
-        job.piece =
-            (struct floe_range){floe_range_end(job.piece), floe_pacer_piece_bytes(terms->pacer)};
+        job.piece = (struct floe_range){floe_range_end(job.piece),
+                                        floe_throttle_piece_bytes(terms->throttle)};
         job.admitted_bytes = floe_range_clamp(job.piece, size).size;
         is_last = floe_range_end(job.piece) >= size;
         if (is_last)
             job.piece.size = FLOE_OBJECT_MAX_BYTES;
         struct floe_range gap;
         if ((!is_bound || floe_object_find_gap(job.object, job.piece, &gap)) && admit(&job))
-            follow(job, floe_plan_fetch(terms->replica->plan, node, job.piece, terms->priority));
+            follow(job,
+                   floe_loader_fetch(terms->replica->loader, node, job.piece, terms->priority));
     }
 }
 
@@ -166,7 +167,7 @@ static void scan(struct job job)
         job.admitted_bytes = MIN(job.link.size, FLOE_TRANSFER_BYTES);
     }
     if (admit(&job))
-        follow(job, floe_plan_scan(terms->replica->plan, job.link.inode, terms->priority));
+        follow(job, floe_loader_scan(terms->replica->loader, job.link.inode, terms->priority));
 }
 
 static bool visit(void *data, const struct floe_reached *file)
@@ -176,7 +177,7 @@ static bool visit(void *data, const struct floe_reached *file)
     /* A prefetch vouches for the copy, so it also opens what the index calls local. */
     bool is_done =
         file->original.complete && !file->needs_scan && terms->priority == FLOE_PRIORITY_BACKGROUND;
-    if (is_done || !floe_marks_add(pass->tried, file->link.inode))
+    if (is_done || !floe_inode_set_add(pass->tried, file->link.inode))
         return !terms->replica->stopping;
     g_autoptr(GError) error = NULL;
     g_autoptr(floe_object) object =
@@ -213,14 +214,14 @@ static void copy_rounds(struct pass *pass, enum floe_history history)
     pass->is_in_history = history == FLOE_HISTORY_ALL;
     do {
         pass->found_more = false;
-        g_autoptr(floe_marks) seen = floe_marks_copy(pass->order->left_out);
-        floe_survey_walk(replica->index, pass->order->version, history, seen, visit, pass);
-        floe_latch_drain(&pass->jobs);
+        g_autoptr(floe_inode_set) seen = floe_inode_set_copy(pass->order->left_out);
+        floe_reachability_walk(replica->index, pass->order->version, history, seen, visit, pass);
+        floe_semaphore_drain(&pass->jobs);
     } while (pass->found_more && may_go_on(pass));
 
     record_missing(pass);
     g_autoptr(GError) error = NULL;
-    if (!floe_task_join(floe_plan_flush(replica->plan), &error))
+    if (!floe_task_join(floe_loader_flush(replica->loader), &error))
         note_failure(pass, error);
 }
 
@@ -258,7 +259,8 @@ static bool copy_current(struct pass *pass, GError **error)
     const struct floe_copy_order *order = pass->order;
     copy_rounds(pass, FLOE_HISTORY_CURRENT);
     g_autoptr(GError) failure = NULL;
-    if (!floe_survey_tally(replica->index, order->version, FLOE_HISTORY_CURRENT).current_is_local &&
+    if (!floe_reachability_tally(replica->index, order->version, FLOE_HISTORY_CURRENT)
+             .current_is_local &&
         !explain(pass, &failure) && (failure->code == ECANCELED || failure->code == EINTR))
         return floe_fail_with(error, failure);
     return floe_publisher_note_copy(replica->publisher, order->table, order->version, failure,
@@ -269,8 +271,8 @@ static bool copy_part(struct pass *pass, GError **error)
 {
     copy_rounds(pass, FLOE_HISTORY_ALL);
     struct floe_tally tally = {.is_planned = true};
-    floe_survey_add_part(pass->terms->replica->index, pass->order->version, pass->order->left_out,
-                         &tally);
+    floe_reachability_add_part(pass->terms->replica->index, pass->order->version,
+                               pass->order->left_out, &tally);
     return (floe_tally_is_complete(&tally) && pass->messages->len == 0 && !is_cancelled(pass)) ||
            explain(pass, error);
 }
@@ -302,13 +304,13 @@ static bool run(struct pass *pass, GError **error)
 bool floe_copy_pass(struct floe_copy_terms *terms, const struct floe_copy_order *order,
                     GError **error)
 {
-    g_autoptr(floe_marks) tried = floe_marks_new();
+    g_autoptr(floe_inode_set) tried = floe_inode_set_new();
     g_autoptr(GPtrArray) messages = g_ptr_array_new_with_free_func(g_free);
     g_autoptr(GArray) missing = g_array_new(FALSE, FALSE, sizeof(struct floe_object_id));
     struct pass pass = {.terms = terms,
                         .order = order,
                         .tried = tried,
-                        .jobs = FLOE_LATCH_INIT,
+                        .jobs = FLOE_SEMAPHORE_INIT,
                         .lock = PTHREAD_MUTEX_INITIALIZER,
                         .missing = missing,
                         .messages = messages};

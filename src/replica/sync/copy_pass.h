@@ -8,7 +8,7 @@
 struct floe_copy_terms {
     floe_replica *replica;
     enum floe_priority priority;
-    floe_pacer *pacer;
+    floe_throttle *throttle;
     atomic_bool cancelled;
 };
 
@@ -16,7 +16,7 @@ struct floe_copy_order {
     uint64_t table;
     uint64_t version;
     enum floe_history history;
-    const floe_marks *left_out; /* for a part, as in struct floe_goal; its history is current */
+    const floe_inode_set *left_out; /* for a part, as in struct floe_goal; its history is current */
     /* Set from outside, to end the pass with EINTR: */
     atomic_bool yields;
     atomic_bool yields_history; /* once the current snapshot is done */

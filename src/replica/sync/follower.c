@@ -15,9 +15,9 @@
 #include "src/replica/sync/stage.h"
 
 #define MAX_LOADS 64
-/* While loads run, settling takes at most one part in SETTLE_DUTY of the time. */
-#define SETTLE_EVERY_MS 100
-#define SETTLE_DUTY 8
+/* While loads run, publishing takes at most one part in PUBLISH_DUTY of the time. */
+#define PUBLISH_EVERY_MS 100
+#define PUBLISH_DUTY 8
 #define REFRESH_EVERY_MS 1000
 /* However often it is poked, it leaves the catalog this much peace. */
 #define MIN_PAUSE_MS 50
@@ -30,7 +30,7 @@
 #define UNMATCHED_SETTING "unmatched"
 /* A cold mount tries so many tables at once, and waits so long for a store that is merely slow. */
 #define PROBED_TABLES 16
-#define PROBE_PATIENCE_MS 2000
+#define PROBE_TIMEOUT_MS 2000
 
 struct floe_follower {
     floe_replica *replica;
@@ -238,32 +238,32 @@ enum reach {
 struct loads {
     floe_replica *replica;
     enum reach reach;
-    struct floe_latch running;
+    struct floe_semaphore running;
     atomic_bool has_news;
-    int64_t settle_ms;
+    int64_t publish_ms;
 };
 
 static void on_loaded(void *data, const GError *error)
 {
     struct loads *loads = data;
     loads->has_news = true;
-    floe_latch_leave(&loads->running, 1);
+    floe_semaphore_leave(&loads->running, 1);
 }
 
 /* Meanwhile, shows the tables that have loaded, so that none waits for a slow one,
  * and renews the credentials that a load may itself be waiting for. */
-static void wait_for_room(struct loads *loads, unsigned weight, unsigned limit)
+static void wait_for_space(struct loads *loads, unsigned weight, unsigned limit)
 {
     floe_replica *replica = loads->replica;
     do {
         floe_follower_refresh(replica->follower);
         int64_t start_ms = floe_now_ms();
-        if (start_ms < loads->settle_ms || !atomic_exchange(&loads->has_news, false))
+        if (start_ms < loads->publish_ms || !atomic_exchange(&loads->has_news, false))
             continue;
-        floe_task_join(floe_publisher_settle(replica->publisher, FLOE_PRIORITY_READ), NULL);
-        loads->settle_ms =
-            start_ms + MAX(SETTLE_EVERY_MS, (floe_now_ms() - start_ms) * SETTLE_DUTY);
-    } while (!floe_latch_try_enter(&loads->running, weight, limit, SETTLE_EVERY_MS));
+        floe_task_join(floe_publisher_publish(replica->publisher, FLOE_PRIORITY_READ), NULL);
+        loads->publish_ms =
+            start_ms + MAX(PUBLISH_EVERY_MS, (floe_now_ms() - start_ms) * PUBLISH_DUTY);
+    } while (!floe_semaphore_try_enter(&loads->running, weight, limit, PUBLISH_EVERY_MS));
 }
 
 static void start_load(struct loads *loads, uint64_t table, uint64_t version)
@@ -280,27 +280,28 @@ static void start_load(struct loads *loads, uint64_t table, uint64_t version)
             floe_publisher_load(replica->publisher, table, version, FLOE_PRIORITY_READAHEAD));
         return;
     }
-    wait_for_room(loads, 1, MAX_LOADS);
+    wait_for_space(loads, 1, MAX_LOADS);
     floe_task_then(floe_publisher_load(replica->publisher, table, version, FLOE_PRIORITY_READAHEAD),
                    on_loaded, loads);
 }
 
-static bool load_and_settle(floe_replica *replica, enum reach reach, GError **error)
+static bool load_and_publish(floe_replica *replica, enum reach reach, GError **error)
 {
     g_autoptr(GPtrArray) tables = NULL;
     {
         g_autoptr(floe_txn) txn = floe_index_read(replica->index);
         tables = floe_replica_wanted_tables(replica, txn, "");
     }
-    struct loads loads = {replica, reach, FLOE_LATCH_INIT, false, floe_now_ms() + SETTLE_EVERY_MS};
+    struct loads loads = {replica, reach, FLOE_SEMAPHORE_INIT, false,
+                          floe_now_ms() + PUBLISH_EVERY_MS};
     for (guint i = 0; i < tables->len && !replica->stopping; i++) {
         const floe_table *table = tables->pdata[i];
         start_load(&loads, table->inode, table->candidate);
         if (reach != REACH_CANDIDATES && table->newest != table->candidate)
             start_load(&loads, table->inode, table->newest);
     }
-    wait_for_room(&loads, 0, 0);
-    return floe_task_join(floe_publisher_settle(replica->publisher, FLOE_PRIORITY_READAHEAD),
+    wait_for_space(&loads, 0, 0);
+    return floe_task_join(floe_publisher_publish(replica->publisher, FLOE_PRIORITY_READAHEAD),
                           error);
 }
 
@@ -316,7 +317,7 @@ static bool weigh_drops(floe_replica *replica, GError **error)
     }
     for (guint i = 0; i < unmeasured->len; i++) {
         uint64_t version = g_array_index(unmeasured, uint64_t, i);
-        floe_task_join(floe_plan_scan_snapshot(replica->plan, version, FLOE_PRIORITY_READAHEAD),
+        floe_task_join(floe_loader_scan_snapshot(replica->loader, version, FLOE_PRIORITY_READAHEAD),
                        NULL);
     }
     return replica->stopping || floe_publisher_review(replica->publisher, true, error);
@@ -340,19 +341,19 @@ static bool poll_once(floe_follower *follower, enum reach reach, GError **error)
     bool listed = is_fresh || list(follower, error);
     follower->just_listed = false;
     g_autoptr(GError) failure = NULL;
-    bool settled = load_and_settle(replica, reach, &failure);
-    for (int answers = 1; listed && settled && answers <= FLOE_ROLLBACK_ANSWERS; answers++) {
+    bool published = load_and_publish(replica, reach, &failure);
+    for (int answers = 1; listed && published && answers <= FLOE_ROLLBACK_ANSWERS; answers++) {
         if (!floe_publisher_awaits_answers(replica->publisher) ||
             !pause_before_confirming(follower))
             break;
         listed = list(follower, error);
-        settled = load_and_settle(replica, reach, &failure);
+        published = load_and_publish(replica, reach, &failure);
     }
-    settled = settled && weigh_drops(replica, &failure);
+    published = published && weigh_drops(replica, &failure);
     floe_health_save(replica->health);
 
     FLOE_LOCK(&follower->lock);
-    if (!settled) {
+    if (!published) {
         set_error(follower, failure);
         return listed && floe_fail_with(error, failure);
     }
@@ -395,7 +396,7 @@ static bool repoint(floe_follower *follower, GError **error)
     if (is_pinned && !floe_follower_poll(follower, &failure) && replica->catalog->handles_at)
         return floe_fail_with(error, failure);
     if (!replica->catalog->handles_at &&
-        (!floe_stage_repoint(replica, error) || !load_and_settle(replica, REACH_NEWEST, error)))
+        (!floe_stage_repoint(replica, error) || !load_and_publish(replica, REACH_NEWEST, error)))
         return false;
     return !is_pinned || check_any_loaded(replica, error);
 }
@@ -409,10 +410,10 @@ static bool prepare_warm(floe_follower *follower, GError **error)
     if (replica->config.publishes_complete && !floe_stage_fallback(replica, &staged, error))
         return false;
     if (staged)
-        return load_and_settle(replica, REACH_CANDIDATES, error) &&
+        return load_and_publish(replica, REACH_CANDIDATES, error) &&
                floe_publisher_show_fallbacks(replica->publisher, error);
     /* Other options may show other tables. If that cannot be stored, the old ones serve. */
-    load_and_settle(replica, REACH_CANDIDATES, NULL);
+    load_and_publish(replica, REACH_CANDIDATES, NULL);
     return true;
 }
 
@@ -442,7 +443,7 @@ static bool probe(floe_replica *replica, floe_table *const *tables, size_t count
 {
     floe_http *http = floe_stores_http(replica->stores);
     uint64_t retries = floe_http_counts(http).retries;
-    int64_t due_ms = floe_now_ms() + PROBE_PATIENCE_MS;
+    int64_t due_ms = floe_now_ms() + PROBE_TIMEOUT_MS;
     for (size_t i = 0; i < count; i++) {
         if (tables[i]->newest != 0)
             floe_task_unref(floe_publisher_load(replica->publisher, tables[i]->inode,
@@ -488,7 +489,7 @@ bool floe_follower_prepare(floe_follower *follower, GError **error)
         return false;
     if (!only && !*replica->config.catalog.at.text)
         return check_store(replica, error);
-    return load_and_settle(replica, REACH_NEWEST, error) && check_any_loaded(replica, error);
+    return load_and_publish(replica, REACH_NEWEST, error) && check_any_loaded(replica, error);
 }
 
 void floe_follower_get_credentials(floe_follower *follower)
@@ -527,7 +528,7 @@ static void *run(void *data)
     floe_follower *follower = data;
     floe_replica *replica = follower->replica;
     /* The copier need not wait for the first poll. */
-    floe_task_unref(floe_publisher_settle(replica->publisher, FLOE_PRIORITY_BACKGROUND));
+    floe_task_unref(floe_publisher_publish(replica->publisher, FLOE_PRIORITY_BACKGROUND));
     while (!replica->stopping) {
         int64_t due_ms = floe_now_ms() + replica->config.interval_ms;
         poll_once(follower, REACH_NEWEST_BRISKLY, NULL);

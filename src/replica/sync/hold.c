@@ -87,7 +87,7 @@ void floe_hold_note_version(const floe_replica *replica, floe_txn *txn, const fl
 }
 
 /* The drops that the options leave in, beside the tables that are alive. */
-typedef struct census {
+typedef struct table_counts {
     const floe_replica *replica;
     floe_txn *txn;
     bool has_ref_folders;
@@ -95,16 +95,16 @@ typedef struct census {
     GPtrArray *tables;  /* the live floe_table */
     GHashTable *alive;  /* identity -> one of those */
     GPtrArray *dropped; /* of `drops`, the one that stands for each table that is not alive */
-} census;
+} table_counts;
 
-static void census_clear(census *self)
+static void table_counts_clear(table_counts *self)
 {
     g_ptr_array_unref(self->dropped);
     g_hash_table_unref(self->alive);
     g_ptr_array_unref(self->tables);
     g_ptr_array_unref(self->drops);
 }
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(census, census_clear)
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(table_counts, table_counts_clear)
 
 static void dropped_free(void *data)
 {
@@ -115,13 +115,13 @@ static void dropped_free(void *data)
 }
 
 /* A copy on another Nessie reference is no substitute, since it may be far behind. */
-static char *identity_of(const census *self, const floe_table *table, const char *mark)
+static char *identity_of(const table_counts *self, const floe_table *table, const char *mark)
 {
     int ref_length = self->has_ref_folders ? (int)strcspn(table->path, "/") : 0;
     return g_strdup_printf("%.*s\n%s", ref_length, table->path, *mark ? mark : table->path);
 }
 
-static void count_alive(census *self)
+static void count_alive(table_counts *self)
 {
     for (guint i = 0; i < self->tables->len; i++) {
         floe_table *table = self->tables->pdata[i];
@@ -131,7 +131,7 @@ static void count_alive(census *self)
     }
 }
 
-static const floe_table *find_alive(const census *self, const floe_dropped *dropped)
+static const floe_table *find_alive(const table_counts *self, const floe_dropped *dropped)
 {
     g_autofree char *identity = identity_of(self, dropped->table, dropped->version->uuid);
     return g_hash_table_lookup(self->alive, identity);
@@ -143,7 +143,7 @@ static int compare_ages(const void *a, const void *b)
     return (first->listed_ms > second->listed_ms) - (first->listed_ms < second->listed_ms);
 }
 
-static void load_drops(census *self)
+static void load_drops(table_counts *self)
 {
     g_autoptr(GArray) drops = floe_drop_list(self->txn);
     g_array_sort(drops, compare_ages);
@@ -163,7 +163,7 @@ static void load_drops(census *self)
 }
 
 /* The version of another table that now has the dropped one's name, or NULL. */
-static floe_version *successor_of(const census *self, const floe_dropped *dropped)
+static floe_version *successor_of(const table_counts *self, const floe_dropped *dropped)
 {
     g_autoptr(floe_version) aim = floe_publisher_aim(self->replica, self->txn, dropped->table);
     if (!aim || g_str_equal(aim->uuid, dropped->version->uuid))
@@ -178,7 +178,8 @@ static bool is_soon_after(const floe_dropped *later, const floe_dropped *earlier
 
 /* As dbt keeps for a moment, beside the table that it has made anew. Under a name that is no
  * temporary one, it is a backup only for as long as that table lives. */
-static bool is_backup(const census *self, const floe_dropped *later, const floe_dropped *earlier)
+static bool is_backup(const table_counts *self, const floe_dropped *later,
+                      const floe_dropped *earlier)
 {
     uint64_t flags = earlier->drop.flags & (FLOE_DROP_REFILLED | FLOE_DROP_TEMPORARY);
     if (flags != FLOE_DROP_REFILLED || !is_soon_after(later, earlier) ||
@@ -191,7 +192,7 @@ static bool is_backup(const census *self, const floe_dropped *later, const floe_
 }
 
 /* A table that was renamed and then dropped has two drops, and the later stands for it. */
-static void choose_dropped(census *self)
+static void choose_dropped(table_counts *self)
 {
     g_autoptr(GHashTable) chosen = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     for (guint i = 0; i < self->drops->len; i++) {
@@ -238,7 +239,7 @@ static bool has_half(floe_txn *txn, const floe_version *successor, const floe_ve
 }
 
 /* Marks the drops that have been refilled, in memory. `unmeasured` is optional. */
-static void find_refills(census *self, GArray *unmeasured)
+static void find_refills(table_counts *self, GArray *unmeasured)
 {
     for (guint i = 0; i < self->drops->len; i++) {
         floe_dropped *dropped = self->drops->pdata[i];
@@ -253,10 +254,10 @@ static void find_refills(census *self, GArray *unmeasured)
     }
 }
 
-static census take_census(const floe_replica *replica, floe_txn *txn, GArray *unmeasured)
+static table_counts count_tables(const floe_replica *replica, floe_txn *txn, GArray *unmeasured)
 {
     g_autofree char *ref = floe_setting_get(txn, "ref");
-    census self = {
+    table_counts self = {
         .replica = replica,
         .txn = txn,
         .has_ref_folders = g_strcmp0(ref, "*") == 0,
@@ -276,7 +277,7 @@ static census take_census(const floe_replica *replica, floe_txn *txn, GArray *un
 GArray *floe_hold_unmeasured(const floe_replica *replica, floe_txn *txn)
 {
     GArray *unmeasured = g_array_new(FALSE, FALSE, sizeof(uint64_t));
-    g_auto(census) self = take_census(replica, txn, unmeasured);
+    g_auto(table_counts) self = count_tables(replica, txn, unmeasured);
     return unmeasured;
 }
 
@@ -287,7 +288,7 @@ static uint64_t bytes_of(floe_txn *txn, const floe_version *version)
     return bytes;
 }
 
-static bool is_recent(const census *self, const floe_dropped *dropped)
+static bool is_recent(const table_counts *self, const floe_dropped *dropped)
 {
     const floe_retention *retention = self->replica->retention;
     int64_t age_ms = floe_retention_now_ms(retention) - dropped->drop.weighed_ms;
@@ -296,11 +297,11 @@ static bool is_recent(const census *self, const floe_dropped *dropped)
 }
 
 /* What the replica had is what it has lost, and what it had then and still has. */
-static bool has_lost_much(const census *self)
+static bool has_lost_much(const table_counts *self)
 {
     uint64_t lost = 0, lost_bytes = 0;
     int64_t last_loss_ms = 0;
-    g_autoptr(floe_marks) emptied = floe_marks_new();
+    g_autoptr(floe_inode_set) emptied = floe_inode_set_new();
     for (guint i = 0; i < self->dropped->len; i++) {
         const floe_dropped *dropped = self->dropped->pdata[i];
         if (!dropped->is_lost || !is_recent(self, dropped))
@@ -310,23 +311,23 @@ static bool has_lost_much(const census *self)
         lost++;
         lost_bytes += bytes_of(self->txn, dropped->version);
         last_loss_ms = MAX(last_loss_ms, dropped->drop.listed_ms);
-        floe_marks_add(emptied, dropped->table->inode);
+        floe_inode_set_add(emptied, dropped->table->inode);
     }
     if (lost == 0)
         return false;
 
-    g_autoptr(floe_marks) renamed = floe_marks_new();
+    g_autoptr(floe_inode_set) renamed = floe_inode_set_new();
     for (guint i = 0; i < self->drops->len; i++) {
         const floe_table *table = find_alive(self, self->drops->pdata[i]);
         if (table)
-            floe_marks_add(renamed, table->inode);
+            floe_inode_set_add(renamed, table->inode);
     }
     uint64_t kept = 0, kept_bytes = 0;
     for (guint i = 0; i < self->tables->len; i++) {
         const floe_table *table = self->tables->pdata[i];
-        bool is_new = floe_marks_has(emptied, table->inode) ||
+        bool is_new = floe_inode_set_has(emptied, table->inode) ||
                       floe_presence_get(self->txn, table->inode).appeared_ms >= last_loss_ms;
-        if (is_new && !floe_marks_has(renamed, table->inode))
+        if (is_new && !floe_inode_set_has(renamed, table->inode))
             continue;
         g_autoptr(floe_version) aim = floe_publisher_aim(self->replica, self->txn, table);
         kept++;
@@ -354,7 +355,7 @@ static void add_line(GArray *lines, enum floe_log_level level, char *text)
     g_array_append_val(lines, line);
 }
 
-static void tell_of_drop(const census *self, const floe_dropped *dropped, GArray *lines)
+static void tell_of_drop(const table_counts *self, const floe_dropped *dropped, GArray *lines)
 {
     g_autofree char *name = floe_replica_table_name(self->replica, dropped->table);
     const floe_table *alive = find_alive(self, dropped);
@@ -371,7 +372,7 @@ static void tell_of_drop(const census *self, const floe_dropped *dropped, GArray
                              dropped->is_held ? "" : retention));
 }
 
-static void weigh(census *self, GArray *lines)
+static void weigh(table_counts *self, GArray *lines)
 {
     bool holds = has_lost_much(self), has_grown = false;
     for (guint i = 0; holds && i < self->dropped->len; i++) {
@@ -391,7 +392,7 @@ static void weigh(census *self, GArray *lines)
         add_line(lines, FLOE_LOG_ERROR, floe_hold_describe(self->replica, self->dropped));
 }
 
-static void store_drops(const census *self)
+static void store_drops(const table_counts *self)
 {
     for (guint i = 0; i < self->drops->len; i++) {
         const floe_dropped *dropped = self->drops->pdata[i];
@@ -408,7 +409,7 @@ bool floe_hold_review(const floe_replica *replica, floe_txn *txn, bool weighs, G
     /* At an --at, tables leave because they did not exist yet. Nothing is collected meanwhile. */
     if (floe_settings_are_pinned(txn))
         return floe_txn_commit(txn, error);
-    g_auto(census) self = take_census(replica, txn, NULL);
+    g_auto(table_counts) self = count_tables(replica, txn, NULL);
     g_autoptr(GArray) lines = g_array_new(FALSE, FALSE, sizeof(struct line));
     g_array_set_clear_func(lines, line_clear);
     for (guint i = 0; i < self.drops->len; i++) {
@@ -440,7 +441,7 @@ static bool is_at(const floe_dropped *dropped, const char *path)
 
 unsigned floe_hold_accept(const floe_replica *replica, floe_txn *txn, const char *path)
 {
-    g_auto(census) self = take_census(replica, txn, NULL);
+    g_auto(table_counts) self = count_tables(replica, txn, NULL);
     unsigned held = 0;
     for (guint i = 0; i < self.dropped->len; i++) {
         floe_dropped *dropped = self.dropped->pdata[i];
@@ -462,7 +463,7 @@ static int compare_paths(const void *a, const void *b)
 
 GPtrArray *floe_hold_list_dropped(const floe_replica *replica, floe_txn *txn, const char *path)
 {
-    g_auto(census) self = take_census(replica, txn, NULL);
+    g_auto(table_counts) self = count_tables(replica, txn, NULL);
     GPtrArray *found = g_ptr_array_new_with_free_func(dropped_free);
     g_autoptr(GHashTable) taken = g_hash_table_new(NULL, NULL);
     for (guint i = 0; i < self.dropped->len; i++) {

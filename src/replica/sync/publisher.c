@@ -10,7 +10,7 @@
 #include "src/replica/upkeep/retention.h"
 
 /* A table's newest version, which goes back. */
-struct doubt {
+struct pending_move {
     uint64_t table;
     uint64_t version;
     struct floe_rollback rollback;
@@ -24,12 +24,12 @@ struct floe_publisher {
 
     uint64_t reviewed_generation; /* of the index; a write transaction guards it */
 
-    pthread_mutex_t lock; /* guards the rest */
-    GHashTable *doubts;   /* table -> struct doubt */
+    pthread_mutex_t lock;      /* guards the rest */
+    GHashTable *pending_moves; /* table -> struct pending_move */
     /* Sets of versions: */
-    floe_marks *refused;  /* will never load or copy */
-    floe_marks *faltered; /* a copy of it has failed */
-    floe_marks *retried;  /* a load of it has failed */
+    floe_inode_set *refused;  /* will never load or copy */
+    floe_inode_set *faltered; /* a copy of it has failed */
+    floe_inode_set *retried;  /* a load of it has failed */
 };
 
 floe_publisher *floe_publisher_new(floe_replica *replica)
@@ -37,33 +37,33 @@ floe_publisher *floe_publisher_new(floe_replica *replica)
     floe_publisher *publisher = g_new0(floe_publisher, 1);
     publisher->replica = replica;
     pthread_mutex_init(&publisher->lock, NULL);
-    publisher->doubts = g_hash_table_new_full(g_int64_hash, g_int64_equal, NULL, g_free);
-    publisher->refused = floe_marks_new();
-    publisher->faltered = floe_marks_new();
-    publisher->retried = floe_marks_new();
+    publisher->pending_moves = g_hash_table_new_full(g_int64_hash, g_int64_equal, NULL, g_free);
+    publisher->refused = floe_inode_set_new();
+    publisher->faltered = floe_inode_set_new();
+    publisher->retried = floe_inode_set_new();
     return publisher;
 }
 
 void floe_publisher_free(floe_publisher *publisher)
 {
-    g_hash_table_unref(publisher->doubts);
-    floe_marks_free(publisher->refused);
-    floe_marks_free(publisher->faltered);
-    floe_marks_free(publisher->retried);
+    g_hash_table_unref(publisher->pending_moves);
+    floe_inode_set_free(publisher->refused);
+    floe_inode_set_free(publisher->faltered);
+    floe_inode_set_free(publisher->retried);
     pthread_mutex_destroy(&publisher->lock);
     g_free(publisher);
 }
 
-static bool is_in(floe_publisher *publisher, const floe_marks *marks, uint64_t version)
+static bool is_in(floe_publisher *publisher, const floe_inode_set *marks, uint64_t version)
 {
     FLOE_LOCK(&publisher->lock);
-    return floe_marks_has(marks, version);
+    return floe_inode_set_has(marks, version);
 }
 
-static void add_to(floe_publisher *publisher, floe_marks *marks, uint64_t version)
+static void add_to(floe_publisher *publisher, floe_inode_set *marks, uint64_t version)
 {
     FLOE_LOCK(&publisher->lock);
-    floe_marks_add(marks, version);
+    floe_inode_set_add(marks, version);
 }
 
 bool floe_publisher_should_load(floe_publisher *publisher, floe_txn *txn, uint64_t version)
@@ -80,57 +80,59 @@ bool floe_publisher_has_tried(floe_publisher *publisher, uint64_t version)
 void floe_publisher_note_answer(floe_publisher *publisher, uint64_t table, uint64_t version)
 {
     FLOE_LOCK(&publisher->lock);
-    struct doubt *doubt = g_hash_table_lookup(publisher->doubts, &table);
-    if (doubt && doubt->version == version)
-        doubt->is_confirmed = floe_rollback_confirm(&doubt->rollback);
-    else if (doubt && version == 0)
-        *doubt = (struct doubt){.table = table, .version = doubt->version};
-    else if (doubt)
-        g_hash_table_remove(publisher->doubts, &table);
+    struct pending_move *pending_move = g_hash_table_lookup(publisher->pending_moves, &table);
+    if (pending_move && pending_move->version == version)
+        pending_move->is_confirmed = floe_rollback_confirm(&pending_move->rollback);
+    else if (pending_move && version == 0)
+        *pending_move = (struct pending_move){.table = table, .version = pending_move->version};
+    else if (pending_move)
+        g_hash_table_remove(publisher->pending_moves, &table);
 }
 
 static void start_again(void *table, void *value, void *unused)
 {
-    struct doubt *doubt = value;
-    *doubt = (struct doubt){.table = doubt->table, .version = doubt->version};
+    struct pending_move *pending_move = value;
+    *pending_move =
+        (struct pending_move){.table = pending_move->table, .version = pending_move->version};
 }
 
 void floe_publisher_note_failed_listing(floe_publisher *publisher)
 {
     FLOE_LOCK(&publisher->lock);
-    g_hash_table_foreach(publisher->doubts, start_again, NULL);
+    g_hash_table_foreach(publisher->pending_moves, start_again, NULL);
 }
 
 static gboolean is_half_confirmed(void *table, void *value, void *unused)
 {
-    const struct doubt *doubt = value;
-    return !doubt->is_confirmed && doubt->rollback.answers > 0;
+    const struct pending_move *pending_move = value;
+    return !pending_move->is_confirmed && pending_move->rollback.answers > 0;
 }
 
 bool floe_publisher_awaits_answers(floe_publisher *publisher)
 {
     FLOE_LOCK(&publisher->lock);
-    return g_hash_table_find(publisher->doubts, is_half_confirmed, NULL);
+    return g_hash_table_find(publisher->pending_moves, is_half_confirmed, NULL);
 }
 
 /* The first time that it is asked, the listing that named the version counts as one answer. */
 static bool is_confirmed(floe_publisher *publisher, const floe_table *table)
 {
     FLOE_LOCK(&publisher->lock);
-    struct doubt *doubt = g_hash_table_lookup(publisher->doubts, &table->inode);
-    if (doubt && doubt->version == table->newest)
-        return doubt->is_confirmed;
-    doubt = g_new(struct doubt, 1);
-    *doubt = (struct doubt){.table = table->inode, .version = table->newest};
-    floe_rollback_confirm(&doubt->rollback);
-    g_hash_table_replace(publisher->doubts, &doubt->table, doubt);
+    struct pending_move *pending_move =
+        g_hash_table_lookup(publisher->pending_moves, &table->inode);
+    if (pending_move && pending_move->version == table->newest)
+        return pending_move->is_confirmed;
+    pending_move = g_new(struct pending_move, 1);
+    *pending_move = (struct pending_move){.table = table->inode, .version = table->newest};
+    floe_rollback_confirm(&pending_move->rollback);
+    g_hash_table_replace(publisher->pending_moves, &pending_move->table, pending_move);
     return false;
 }
 
-static void end_doubt(floe_publisher *publisher, uint64_t table)
+static void end_pending_move(floe_publisher *publisher, uint64_t table)
 {
     FLOE_LOCK(&publisher->lock);
-    g_hash_table_remove(publisher->doubts, &table);
+    g_hash_table_remove(publisher->pending_moves, &table);
 }
 
 /* Naming a table, as the source or by --include, wins over its property. */
@@ -150,7 +152,7 @@ floe_version *floe_publisher_aim(const floe_replica *replica, floe_txn *txn,
     return is_fit ? g_steal_pointer(&version) : NULL;
 }
 
-/* One settling, in one write transaction. */
+/* One round of publishing, in one write transaction. */
 struct round {
     floe_publisher *publisher;
     floe_replica *replica;
@@ -271,7 +273,7 @@ static void aim_for_newest(struct round *round, struct unit unit)
             tell_of_move(round, table, moves[i]);
         if (moves[i] == MOVE_NONE || moves[i] == MOVE_STALE)
             continue;
-        end_doubt(round->publisher, table->inode);
+        end_pending_move(round->publisher, table->inode);
         table->candidate = table->newest;
         floe_table_put(round->txn, table);
         report(round, table, NULL);
@@ -310,8 +312,8 @@ static bool is_held(void *data, const struct floe_reached *file)
 /* Unlike a tally, it stops at the first file that is missing. */
 static bool is_local(floe_index *index, uint64_t version)
 {
-    g_autoptr(floe_marks) seen = floe_marks_new();
-    return floe_survey_walk(index, version, FLOE_HISTORY_CURRENT, seen, is_held, NULL);
+    g_autoptr(floe_inode_set) seen = floe_inode_set_new();
+    return floe_reachability_walk(index, version, FLOE_HISTORY_CURRENT, seen, is_held, NULL);
 }
 
 /* A version may have become local by being read, with no copier to say so. This is
@@ -395,7 +397,7 @@ static bool show_if_ready(struct round *round, struct unit unit)
     return !is_waiting || gives_up;
 }
 
-static void settle_unit(struct round *round, struct unit unit)
+static void publish_unit(struct round *round, struct unit unit)
 {
     if (round->replica->config.publishes_complete && !show_if_ready(round, unit))
         return;
@@ -415,7 +417,7 @@ static int compare_units(const void *a, const void *b)
     return strcmp(unit_name(*(floe_table *const *)a), unit_name(*(floe_table *const *)b));
 }
 
-static void settle_all(struct round *round, GPtrArray *tables)
+static void publish_all(struct round *round, GPtrArray *tables)
 {
     g_ptr_array_sort(tables, compare_units);
     floe_table **all = (floe_table **)tables->pdata;
@@ -423,7 +425,7 @@ static void settle_all(struct round *round, GPtrArray *tables)
         const char *name = unit_name(all[first]);
         for (end = first + 1; *name && end < tables->len && g_str_equal(name, unit_name(all[end]));)
             end++;
-        settle_unit(round, (struct unit){all + first, end - first});
+        publish_unit(round, (struct unit){all + first, end - first});
     }
 }
 
@@ -471,12 +473,12 @@ static bool commit(const struct round *round, const GPtrArray *all, GError **err
                             error);
 }
 
-static enum floe_step settle(floe_publisher *publisher, floe_txn *txn, GPtrArray *tables,
-                             bool are_all, GError **error)
+static enum floe_step publish_round(floe_publisher *publisher, floe_txn *txn, GPtrArray *tables,
+                                    bool are_all, GError **error)
 {
     floe_replica *replica = publisher->replica;
     struct round round = {.publisher = publisher, .replica = replica, .txn = txn};
-    settle_all(&round, tables);
+    publish_all(&round, tables);
     if (!commit(&round, are_all ? tables : NULL, error))
         return FLOE_STEP_FAILED;
     if (replica->copier && replica->is_serving)
@@ -484,18 +486,18 @@ static enum floe_step settle(floe_publisher *publisher, floe_txn *txn, GPtrArray
     return FLOE_STEP_DONE;
 }
 
-static enum floe_step settle_step(floe_task *task, void *owner, uint64_t number, GError **error)
+static enum floe_step publish_step(floe_task *task, void *owner, uint64_t number, GError **error)
 {
     floe_publisher *publisher = owner;
     g_autoptr(floe_txn) txn = floe_index_write(publisher->replica->index);
     publisher->next_round++;
     g_autoptr(GPtrArray) tables = floe_replica_wanted_tables(publisher->replica, txn, "");
-    return settle(publisher, txn, tables, true, error);
+    return publish_round(publisher, txn, tables, true, error);
 }
 
 /* One table that has yet to show a version, if it is still a unit by itself. */
-static enum floe_step settle_alone_step(floe_task *task, void *owner, uint64_t inode,
-                                        GError **error)
+static enum floe_step publish_alone_step(floe_task *task, void *owner, uint64_t inode,
+                                         GError **error)
 {
     floe_publisher *publisher = owner;
     g_autoptr(floe_txn) txn = floe_index_write(publisher->replica->index);
@@ -505,12 +507,12 @@ static enum floe_step settle_alone_step(floe_task *task, void *owner, uint64_t i
     g_autoptr(GPtrArray) tables = g_ptr_array_new();
     if (!*unit_name(table))
         g_ptr_array_add(tables, table);
-    return settle(publisher, txn, tables, false, error);
+    return publish_round(publisher, txn, tables, false, error);
 }
 
-floe_task *floe_publisher_settle(floe_publisher *publisher, enum floe_priority priority)
+floe_task *floe_publisher_publish(floe_publisher *publisher, enum floe_priority priority)
 {
-    return floe_task_start(publisher->replica->plan->scheduler, settle_step, publisher,
+    return floe_task_start(publisher->replica->loader->scheduler, publish_step, publisher,
                            publisher->next_round, priority);
 }
 
@@ -533,7 +535,7 @@ struct load {
     floe_task *promise;
     uint64_t table;
     uint64_t version;
-    bool settles;
+    bool publishes;
 };
 
 static void on_scanned(void *data, const GError *error)
@@ -545,8 +547,8 @@ static void on_scanned(void *data, const GError *error)
         add_to(publisher, floe_error_is_refusal(error) ? publisher->refused : publisher->retried,
                load->version);
     }
-    if (load->settles)
-        floe_task_then(floe_task_start(publisher->replica->plan->scheduler, settle_alone_step,
+    if (load->publishes)
+        floe_task_then(floe_task_start(publisher->replica->loader->scheduler, publish_alone_step,
                                        publisher, load->table, FLOE_PRIORITY_READ),
                        floe_promise_end, load->promise);
     else
@@ -555,9 +557,9 @@ static void on_scanned(void *data, const GError *error)
 
 static floe_task *start_load(struct load load, enum floe_priority priority)
 {
-    floe_plan *plan = load.publisher->replica->plan;
-    load.promise = floe_promise_new(plan->scheduler, priority, NULL, NULL);
-    floe_task_then(floe_plan_scan(plan, load.version, priority), on_scanned,
+    floe_loader *loader = load.publisher->replica->loader;
+    load.promise = floe_promise_new(loader->scheduler, priority, NULL, NULL);
+    floe_task_then(floe_loader_scan(loader, load.version, priority), on_scanned,
                    g_memdup2(&load, sizeof load));
     return load.promise;
 }
@@ -601,8 +603,8 @@ bool floe_publisher_note_copy(floe_publisher *publisher, uint64_t table, uint64_
     if (failure)
         add_to(publisher, floe_error_is_refusal(failure) ? publisher->refused : publisher->faltered,
                version);
-    else if (!floe_task_join(floe_committer_add(replica->plan->committer, mark), error))
+    else if (!floe_task_join(floe_committer_add(replica->loader->committer, mark), error))
         return false;
     return !replica->config.publishes_complete ||
-           floe_task_join(floe_publisher_settle(publisher, FLOE_PRIORITY_READAHEAD), error);
+           floe_task_join(floe_publisher_publish(publisher, FLOE_PRIORITY_READAHEAD), error);
 }

@@ -14,10 +14,11 @@ floe_publisher *floe_publisher_new(floe_replica *replica);
 void floe_publisher_free(floe_publisher *publisher);
 
 /* Publishes all that is ready now, and hands the background copier its work. */
-floe_task *floe_publisher_settle(floe_publisher *publisher, enum floe_priority priority);
+floe_task *floe_publisher_publish(floe_publisher *publisher, enum floe_priority priority);
 
-/* Weighs the drops that settling has not, because a table that was still to load or to be measured
- * might have proved one of them harmless. Unless it `insists`, it has the same patience. Blocks. */
+/* Weighs the drops that publishing has not, because a table that was still to load or to be
+ * measured might have proved one of them harmless. Unless it `insists`, it waits for such tables
+ * likewise. Blocks. */
 bool floe_publisher_review(floe_publisher *publisher, bool insists, GError **error);
 
 /* Is told, inside the transaction that stages a listing, which version that names for a table:
@@ -30,11 +31,11 @@ void floe_publisher_note_failed_listing(floe_publisher *publisher);
 bool floe_publisher_awaits_answers(floe_publisher *publisher);
 
 /* Loads a table's version. A failure goes to the table's health, and is not the
- * task's. Settling looks at every table, so a bulk load leaves that for later. */
+ * task's. Publishing looks at every table, so a bulk load leaves that for later. */
 floe_task *floe_publisher_load(floe_publisher *publisher, uint64_t table, uint64_t version,
                                enum floe_priority priority);
 
-/* Loads and then settles that table, for a reader who is waiting. */
+/* Loads and then publishes that table, for a reader who is waiting. */
 floe_task *floe_publisher_load_now(floe_publisher *publisher, uint64_t table, uint64_t version);
 
 /* Shows the versions that floe_stage_fallback aimed for, once they are loaded. Each

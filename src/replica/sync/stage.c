@@ -37,7 +37,7 @@ static bool is_version(floe_txn *txn, uint64_t inode, const floe_version *reques
 static void stage_version(const floe_replica *replica, floe_txn *txn, floe_table *table,
                           const struct floe_catalog_entry *entry)
 {
-    g_autofree char *uri = floe_locator_remap(&replica->plan->locator, entry->metadata_uri);
+    g_autofree char *uri = floe_locator_remap(&replica->loader->locator, entry->metadata_uri);
     floe_version request = {.flags = searches_at(replica) ? FLOE_VERSION_SEARCHES_AT : 0,
                             .uri = uri,
                             .stamp = entry->stamp ? entry->stamp : "",
@@ -58,7 +58,7 @@ struct staging {
     int64_t now_ms; /* by the retention's clock */
     bool is_following;
     bool shows_at_once;
-    floe_marks *listed;
+    floe_inode_set *listed;
 };
 
 /* A table that is rebuilt leaves its name for a moment, and the next is as old as the name. The
@@ -91,7 +91,7 @@ static void stage_entry(const struct staging *staging, floe_table *table,
                         const struct floe_catalog_entry *entry)
 {
     floe_replica *replica = staging->replica;
-    floe_marks_add(staging->listed, table->inode);
+    floe_inode_set_add(staging->listed, table->inode);
     const char *group = entry->group ? entry->group : "";
     bool shows = table->newest == 0 && table->state == FLOE_TABLE_WAITING &&
                  (staging->shows_at_once || !*table->path);
@@ -119,7 +119,7 @@ static void stage_drops(const struct staging *staging, const GArray *known)
 {
     for (guint i = 0; i < known->len; i++) {
         uint64_t inode = g_array_index(known, uint64_t, i);
-        if (floe_marks_has(staging->listed, inode))
+        if (floe_inode_set_has(staging->listed, inode))
             continue;
         g_autoptr(floe_table) table = floe_table_get(staging->txn, inode, NULL);
         if (!table || !floe_replica_wants(staging->replica, table) || !*table->path ||
@@ -138,7 +138,7 @@ static void stage_drops(const struct staging *staging, const GArray *known)
 bool floe_stage_listing(floe_replica *replica, const floe_listing *listing, bool is_following,
                         GError **misfit, GError **error)
 {
-    g_autoptr(floe_marks) listed = floe_marks_new();
+    g_autoptr(floe_inode_set) listed = floe_inode_set_new();
     g_autoptr(floe_txn) txn = floe_index_write(replica->index);
     g_autoptr(GArray) known = floe_table_inodes(txn);
     struct staging staging = {

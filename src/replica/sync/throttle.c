@@ -16,8 +16,8 @@
 /* Keeps the sums in range at absurdly low rates. */
 #define MAX_DEBT_S 1e9
 
-struct floe_pacer {
-    const floe_plan *plan;
+struct floe_throttle {
+    const floe_loader *loader;
     _Atomic uint64_t rate; /* changes only under the lock */
     pthread_mutex_t lock;  /* guards the rest */
     pthread_cond_t left;
@@ -26,88 +26,89 @@ struct floe_pacer {
     int64_t paid_until_us; /* when all that was admitted has had its time at `rate` */
 };
 
-floe_pacer *floe_pacer_new(const floe_plan *plan, uint64_t rate)
+floe_throttle *floe_throttle_new(const floe_loader *loader, uint64_t rate)
 {
-    floe_pacer *pacer = g_new(floe_pacer, 1);
-    *pacer = (floe_pacer){plan, rate, PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, 0, 0, 0};
-    return pacer;
+    floe_throttle *throttle = g_new(floe_throttle, 1);
+    *throttle =
+        (floe_throttle){loader, rate, PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, 0, 0, 0};
+    return throttle;
 }
 
-void floe_pacer_free(floe_pacer *pacer)
+void floe_throttle_free(floe_throttle *throttle)
 {
-    g_free(pacer);
+    g_free(throttle);
 }
 
-void floe_pacer_set_rate(floe_pacer *pacer, uint64_t rate)
+void floe_throttle_set_rate(floe_throttle *throttle, uint64_t rate)
 {
-    FLOE_LOCK(&pacer->lock);
-    if (rate == pacer->rate)
+    FLOE_LOCK(&throttle->lock);
+    if (rate == throttle->rate)
         return;
-    pacer->rate = rate;
-    pacer->paid_until_us = 0;
-    pthread_cond_broadcast(&pacer->left);
+    throttle->rate = rate;
+    throttle->paid_until_us = 0;
+    pthread_cond_broadcast(&throttle->left);
 }
 
-static unsigned doublings(const floe_pacer *pacer)
+static unsigned doublings(const floe_throttle *throttle)
 {
-    int64_t read_ms = pacer->plan->read_ms, quiet_ms = floe_now_ms() - read_ms;
+    int64_t read_ms = throttle->loader->read_ms, quiet_ms = floe_now_ms() - read_ms;
     return read_ms ? (unsigned)CLAMP(quiet_ms / DOUBLING_MS, 0, MAX_DOUBLINGS) : MAX_DOUBLINGS;
 }
 
-static uint64_t window_bytes(const floe_pacer *pacer)
+static uint64_t window_bytes(const floe_throttle *throttle)
 {
-    return MIN(MIN_WINDOW_BYTES << doublings(pacer), MAX_WINDOW_BYTES);
+    return MIN(MIN_WINDOW_BYTES << doublings(throttle), MAX_WINDOW_BYTES);
 }
 
-uint64_t floe_pacer_piece_bytes(const floe_pacer *pacer)
+uint64_t floe_throttle_piece_bytes(const floe_throttle *throttle)
 {
-    uint64_t bytes = MIN(window_bytes(pacer) / 2, FLOE_TRANSFER_BYTES);
-    uint64_t rate = pacer->rate;
+    uint64_t bytes = MIN(window_bytes(throttle) / 2, FLOE_TRANSFER_BYTES);
+    uint64_t rate = throttle->rate;
     if (rate > 0)
         bytes = MIN(bytes, rate / (G_USEC_PER_SEC / BURST_US));
     return MAX(bytes - bytes % FLOE_BLOCK_BYTES, FLOE_BLOCK_BYTES);
 }
 
-static bool has_room(const floe_pacer *pacer, uint64_t bytes)
+static bool has_space(const floe_throttle *throttle, uint64_t bytes)
 {
-    unsigned most = MIN(MIN_WINDOW_TRANSFERS << doublings(pacer), MAX_WINDOW_TRANSFERS);
-    return pacer->transfers == 0 ||
-           (pacer->transfers < most && pacer->bytes + bytes <= window_bytes(pacer));
+    unsigned most = MIN(MIN_WINDOW_TRANSFERS << doublings(throttle), MAX_WINDOW_TRANSFERS);
+    return throttle->transfers == 0 ||
+           (throttle->transfers < most && throttle->bytes + bytes <= window_bytes(throttle));
 }
 
 /* Fewer than no bytes are a refund. */
-static void pay(floe_pacer *pacer, double bytes)
+static void pay(floe_throttle *throttle, double bytes)
 {
-    if (pacer->rate > 0)
-        pacer->paid_until_us =
-            MAX(pacer->paid_until_us, g_get_monotonic_time() - BURST_US) +
-            (int64_t)(MIN(bytes / (double)pacer->rate, MAX_DEBT_S) * G_USEC_PER_SEC);
+    if (throttle->rate > 0)
+        throttle->paid_until_us =
+            MAX(throttle->paid_until_us, g_get_monotonic_time() - BURST_US) +
+            (int64_t)(MIN(bytes / (double)throttle->rate, MAX_DEBT_S) * G_USEC_PER_SEC);
 }
 
-bool floe_pacer_enter(floe_pacer *pacer, uint64_t bytes, int64_t patience_ms)
+bool floe_throttle_enter(floe_throttle *throttle, uint64_t bytes, int64_t timeout_ms)
 {
-    int64_t deadline_ms = floe_now_ms() + patience_ms;
-    FLOE_LOCK(&pacer->lock);
+    int64_t deadline_ms = floe_now_ms() + timeout_ms;
+    FLOE_LOCK(&throttle->lock);
     for (;;) {
-        int64_t now_ms = floe_now_ms(), due_ms = pacer->paid_until_us / 1000;
-        if (due_ms <= now_ms && has_room(pacer, bytes))
+        int64_t now_ms = floe_now_ms(), due_ms = throttle->paid_until_us / 1000;
+        if (due_ms <= now_ms && has_space(throttle, bytes))
             break;
         if (now_ms >= deadline_ms)
             return false;
-        floe_cond_wait_until(&pacer->left, &pacer->lock,
+        floe_cond_wait_until(&throttle->left, &throttle->lock,
                              due_ms > now_ms ? MIN(due_ms, deadline_ms) : deadline_ms);
     }
-    pacer->transfers++;
-    pacer->bytes += bytes;
-    pay(pacer, (double)bytes);
+    throttle->transfers++;
+    throttle->bytes += bytes;
+    pay(throttle, (double)bytes);
     return true;
 }
 
-void floe_pacer_leave(floe_pacer *pacer, uint64_t bytes, uint64_t fetched_bytes)
+void floe_throttle_leave(floe_throttle *throttle, uint64_t bytes, uint64_t fetched_bytes)
 {
-    FLOE_LOCK(&pacer->lock);
-    pacer->transfers--;
-    pacer->bytes -= bytes;
-    pay(pacer, (double)fetched_bytes - (double)bytes);
-    pthread_cond_broadcast(&pacer->left);
+    FLOE_LOCK(&throttle->lock);
+    throttle->transfers--;
+    throttle->bytes -= bytes;
+    pay(throttle, (double)fetched_bytes - (double)bytes);
+    pthread_cond_broadcast(&throttle->left);
 }

@@ -23,23 +23,24 @@ static bool check_reference(void *data, const struct floe_reference *file, GErro
     if (node->kind == FLOE_FILE_PLAIN)
         return true;
     struct floe_object_state served =
-        floe_object_peek(txn, floe_plan_rewrite_id(audit->root, node->inode));
+        floe_object_peek(txn, floe_loader_rewrite_id(audit->root, node->inode));
     return !served.size_known || served.size == file->size ||
            floe_fail(error, EBADMSG, "it records %" PRIu64 " bytes for %s, which has %" PRIu64,
                      file->size, file->path, served.size);
 }
 
-bool floe_holding_audit(floe_replica *replica, const struct floe_holding *holding, GError **error)
+bool floe_cached_object_audit(floe_replica *replica, const struct floe_cached_object *cached,
+                              GError **error)
 {
     g_autoptr(floe_node) node =
-        holding->root ? floe_node_load(replica->index, holding->inode, NULL) : NULL;
+        cached->root ? floe_node_load(replica->index, cached->inode, NULL) : NULL;
     if (!node || (node->kind != FLOE_FILE_LIST && node->kind != FLOE_FILE_MANIFEST))
         return true;
-    g_autoptr(floe_object) object = floe_object_open(replica->cache, holding->object, error);
+    g_autoptr(floe_object) object = floe_object_open(replica->cache, cached->object, error);
     if (!object || !floe_object_is_complete(object))
         return object;
     g_autoptr(GBytes) bytes = floe_object_map(object, error);
     return bytes &&
            floe_file_scan(&(struct floe_reference){.kind = node->kind}, floe_span_of_bytes(bytes),
-                          check_reference, &(struct audit){replica->index, holding->root}, error);
+                          check_reference, &(struct audit){replica->index, cached->root}, error);
 }

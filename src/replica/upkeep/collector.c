@@ -31,7 +31,7 @@ struct floe_collector {
     pthread_cond_t wake;
     floe_removed_fn *removed;
     void *removed_data;
-    floe_marks *lost; /* in this collection */
+    floe_inode_set *lost; /* in this collection */
 };
 
 floe_collector *floe_collector_new(floe_replica *replica)
@@ -77,7 +77,7 @@ static void announce(floe_collector *collector, const GPtrArray *removed)
 
 struct reading {
     floe_collector *collector;
-    struct floe_latch *scans;
+    struct floe_semaphore *scans;
     atomic_bool *has_learned;
     uint64_t inode;
 };
@@ -89,9 +89,9 @@ static void on_read(void *data, const GError *error)
         *reading->has_learned = true;
     } else if (error->code == ENOENT) {
         FLOE_LOCK(&reading->collector->lock);
-        *reading->has_learned |= floe_marks_add(reading->collector->lost, reading->inode);
+        *reading->has_learned |= floe_inode_set_add(reading->collector->lost, reading->inode);
     }
-    floe_latch_leave(reading->scans, 1);
+    floe_semaphore_leave(reading->scans, 1);
 }
 
 static bool is_local(floe_index *index, uint64_t inode)
@@ -105,44 +105,44 @@ static bool is_local(floe_index *index, uint64_t inode)
 static bool read_unread(floe_collector *collector, const GArray *unread, bool may_fetch)
 {
     floe_replica *replica = collector->replica;
-    struct floe_latch scans = FLOE_LATCH_INIT;
+    struct floe_semaphore scans = FLOE_SEMAPHORE_INIT;
     atomic_bool has_learned = false;
     for (guint i = 0; i < unread->len && !replica->stopping; i++) {
         struct reading reading = {collector, &scans, &has_learned,
                                   g_array_index(unread, uint64_t, i)};
         if (!may_fetch && !is_local(replica->index, reading.inode))
             continue;
-        floe_latch_enter(&scans, 1, MAX_SCANS);
-        floe_task_then(floe_plan_scan(replica->plan, reading.inode, FLOE_PRIORITY_BACKGROUND),
+        floe_semaphore_enter(&scans, 1, MAX_SCANS);
+        floe_task_then(floe_loader_scan(replica->loader, reading.inode, FLOE_PRIORITY_BACKGROUND),
                        on_read, g_memdup2(&reading, sizeof reading));
     }
-    floe_latch_drain(&scans);
+    floe_semaphore_drain(&scans);
     /* Until they are synced they count as in use. */
-    floe_task_join(floe_plan_flush(replica->plan), NULL);
+    floe_task_join(floe_loader_flush(replica->loader), NULL);
     return has_learned;
 }
 
-static floe_marks *find_failing_tables(floe_replica *replica)
+static floe_inode_set *find_failing_tables(floe_replica *replica)
 {
-    floe_marks *failing = floe_marks_new();
+    floe_inode_set *failing = floe_inode_set_new();
     g_autoptr(GPtrArray) tables = floe_replica_tables(replica, "");
     for (guint i = 0; i < tables->len; i++) {
         uint64_t table = ((const floe_table *)tables->pdata[i])->inode;
         g_autofree char *error = floe_health_error(replica->health, table, FLOE_CONCERN_LOAD);
         if (error)
-            floe_marks_add(failing, table);
+            floe_inode_set_add(failing, table);
     }
     return failing;
 }
 
 /* A catalog that answers says nothing of the store, which has failed if no table can be read. */
-static bool is_primary_failing(floe_replica *replica, const floe_marks *failing)
+static bool is_primary_failing(floe_replica *replica, const floe_inode_set *failing)
 {
     if (floe_follower_is_failing(replica->follower))
         return true;
     g_autoptr(GPtrArray) tables = floe_replica_tables(replica, "");
     for (guint i = 0; i < tables->len; i++) {
-        if (!floe_marks_has(failing, ((const floe_table *)tables->pdata[i])->inode))
+        if (!floe_inode_set_has(failing, ((const floe_table *)tables->pdata[i])->inode))
             return false;
     }
     return tables->len > 0;
@@ -154,8 +154,8 @@ static bool sweep_once(floe_collector *collector, struct floe_collection *collec
     floe_replica *replica = collector->replica;
     g_autoptr(GHashTable) open = floe_object_list_open(replica->cache);
     g_autoptr(GPtrArray) removed = g_ptr_array_new_with_free_func(g_free);
-    g_autoptr(floe_marks) failing =
-        collection->ignores_failures ? floe_marks_new() : find_failing_tables(replica);
+    g_autoptr(floe_inode_set) failing =
+        collection->ignores_failures ? floe_inode_set_new() : find_failing_tables(replica);
     collection->is_failing = !collection->ignores_failures && is_primary_failing(replica, failing);
     int64_t cutoff_ms = floe_retention_now_ms(replica->retention) - collection->retain_ms;
     struct floe_sweep sweep = {
@@ -201,10 +201,10 @@ static bool collect(floe_collector *collector, struct floe_collection *collectio
     }
     bool packs = !collection->is_dry_run && pack_after_ms < collection->retain_ms;
     int64_t packed_ms = floe_retention_now_ms(replica->retention) - pack_after_ms;
-    if (packs && !floe_pack_versions(replica->plan, packed_ms, roots, &replica->stopping, error))
+    if (packs && !floe_pack_versions(replica->loader, packed_ms, roots, &replica->stopping, error))
         return false;
 
-    g_autoptr(floe_marks) lost = collector->lost = floe_marks_new();
+    g_autoptr(floe_inode_set) lost = collector->lost = floe_inode_set_new();
     for (int sweeps = 1;; sweeps++) {
         g_autoptr(GArray) unread = g_array_new(FALSE, FALSE, sizeof(uint64_t));
         if (!sweep_once(collector, collection, roots, unread, error))

@@ -64,18 +64,18 @@ static void switch_to_packed(floe_txn *txn, floe_node *node, char *const *roots)
     floe_version_put(txn, version);
 }
 
-bool floe_pack_versions(floe_plan *plan, int64_t cutoff_ms, char *const *roots,
+bool floe_pack_versions(floe_loader *loader, int64_t cutoff_ms, char *const *roots,
                         const atomic_bool *stopping, GError **error)
 {
-    g_autoptr(GPtrArray) nodes = find_packable(plan->index, cutoff_ms);
+    g_autoptr(GPtrArray) nodes = find_packable(loader->index, cutoff_ms);
     /* One that cannot be packed stays as it is. */
     for (guint i = 0; i < nodes->len && !*stopping; i++) {
-        floe_cache_throttle(plan->cache);
-        write_packed(plan->cache, nodes->pdata[i], NULL);
+        floe_cache_throttle(loader->cache);
+        write_packed(loader->cache, nodes->pdata[i], NULL);
     }
-    if (!floe_task_join(floe_plan_flush(plan), error))
+    if (!floe_task_join(floe_loader_flush(loader), error))
         return false;
-    g_autoptr(floe_txn) txn = floe_index_write(plan->index);
+    g_autoptr(floe_txn) txn = floe_index_write(loader->index);
     for (guint i = 0; i < nodes->len; i++)
         switch_to_packed(txn, nodes->pdata[i], roots);
     return floe_txn_commit(txn, error);

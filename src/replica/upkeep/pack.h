@@ -9,5 +9,5 @@
 
 /* Packs the versions that were superseded before `cutoff_ms`. Blocks. What that
  * frees is noted as garbage, for the next sweep. */
-bool floe_pack_versions(floe_plan *plan, int64_t cutoff_ms, char *const *roots,
+bool floe_pack_versions(floe_loader *loader, int64_t cutoff_ms, char *const *roots,
                         const atomic_bool *stopping, GError **error);

@@ -10,7 +10,7 @@
 
 struct repair {
     floe_replica *replica;
-    struct floe_latch fetches;
+    struct floe_semaphore fetches;
     pthread_mutex_t lock; /* guards the errors, while there are fetches */
 };
 
@@ -27,7 +27,7 @@ static void on_fetched(void *data, const GError *error)
         if (error && !*fetch->error)
             floe_fail_with(fetch->error, error);
     }
-    floe_latch_leave(&fetch->repair->fetches, 1);
+    floe_semaphore_leave(&fetch->repair->fetches, 1);
 }
 
 static void start_fetches(struct repair *repair, const floe_node *node, GError **error)
@@ -35,11 +35,11 @@ static void start_fetches(struct repair *repair, const floe_node *node, GError *
     g_autoptr(GArray) damage = floe_object_load_damage(repair->replica->cache, node->object);
     for (guint i = 0; i < damage->len; i++) {
         floe_cache_throttle(repair->replica->cache);
-        floe_latch_enter(&repair->fetches, 1, MAX_FETCHES);
+        floe_semaphore_enter(&repair->fetches, 1, MAX_FETCHES);
         struct fetch fetch = {repair, error};
-        floe_task_then(floe_plan_fetch(repair->replica->plan, node,
-                                       g_array_index(damage, struct floe_range, i),
-                                       FLOE_PRIORITY_PREFETCH),
+        floe_task_then(floe_loader_fetch(repair->replica->loader, node,
+                                         g_array_index(damage, struct floe_range, i),
+                                         FLOE_PRIORITY_PREFETCH),
                        on_fetched, g_memdup2(&fetch, sizeof fetch));
     }
 }
@@ -55,7 +55,7 @@ static GBytes *fetch_unpacked(floe_replica *replica, const floe_node *node, GErr
         return NULL;
     floe_object_discard(object);
     floe_task *fetch =
-        floe_plan_fetch(replica->plan, &unpacked, FLOE_WHOLE_FILE, FLOE_PRIORITY_PREFETCH);
+        floe_loader_fetch(replica->loader, &unpacked, FLOE_WHOLE_FILE, FLOE_PRIORITY_PREFETCH);
     return floe_task_join(fetch, error) ? floe_object_map(object, error) : NULL;
 }
 
@@ -83,29 +83,30 @@ static void repair_original(struct repair *repair, uint64_t inode, GError **erro
         start_fetches(repair, node, error);
 }
 
-/* A plan rewrites for one root, so any other than the mount's gets a plan of its own. */
-static bool rewrite_again(floe_replica *replica, const struct floe_holding *holding, GError **error)
+/* A loader rewrites for one root, so any other than the mount's gets a loader of its own. */
+static bool rewrite_again(floe_replica *replica, const struct floe_cached_object *cached,
+                          GError **error)
 {
-    floe_plan *plan =
-        g_strcmp0(holding->root, replica->plan->root) == 0
-            ? replica->plan
-            : floe_plan_new(replica->cache, replica->stores, replica->plan->locator, holding->root);
+    floe_loader *loader = g_strcmp0(cached->root, replica->loader->root) == 0
+                              ? replica->loader
+                              : floe_loader_new(replica->cache, replica->stores,
+                                                replica->loader->locator, cached->root);
     bool is_done =
-        floe_task_join(floe_plan_rewrite(plan, holding->inode, FLOE_PRIORITY_PREFETCH), error);
-    if (plan != replica->plan)
-        floe_plan_free(plan);
+        floe_task_join(floe_loader_rewrite(loader, cached->inode, FLOE_PRIORITY_PREFETCH), error);
+    if (loader != replica->loader)
+        floe_loader_free(loader);
     return is_done;
 }
 
-void floe_holdings_repair(floe_replica *replica, const struct floe_holding *holdings, size_t count,
-                          GError **errors)
+void floe_cached_objects_repair(floe_replica *replica, const struct floe_cached_object *objects,
+                                size_t count, GError **errors)
 {
-    struct repair repair = {replica, FLOE_LATCH_INIT, PTHREAD_MUTEX_INITIALIZER};
+    struct repair repair = {replica, FLOE_SEMAPHORE_INIT, PTHREAD_MUTEX_INITIALIZER};
     size_t i = 0;
-    for (; i < count && !holdings[i].root; i++)
-        repair_original(&repair, holdings[i].inode, &errors[i]);
-    floe_latch_drain(&repair.fetches);
+    for (; i < count && !objects[i].root; i++)
+        repair_original(&repair, objects[i].inode, &errors[i]);
+    floe_semaphore_drain(&repair.fetches);
     for (; i < count; i++)
-        rewrite_again(replica, &holdings[i], &errors[i]);
-    floe_task_join(floe_plan_flush(replica->plan), NULL);
+        rewrite_again(replica, &objects[i], &errors[i]);
+    floe_task_join(floe_loader_flush(replica->loader), NULL);
 }

@@ -13,9 +13,9 @@ struct sweeper {
     struct floe_sweep *sweep;
     const GPtrArray *tables;
     bool has_damage;
-    floe_marks *kept; /* versions, for the sake of a drop */
+    floe_inode_set *kept; /* versions, for the sake of a drop */
     /* Of the family being swept: */
-    floe_marks *marks;
+    floe_inode_set *marks;
     GArray *unread;
 };
 
@@ -25,14 +25,14 @@ void floe_garbage_add(floe_txn *txn, const floe_node *node, char *const *roots)
     floe_txn_put(txn, floe_key_of_object(FLOE_KEY_GARBAGE, node->object), nothing);
     for (; node->kind != FLOE_FILE_PLAIN && *roots; roots++)
         floe_txn_put(
-            txn, floe_key_of_object(FLOE_KEY_GARBAGE, floe_plan_rewrite_id(*roots, node->inode)),
+            txn, floe_key_of_object(FLOE_KEY_GARBAGE, floe_loader_rewrite_id(*roots, node->inode)),
             nothing);
 }
 
 static bool is_open(const struct floe_sweep *sweep, const floe_node *node)
 {
     for (char *const *root = sweep->roots; node->kind != FLOE_FILE_PLAIN && *root; root++) {
-        struct floe_object_id id = floe_plan_rewrite_id(*root, node->inode);
+        struct floe_object_id id = floe_loader_rewrite_id(*root, node->inode);
         if (g_hash_table_contains(sweep->open, &id))
             return true;
     }
@@ -81,7 +81,7 @@ static void keep_held(struct sweeper *self, const GArray *drops)
         for (guint k = 0; k < versions->len; k++) {
             const floe_version *version = versions->pdata[k];
             if (g_str_equal(version->uuid, last->uuid))
-                floe_marks_add(self->kept, version->inode);
+                floe_inode_set_add(self->kept, version->inode);
         }
     }
 }
@@ -93,8 +93,8 @@ static void keep_dropped(struct sweeper *self)
         const struct floe_drop *drop = &g_array_index(drops, struct floe_drop, i);
         if (drop->flags & FLOE_DROP_WEIGHED && drop->weighed_ms <= self->sweep->cutoff_ms)
             continue;
-        floe_marks_add(self->kept, drop->version);
-        floe_marks_add(self->kept, drop->complete);
+        floe_inode_set_add(self->kept, drop->version);
+        floe_inode_set_add(self->kept, drop->complete);
     }
     keep_held(self, drops);
 }
@@ -105,12 +105,12 @@ static bool has_expired(const struct sweeper *self, const floe_table *table, int
     if (table->state != FLOE_TABLE_DROPPED || table->newest != table->candidate)
         return false;
     return floe_drop_get(self->txn, table->published, &drop) && drop.weighed_ms <= cutoff_ms &&
-           !floe_marks_has(self->kept, table->published);
+           !floe_inode_set_has(self->kept, table->published);
 }
 
 static void expire_versions(struct sweeper *self, floe_table *table)
 {
-    bool is_failing = floe_marks_has(self->sweep->failing, table->inode);
+    bool is_failing = floe_inode_set_has(self->sweep->failing, table->inode);
     int64_t cutoff_ms = is_failing ? 0 : self->sweep->cutoff_ms;
     bool changed = has_expired(self, table, cutoff_ms);
     if (changed) {
@@ -126,7 +126,7 @@ static void expire_versions(struct sweeper *self, floe_table *table)
     for (guint i = 0; i < versions->len; i++) {
         const floe_version *version = versions->pdata[i];
         bool is_kept = is_root(table, version->inode) || version->inode == whole ||
-                       floe_marks_has(self->kept, version->inode);
+                       floe_inode_set_has(self->kept, version->inode);
         if (is_kept || version->superseded_ms > cutoff_ms || !remove_node(self, version->inode))
             continue;
         remove_node(self, version->hint);
@@ -142,10 +142,11 @@ static void expire_versions(struct sweeper *self, floe_table *table)
 /* A 404 for what is current is an error at the primary, and never an expiry. */
 static void mark(struct sweeper *self, uint64_t inode, enum floe_file_kind kind, bool is_current)
 {
-    if (!floe_marks_add(self->marks, inode) || kind == FLOE_FILE_PLAIN || kind > FLOE_FILE_MANIFEST)
+    if (!floe_inode_set_add(self->marks, inode) || kind == FLOE_FILE_PLAIN ||
+        kind > FLOE_FILE_MANIFEST)
         return;
     g_autoptr(GArray) links = floe_links_get(self->txn, inode);
-    if (!links && (is_current || !floe_marks_has(self->sweep->lost, inode)))
+    if (!links && (is_current || !floe_inode_set_has(self->sweep->lost, inode)))
         g_array_append_val(self->unread, inode);
     for (uint32_t is_history = 0; links && is_history <= 1; is_history++) {
         for (guint i = 0; i < links->len; i++) {
@@ -179,7 +180,7 @@ static bool find_unreached(void *data, const floe_node *node)
 {
     struct finder *finder = data;
     bool is_kept =
-        node->type != FLOE_NODE_FILE || floe_marks_has(finder->sweeper->marks, node->inode);
+        node->type != FLOE_NODE_FILE || floe_inode_set_has(finder->sweeper->marks, node->inode);
     if (floe_node_is_folder(node)) {
         struct finder inner = {finder->sweeper, finder->unreached, false};
         floe_node_each_child(finder->sweeper->txn, node->inode, 0, find_unreached, &inner);
@@ -233,7 +234,7 @@ static void sweep_family(struct sweeper *self, floe_table **tables, size_t count
         is_due |= tables[i]->may_hold_garbage;
     if (!is_due)
         return;
-    g_autoptr(floe_marks) marks = self->marks = floe_marks_new();
+    g_autoptr(floe_inode_set) marks = self->marks = floe_inode_set_new();
     g_autoptr(GArray) unread = self->unread = g_array_new(FALSE, FALSE, sizeof(uint64_t));
     for (size_t i = 0; i < count; i++) {
         mark_table(self, tables[i]);
@@ -293,7 +294,7 @@ static void weigh_garbage(floe_txn *txn, struct floe_sweep *sweep)
 void floe_sweep(floe_txn *txn, struct floe_sweep *sweep)
 {
     g_autoptr(GPtrArray) tables = floe_table_list(txn, "");
-    g_autoptr(floe_marks) kept = floe_marks_new();
+    g_autoptr(floe_inode_set) kept = floe_inode_set_new();
     struct sweeper self = {.txn = txn,
                            .sweep = sweep,
                            .tables = tables,

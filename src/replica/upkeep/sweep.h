@@ -9,11 +9,11 @@
 
 struct floe_sweep {
     /* What it is told: */
-    int64_t cutoff_ms;         /* what was superseded or dropped before this has expired */
-    const floe_marks *failing; /* tables of which nothing that was shown expires */
-    char *const *roots;        /* every root that rewrites may exist for */
-    GHashTable *open;          /* ids of the objects in use, which are kept */
-    const floe_marks *lost;    /* unread files that the primary no longer has */
+    int64_t cutoff_ms;             /* what was superseded or dropped before this has expired */
+    const floe_inode_set *failing; /* tables of which nothing that was shown expires */
+    char *const *roots;            /* every root that rewrites may exist for */
+    GHashTable *open;              /* ids of the objects in use, which are kept */
+    const floe_inode_set *lost;    /* unread files that the primary no longer has */
     /* What it fills in: */
     GArray *unread;     /* inodes that might reach what it would otherwise remove */
     GPtrArray *removed; /* floe_node, whose names have left the tree */

@@ -157,7 +157,7 @@ static bool read_page(const floe_cloud_object *folder, struct floe_span body,
 }
 
 struct floe_backend *floe_azure_store_new(floe_http *http, GHashTable *settings,
-                                          floe_grants *grants, int64_t timeout_ms)
+                                          floe_vended_credentials *vended, int64_t timeout_ms)
 {
     static const struct floe_cloud_dialect dialect = {
         .name = "Azure",
@@ -170,7 +170,7 @@ struct floe_backend *floe_azure_store_new(floe_http *http, GHashTable *settings,
         .read_page = read_page,
         .sink = &floe_azure_sink};
     const char *cure = "check AZURE_TENANT_ID, AZURE_CLIENT_ID and AZURE_CLIENT_SECRET";
-    return floe_cloud_new(&dialect, http, settings, grants,
+    return floe_cloud_new(&dialect, http, settings, vended,
                           floe_token_source_new(settings, timeout_ms, floe_azure_token_form, cure));
 }
 

@@ -5,7 +5,7 @@
 
 /* Borrows its arguments. Bad settings are reported only when Azure is asked for. */
 struct floe_backend *floe_azure_store_new(floe_http *http, GHashTable *settings,
-                                          floe_grants *grants, int64_t timeout_ms);
+                                          floe_vended_credentials *vended, int64_t timeout_ms);
 
 /* The server of the account in `uri`; NULL if the settings give none. Free it. */
 char *floe_azure_endpoint(GHashTable *settings, const char *uri);

@@ -276,7 +276,7 @@ static bool take_login(floe_cloud_pass *pass, enum floe_login login, struct foun
         return false;
     pass->login = login;
     pass->origin = secret.origin;
-    if (login != FLOE_LOGIN_LEASED)
+    if (login != FLOE_LOGIN_PROVIDED)
         pass->secret = g_strdup(secret.value + (login == FLOE_LOGIN_QUERY && *secret.value == '?'));
     return true;
 }
@@ -295,8 +295,8 @@ static bool find_login(GHashTable *layer, const char *owner, const account *name
            (take_login(pass, FLOE_LOGIN_QUERY, find(layer, SAS)) ||
             take_login(pass, FLOE_LOGIN_KEY, find(layer, KEY)) ||
             take_login(pass, FLOE_LOGIN_BEARER, find(layer, TOKEN)) ||
-            take_login(pass, FLOE_LOGIN_LEASED, find(layer, CLIENT_SECRET)) ||
-            take_login(pass, FLOE_LOGIN_LEASED, find(layer, CLIENT_ASSERTION)));
+            take_login(pass, FLOE_LOGIN_PROVIDED, find(layer, CLIENT_SECRET)) ||
+            take_login(pass, FLOE_LOGIN_PROVIDED, find(layer, CLIENT_ASSERTION)));
 }
 
 /* A stray character would change the request. */

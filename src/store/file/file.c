@@ -42,8 +42,8 @@ static bool fail_with_errno(GError **error)
 }
 
 /* Bytes count only if the file is still the same after they were read. */
-static bool deliver(const struct job *job, int fd, struct floe_span bytes, uint64_t *size,
-                    GError **error)
+static bool push_table(const struct job *job, int fd, struct floe_span bytes, uint64_t *size,
+                       GError **error)
 {
     struct stat file;
     if (fstat(fd, &file) != 0)
@@ -68,7 +68,7 @@ static bool read_file(const struct job *job, GError **error)
     if (fd < 0)
         return fail_with_errno(error);
     uint64_t size = 0;
-    if (!deliver(job, fd, (struct floe_span){0}, &size, error))
+    if (!push_table(job, fd, (struct floe_span){0}, &size, error))
         return false;
 
     struct floe_range rest = floe_range_clamp(job->range, size);
@@ -77,7 +77,7 @@ static bool read_file(const struct job *job, GError **error)
         ssize_t got = pread(fd, buffer, MIN(rest.size, BUFFER_BYTES), (off_t)rest.offset);
         if (got <= 0)
             return got < 0 ? fail_with_errno(error) : floe_fail(error, ESTALE, "it has shrunk");
-        if (!deliver(job, fd, (struct floe_span){buffer, (size_t)got}, &size, error))
+        if (!push_table(job, fd, (struct floe_span){buffer, (size_t)got}, &size, error))
             return false;
         rest = (struct floe_range){rest.offset + (size_t)got, rest.size - (size_t)got};
     }

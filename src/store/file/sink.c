@@ -247,25 +247,26 @@ struct walk {
 };
 
 /* The folders that a walk is inside of, to which a symbolic link may lead back. */
-struct trail {
+struct file_predictor {
     const struct stat *folder;
-    const struct trail *above;
+    const struct file_predictor *above;
 };
 
-static bool is_on(const struct trail *trail, const struct stat *folder)
+static bool is_on(const struct file_predictor *file_predictor, const struct stat *folder)
 {
-    for (; trail; trail = trail->above) {
-        if (trail->folder->st_dev == folder->st_dev && trail->folder->st_ino == folder->st_ino)
+    for (; file_predictor; file_predictor = file_predictor->above) {
+        if (file_predictor->folder->st_dev == folder->st_dev &&
+            file_predictor->folder->st_ino == folder->st_ino)
             return true;
     }
     return false;
 }
 
-static bool walk_path(const struct walk *walk, const char *path, const struct trail *trail,
-                      GError **error);
+static bool walk_path(const struct walk *walk, const char *path,
+                      const struct file_predictor *file_predictor, GError **error);
 
-static bool walk_folder(const struct walk *walk, const char *folder, const struct trail *trail,
-                        GError **error)
+static bool walk_folder(const struct walk *walk, const char *folder,
+                        const struct file_predictor *file_predictor, GError **error)
 {
     g_autoptr(DIR) dir = opendir(folder);
     if (!dir)
@@ -277,21 +278,23 @@ static bool walk_folder(const struct walk *walk, const char *folder, const struc
         if (!entry)
             return errno == 0 || floe_fail_errno(error, "cannot list %s", folder);
         g_autofree char *path = floe_uri_join(folder, entry->d_name);
-        if (!g_strv_contains(hidden, entry->d_name) && !walk_path(walk, path, trail, error))
+        if (!g_strv_contains(hidden, entry->d_name) &&
+            !walk_path(walk, path, file_predictor, error))
             return false;
     }
     return false;
 }
 
-static bool walk_path(const struct walk *walk, const char *path, const struct trail *trail,
-                      GError **error)
+static bool walk_path(const struct walk *walk, const char *path,
+                      const struct file_predictor *file_predictor, GError **error)
 {
     struct stat file;
     if (stat(path, &file) != 0)
         return errno == ENOENT || errno == ELOOP || floe_fail_errno(error, "cannot list %s", path);
     if (S_ISDIR(file.st_mode))
-        return is_on(trail, &file) || walk_folder(walk, path, &(struct trail){&file, trail}, error);
-    if (!S_ISREG(file.st_mode) || !trail)
+        return is_on(file_predictor, &file) ||
+               walk_folder(walk, path, &(struct file_predictor){&file, file_predictor}, error);
+    if (!S_ISREG(file.st_mode) || !file_predictor)
         return true;
     g_autofree char *tag = tag_of(&file);
     struct floe_listed_file listed = {.name = floe_uri_below(path, walk->top),

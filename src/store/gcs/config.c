@@ -66,7 +66,7 @@ static bool take_login(floe_cloud_pass *pass, enum floe_login login, const char 
         return false;
     pass->login = login;
     pass->origin = origin;
-    pass->secret = login == FLOE_LOGIN_LEASED ? NULL : g_strdup(value);
+    pass->secret = login == FLOE_LOGIN_PROVIDED ? NULL : g_strdup(value);
     return true;
 }
 
@@ -81,7 +81,7 @@ static bool find_set_login(GHashTable *settings, floe_cloud_pass *pass)
     return take_login(pass, FLOE_LOGIN_KEY, floe_setting(settings, HMAC_SECRET, NULL),
                       HMAC_SECRET) ||
            pass->name ||
-           take_login(pass, FLOE_LOGIN_LEASED, floe_setting(settings, KEY_FILE, NULL), KEY_FILE);
+           take_login(pass, FLOE_LOGIN_PROVIDED, floe_setting(settings, KEY_FILE, NULL), KEY_FILE);
 }
 
 /* As in Google's libraries, an emulator that the variable names is sent nothing of ours. */
@@ -89,11 +89,11 @@ static void find_ambient_login(GHashTable *settings, floe_cloud_pass *pass)
 {
     if ((floe_variable("STORAGE_EMULATOR_HOST") && !floe_setting(settings, HOST, NULL)) ||
         take_login(pass, FLOE_LOGIN_BEARER, floe_variable(TOKEN_VARIABLE), TOKEN_VARIABLE) ||
-        take_login(pass, FLOE_LOGIN_LEASED, floe_variable(KEY_FILE_VARIABLE), KEY_FILE_VARIABLE))
+        take_login(pass, FLOE_LOGIN_PROVIDED, floe_variable(KEY_FILE_VARIABLE), KEY_FILE_VARIABLE))
         return;
     g_autofree char *file = gcloud_file();
     if (g_file_test(file, G_FILE_TEST_EXISTS))
-        take_login(pass, FLOE_LOGIN_LEASED, file, "gcloud's login");
+        take_login(pass, FLOE_LOGIN_PROVIDED, file, "gcloud's login");
 }
 
 bool floe_gcs_has_login(GHashTable *settings, const char *uri)

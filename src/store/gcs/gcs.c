@@ -21,7 +21,7 @@ static void sign_with_key(const floe_cloud_pass *pass, const struct floe_cloud_c
                                           .region = "auto",
                                           .time = time(NULL),
                                           .is_google = true};
-    floe_sigv4_sign(&request, &(struct floe_credentials){pass->name, pass->secret, NULL}, headers);
+    floe_sigv4_sign(&request, &(struct floe_access_key){pass->name, pass->secret, NULL}, headers);
 }
 
 static void sign(const floe_cloud_object *object, const struct floe_cloud_call *call,
@@ -210,8 +210,8 @@ static bool read_page(const floe_cloud_object *folder, struct floe_span body,
            floe_fail(error, EPROTO, "the reply is not a GCS listing; check gcs.service.host");
 }
 
-struct floe_backend *floe_gcs_store_new(floe_http *http, GHashTable *settings, floe_grants *grants,
-                                        int64_t timeout_ms)
+struct floe_backend *floe_gcs_store_new(floe_http *http, GHashTable *settings,
+                                        floe_vended_credentials *vended, int64_t timeout_ms)
 {
     static const struct floe_cloud_dialect dialect = {.name = "GCS",
                                                       .url_cure =
@@ -224,6 +224,6 @@ struct floe_backend *floe_gcs_store_new(floe_http *http, GHashTable *settings, f
                                                       .read_page = read_page,
                                                       .sink = &floe_gcs_sink};
     const char *cure = "check GOOGLE_APPLICATION_CREDENTIALS and this machine's clock";
-    return floe_cloud_new(&dialect, http, settings, grants,
+    return floe_cloud_new(&dialect, http, settings, vended,
                           floe_token_source_new(settings, timeout_ms, floe_gcs_token_form, cure));
 }

@@ -65,7 +65,7 @@ static bool give_up(floe_hdfs_draft *draft, GError *failure, GError **error)
 struct read_back {
     struct floe_read read;
     uint32_t crc32;
-    struct floe_latch pending;
+    struct floe_semaphore pending;
     GError **error;
     bool has_failed;
 };
@@ -86,7 +86,7 @@ static void end_reading(struct floe_read *read, const GError *error)
 {
     struct read_back *back = (struct read_back *)read;
     back->has_failed = error && !floe_fail_with(back->error, error);
-    floe_latch_leave(&back->pending, 1);
+    floe_semaphore_leave(&back->pending, 1);
 }
 
 static bool fail_damaged(GError **error)
@@ -102,11 +102,11 @@ static bool read_back(const floe_hdfs_draft *draft, GError **error)
                                       .begin = begin_reading,
                                       .write = take_bytes,
                                       .done = end_reading},
-                             .pending = FLOE_LATCH_INIT,
+                             .pending = FLOE_SEMAPHORE_INIT,
                              .error = error};
-    floe_latch_enter(&back.pending, 1, 1);
+    floe_semaphore_enter(&back.pending, 1, 1);
     draft->hdfs->backend.read(&draft->hdfs->backend, &back.read, FLOE_PRIORITY_READAHEAD);
-    floe_latch_drain(&back.pending);
+    floe_semaphore_drain(&back.pending);
     return !back.has_failed && (back.crc32 == draft->crc32 || fail_damaged(error));
 }
 

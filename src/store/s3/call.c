@@ -6,7 +6,7 @@
 #include "src/store/s3/reply.h"
 
 struct run {
-    struct floe_s3_target target;
+    struct floe_s3_location location;
     struct floe_s3_call *call;
 };
 
@@ -24,9 +24,9 @@ static void prepare(void *data, struct floe_http_request *request)
     request->method = call->method;
     request->body = call->document;
     request->payload = call->payload;
-    request->patience_ms = call->patience_ms;
-    floe_s3_target_address(&run->target, call->is_for_bucket ? "" : run->target.key,
-                           call->query ? call->query : "", request);
+    request->timeout_ms = call->timeout_ms;
+    floe_s3_location_address(&run->location, call->is_for_bucket ? "" : run->location.key,
+                             call->query ? call->query : "", request);
 }
 
 static bool has_result(const struct floe_s3_call *call, struct floe_span body)
@@ -40,29 +40,29 @@ static bool judge(void *data, const struct floe_http_response *response, GError 
 {
     struct run *run = data;
     if (response->status / 100 != 2)
-        return floe_s3_target_refused(&run->target, response, error);
+        return floe_s3_location_refused(&run->location, response, error);
     if (has_result(run->call, response->body))
         return true;
     static const char *const passing[] = {"", "InternalError", "ServiceUnavailable", NULL};
     g_autofree char *code = floe_aws_error_code(response->body, NULL);
     if (!g_strv_contains(passing, code))
-        return floe_s3_target_refused(&run->target, response, error);
-    return floe_fail(error, EAGAIN, "%s keeps answering HTTP %ld with %s", run->target.endpoint,
+        return floe_s3_location_refused(&run->location, response, error);
+    return floe_fail(error, EAGAIN, "%s keeps answering HTTP %ld with %s", run->location.endpoint,
                      response->status, *code ? code : "no result; check " FLOE_S3_ENDPOINT_NAMES);
 }
 
 floe_store_reply *floe_s3_call(struct floe_s3_sink *sink, struct floe_s3_call *call, GError **error)
 {
-    struct run run = {floe_s3_target_of(sink->access, call->uri), call};
-    run.target.is_written = true;
-    struct floe_store_request request = {NULL, &run, prepare, judge, floe_s3_target_route};
+    struct run run = {floe_s3_location_of(sink->access, call->uri), call};
+    run.location.is_written = true;
+    struct floe_store_request request = {NULL, &run, prepare, judge, floe_s3_location_route};
     floe_store_reply *reply;
     GError *failure = NULL;
     do {
         g_clear_error(&failure);
         reply = floe_store_request_run(sink->http, &request, &failure);
-    } while (!reply && floe_s3_target_goes_again(&run.target));
-    floe_s3_target_clear(&run.target);
+    } while (!reply && floe_s3_location_goes_again(&run.location));
+    floe_s3_location_clear(&run.location);
     if (failure)
         g_propagate_error(error, failure);
     return reply;
@@ -70,8 +70,9 @@ floe_store_reply *floe_s3_call(struct floe_s3_sink *sink, struct floe_s3_call *c
 
 bool floe_s3_takes_crc32(struct floe_s3_sink *sink, const char *uri)
 {
-    g_autoptr(floe_grant) grant = floe_grants_find(sink->access->grants, uri, NULL, true);
-    return grant && !grant->config.wants_md5 && !sink->ignores_crc32;
+    g_autoptr(floe_vended_entry) vended_entry =
+        floe_vended_credentials_find(sink->access->vended, uri, NULL, true);
+    return vended_entry && !vended_entry->config.wants_md5 && !sink->ignores_crc32;
 }
 
 char *floe_s3_checksum_header(struct floe_span bytes, bool is_crc32)

@@ -1,4 +1,4 @@
-/* One request of the S3 sink. It blocks, and follows new keys and regions as reads do. */
+/* One request of the S3 sink. It blocks, and follows new credentials and regions as reads do. */
 #pragma once
 
 #include "src/http/request.h"
@@ -25,7 +25,7 @@ struct floe_s3_call {
     const char *headers[4]; /* "name: value"; any may be NULL */
     const char *document;   /* XML to send, or else: */
     struct floe_span payload;
-    int64_t patience_ms;
+    int64_t timeout_ms;
     const char *result; /* optional: an element's path, without which a 200 is no success */
 
     unsigned attempts; /* counts them */

@@ -57,7 +57,7 @@ const char *floe_s3_endpoint(GHashTable *settings, const floe_aws_config *aws)
     return given ? given : floe_aws_endpoint(aws, "s3");
 }
 
-bool floe_s3_settings_have_keys(GHashTable *settings)
+bool floe_s3_settings_have_credentials(GHashTable *settings)
 {
     return from_keys(settings, KEY_ID);
 }
@@ -67,7 +67,7 @@ static bool is_left_open(GHashTable *own, const floe_aws_config *aws, enum setti
     if (from_keys(own, setting))
         return false;
     if (setting == KEY_ID || setting == SECRET || setting == SESSION_TOKEN)
-        return !floe_s3_settings_have_keys(own);
+        return !floe_s3_settings_have_credentials(own);
     return setting == REGION || !floe_s3_endpoint(own, aws);
 }
 
@@ -111,20 +111,20 @@ static bool check_word(const char *value, enum setting setting, const char *refu
     return true;
 }
 
-static bool load_credentials(struct floe_credentials *credentials, GHashTable *settings,
-                             GError **error)
+static bool load_access_key(struct floe_access_key *access_key, GHashTable *settings,
+                            GError **error)
 {
-    credentials->key_id = value_of(settings, KEY_ID);
-    credentials->secret = value_of(settings, SECRET);
+    access_key->key_id = value_of(settings, KEY_ID);
+    access_key->secret = value_of(settings, SECRET);
     /* The environment's token belongs to the environment's key. */
-    credentials->session_token = from_keys(settings, KEY_ID) ? from_keys(settings, SESSION_TOKEN)
-                                                             : value_of(settings, SESSION_TOKEN);
-    if (!credentials->key_id != !credentials->secret)
+    access_key->session_token = from_keys(settings, KEY_ID) ? from_keys(settings, SESSION_TOKEN)
+                                                            : value_of(settings, SESSION_TOKEN);
+    if (!access_key->key_id != !access_key->secret)
         return floe_fail(error, EINVAL,
                          "only one of AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY is set; "
                          "set both, or neither");
-    return check_word(credentials->key_id, KEY_ID, "", error) &&
-           check_word(credentials->session_token, SESSION_TOKEN, "", error);
+    return check_word(access_key->key_id, KEY_ID, "", error) &&
+           check_word(access_key->session_token, SESSION_TOKEN, "", error);
 }
 
 static bool load_endpoint(struct floe_s3_config *config, const char *given, GError **error)
@@ -195,7 +195,7 @@ bool floe_s3_config_load(struct floe_s3_config *config, GHashTable *settings,
     /* With an endpoint of their own, requests need the profile for keys at most. */
     if (aws->error && config->is_aws)
         return floe_fail_with(error, aws->error);
-    return config->is_anonymous || load_credentials(&config->credentials, settings, error);
+    return config->is_anonymous || load_access_key(&config->access_key, settings, error);
 }
 
 char *floe_s3_config_endpoint(const struct floe_s3_config *config, const char *region)

@@ -12,8 +12,8 @@ struct floe_s3_config {
     const char *region;
     const char *ca_file;
     bool is_anonymous;
-    bool wants_md5;                      /* on uploads, in place of a CRC-32 */
-    struct floe_credentials credentials; /* no key_id: anonymous, or left to the chain */
+    bool wants_md5;                    /* on uploads, in place of a CRC-32 */
+    struct floe_access_key access_key; /* no key_id: anonymous, or left to the chain */
 };
 
 /* Borrows from `settings`, `aws` and the environment. Clear it even after a failure. */
@@ -27,13 +27,13 @@ char *floe_s3_config_endpoint(const struct floe_s3_config *config, const char *r
 /* The endpoint that was asked for; NULL means AWS. */
 const char *floe_s3_endpoint(GHashTable *settings, const floe_aws_config *aws);
 
-/* The user's settings, with what they leave open taken from a catalog's. The keys
+/* The user's settings, with what they leave open taken from a catalog's. The credentials
  * come whole from one side. An endpoint in `aws` also wins, since a catalog often
  * knows the store by a name that only its own network has. */
 GHashTable *floe_s3_settings_merge(GHashTable *own, GHashTable *vended, const floe_aws_config *aws);
 
 /* Whether the settings themselves hold an access key. */
-bool floe_s3_settings_have_keys(GHashTable *settings);
+bool floe_s3_settings_have_credentials(GHashTable *settings);
 
 bool floe_s3_knows_setting(const char *key);
 

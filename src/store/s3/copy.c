@@ -31,8 +31,10 @@ struct copy {
 static bool is_one_endpoint(const struct floe_s3_sink *sink, const char *uri,
                             const struct floe_s3_sink *origin, const char *from)
 {
-    g_autoptr(floe_grant) ours = floe_grants_find(sink->access->grants, uri, NULL, true);
-    g_autoptr(floe_grant) theirs = floe_grants_find(origin->access->grants, from, NULL, true);
+    g_autoptr(floe_vended_entry) ours =
+        floe_vended_credentials_find(sink->access->vended, uri, NULL, true);
+    g_autoptr(floe_vended_entry) theirs =
+        floe_vended_credentials_find(origin->access->vended, from, NULL, true);
     if (!ours || !theirs || ours->error || theirs->error)
         return false;
     return (ours->config.is_aws && theirs->config.is_aws) ||
@@ -58,7 +60,7 @@ static bool inspect(struct copy *copy, struct floe_s3_sink *origin, const char *
 static bool copy_whole(const struct copy *copy, GError **error)
 {
     struct floe_s3_call call = {"PUT", copy->uri, .headers = {copy->source, copy->condition},
-                                .patience_ms = (int64_t)(copy->size / COPIED_BYTES_PER_MS),
+                                .timeout_ms = (int64_t)(copy->size / COPIED_BYTES_PER_MS),
                                 .result = "/CopyObjectResult/ETag"};
     g_autoptr(floe_store_reply) reply = floe_s3_call(copy->sink, &call, error);
     if (reply)
@@ -80,7 +82,7 @@ static void copy_part(void *owner, void *receipt)
     g_autofree char *bytes = g_strdup_printf("x-amz-copy-source-range: bytes=%" PRIu64 "-%" PRIu64,
                                              range.offset, floe_range_end(range) - 1);
     struct floe_s3_call call = {.headers = {copy->source, copy->condition, bytes},
-                                .patience_ms = (int64_t)(range.size / COPIED_BYTES_PER_MS),
+                                .timeout_ms = (int64_t)(range.size / COPIED_BYTES_PER_MS),
                                 .result = "/CopyPartResult/ETag"};
     g_autoptr(GError) error = NULL;
     if (has_failed(copy) || floe_s3_upload_send(copy->upload, index, call, &error))

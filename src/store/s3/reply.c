@@ -194,7 +194,7 @@ static bool is_denial(const struct floe_s3_refusal *refusal, const char *code)
     return refusal->status == 401 || refusal->status == 403 || strstr(code, "Token");
 }
 
-bool floe_s3_blames_keys(const struct floe_s3_refusal *refusal)
+bool floe_s3_blames_credentials(const struct floe_s3_refusal *refusal)
 {
     g_autofree char *code = code_of(refusal);
     /* Fresh keys of the same role would have no more rights. */
@@ -218,7 +218,7 @@ static bool explain_fetched_keys(const struct floe_s3_refusal *refusal, const ch
 {
     g_autofree char *answer =
         g_strdup_printf("HTTP %ld%s%s", refusal->status, *code ? " " : "", code);
-    if (refusal->has_vended_keys)
+    if (refusal->has_vended_credentials)
         return floe_fail(error, EACCES,
                          "%s rejects the keys that the catalog vends (%s); check the catalog's "
                          "rights, or --set s3.access-key-id and s3.secret-access-key",
@@ -232,8 +232,9 @@ static bool explain_fetched_keys(const struct floe_s3_refusal *refusal, const ch
 bool floe_s3_explain(const struct floe_s3_refusal *refusal, GError **error)
 {
     g_autofree char *code = code_of(refusal);
-    bool has_fetched_keys = refusal->has_vended_keys || (refusal->origin && !refusal->anonymous);
-    if (has_fetched_keys && is_denial(refusal, code))
+    bool has_fetched_credentials =
+        refusal->has_vended_credentials || (refusal->origin && !refusal->anonymous);
+    if (has_fetched_credentials && is_denial(refusal, code))
         return explain_fetched_keys(refusal, code, error);
     for (size_t i = 0; i < G_N_ELEMENTS(known_codes); i++) {
         if (g_str_equal(code, known_codes[i].code))

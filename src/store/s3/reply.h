@@ -33,13 +33,13 @@ struct floe_s3_refusal {
     const char *region;
     bool anonymous;
     bool is_written;
-    bool has_vended_keys;
-    const char *origin;        /* of fetched keys, as in floe_keys; else NULL */
+    bool has_vended_credentials;
+    const char *origin;        /* of fetched credentials, as in floe_credentials; else NULL */
     const char *session_token; /* which the server may echo; or NULL */
 };
 
 /* Whether other keys might be let in. */
-bool floe_s3_blames_keys(const struct floe_s3_refusal *refusal);
+bool floe_s3_blames_credentials(const struct floe_s3_refusal *refusal);
 
 /* The region that the request should have gone to; NULL if that was not its fault. */
 char *floe_s3_other_region(const struct floe_s3_refusal *refusal);

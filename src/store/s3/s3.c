@@ -15,8 +15,8 @@ struct s3 {
 static bool check(struct floe_backend *store, const char *uri, GError **error)
 {
     struct s3 *s3 = (struct s3 *)store;
-    g_autofree char *bucket = floe_s3_target_of(&s3->access, uri).bucket;
-    const GError *bad_settings = floe_grants_error(s3->access.grants);
+    g_autofree char *bucket = floe_s3_location_of(&s3->access, uri).bucket;
+    const GError *bad_settings = floe_vended_credentials_error(s3->access.vended);
     if (bad_settings)
         return floe_fail_with(error, bad_settings);
     if (!g_ascii_isalnum(*bucket) ||
@@ -27,50 +27,50 @@ static bool check(struct floe_backend *store, const char *uri, GError **error)
 
 struct s3_remote {
     struct floe_remote remote;
-    struct floe_s3_target target;
+    struct floe_s3_location location;
 };
 
-static struct floe_s3_target *target_of(struct floe_remote *remote)
+static struct floe_s3_location *target_of(struct floe_remote *remote)
 {
-    return &((struct s3_remote *)remote)->target;
+    return &((struct s3_remote *)remote)->location;
 }
 
 static const char *route(struct floe_remote *remote, bool is_late)
 {
-    return floe_s3_target_route(target_of(remote), is_late);
+    return floe_s3_location_route(target_of(remote), is_late);
 }
 
 static bool refused(struct floe_remote *remote, const struct floe_http_response *response,
                     GError **error)
 {
-    return floe_s3_target_refused(target_of(remote), response, error);
+    return floe_s3_location_refused(target_of(remote), response, error);
 }
 
 static bool goes_again(struct floe_remote *remote)
 {
-    return floe_s3_target_goes_again(target_of(remote));
+    return floe_s3_location_goes_again(target_of(remote));
 }
 
 static void remote_free(struct floe_remote *remote)
 {
-    floe_s3_target_clear(target_of(remote));
+    floe_s3_location_clear(target_of(remote));
     g_free(remote);
 }
 
 static bool has_tls(struct floe_remote *remote)
 {
-    const struct floe_s3_target *target = target_of(remote);
-    return !target->error && g_str_equal(target->grant->config.scheme, "https");
+    const struct floe_s3_location *location = target_of(remote);
+    return !location->error && g_str_equal(location->vended_entry->config.scheme, "https");
 }
 
 static void ask_object(struct floe_remote *remote, const char *method,
                        struct floe_http_request *request)
 {
-    const struct floe_s3_target *target = target_of(remote);
+    const struct floe_s3_location *location = target_of(remote);
     request->method = method;
-    if (!target->error && !target->grant->config.wants_md5)
+    if (!location->error && !location->vended_entry->config.wants_md5)
         g_ptr_array_add(request->headers, g_strdup("x-amz-checksum-mode: ENABLED"));
-    floe_s3_target_address(target, target->key, "", request);
+    floe_s3_location_address(location, location->key, "", request);
 }
 
 static void ask_range(struct floe_remote *remote, struct floe_range range,
@@ -85,7 +85,7 @@ static void ask_page(struct floe_remote *remote, const char *token,
 {
     g_autofree char *prefix = floe_key_prefix(target_of(remote)->key);
     g_autofree char *query = floe_s3_page_query(prefix, token, true);
-    floe_s3_target_address(target_of(remote), "", query, request);
+    floe_s3_location_address(target_of(remote), "", query, request);
 }
 
 static bool take_page(struct floe_remote *remote, struct floe_span body, struct floe_list *list,
@@ -116,7 +116,7 @@ static struct floe_remote *remote_new(struct floe_backend *store, const char *ur
     struct s3 *s3 = (struct s3 *)store;
     struct s3_remote *remote = g_new(struct s3_remote, 1);
     *remote = (struct s3_remote){{.ops = &ops, .http = s3->http, .md5_etags = &s3->md5_etags},
-                                 floe_s3_target_of(&s3->access, uri)};
+                                 floe_s3_location_of(&s3->access, uri)};
     return &remote->remote;
 }
 
@@ -141,7 +141,8 @@ static void store_free(struct floe_backend *store)
     g_free(s3);
 }
 
-struct floe_backend *floe_s3_store_new(floe_http *http, floe_grants *grants, floe_lease *lease)
+struct floe_backend *floe_s3_store_new(floe_http *http, floe_vended_credentials *vended,
+                                       floe_credential_provider *provider)
 {
     struct s3 *s3 = g_new0(struct s3, 1);
     s3->backend = (struct floe_backend){.check = check,
@@ -151,7 +152,7 @@ struct floe_backend *floe_s3_store_new(floe_http *http, floe_grants *grants, flo
                                         .sink = floe_s3_sink_new(http, &s3->access)};
     s3->http = http;
     s3->access =
-        (struct floe_s3_access){grants, lease, PTHREAD_MUTEX_INITIALIZER,
+        (struct floe_s3_access){vended, provider, PTHREAD_MUTEX_INITIALIZER,
                                 g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free)};
     return &s3->backend;
 }

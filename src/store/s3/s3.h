@@ -7,4 +7,5 @@
 #include "src/store/vended.h"
 
 /* Borrows its arguments. Bad settings are reported only when S3 is asked for. */
-struct floe_backend *floe_s3_store_new(floe_http *http, floe_grants *grants, floe_lease *lease);
+struct floe_backend *floe_s3_store_new(floe_http *http, floe_vended_credentials *vended,
+                                       floe_credential_provider *provider);

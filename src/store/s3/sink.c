@@ -10,15 +10,17 @@
 /* Some servers ignore a condition without a word. Repeating one create-only put shows it. */
 static void try_condition(struct floe_s3_sink *sink, struct floe_s3_call *call)
 {
-    g_autoptr(floe_grant) grant = floe_grants_find(sink->access->grants, call->uri, NULL, true);
-    if (!grant || grant->config.is_aws || atomic_exchange(&sink->has_tried_condition, true))
+    g_autoptr(floe_vended_entry) vended_entry =
+        floe_vended_credentials_find(sink->access->vended, call->uri, NULL, true);
+    if (!vended_entry || vended_entry->config.is_aws ||
+        atomic_exchange(&sink->has_tried_condition, true))
         return;
     g_autoptr(floe_store_reply) reply = floe_s3_call(sink, call, NULL);
     if (reply)
         floe_log_at(FLOE_LOG_WARNING,
                     "%s ignores If-None-Match, so two pushes to one target could overwrite each "
                     "other's versions; run only one at a time",
-                    grant->config.endpoint);
+                    vended_entry->config.endpoint);
 }
 
 /* An ETag is the object's MD5, unless it is encrypted. */

@@ -141,7 +141,7 @@ static bool complete(const struct floe_s3_upload *upload, char **tag, GError **e
                                 upload->uri,
                                 .query = upload->query,
                                 .document = document->str,
-                                .patience_ms = (int64_t)(upload->parts.size / JOINED_BYTES_PER_MS),
+                                .timeout_ms = (int64_t)(upload->parts.size / JOINED_BYTES_PER_MS),
                                 .result = "/CompleteMultipartUploadResult/ETag"};
     g_autoptr(GError) failure = NULL;
     g_autoptr(floe_store_reply) reply = floe_s3_call(upload->sink, &call, &failure);
