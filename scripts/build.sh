@@ -50,8 +50,8 @@ build_variant() {
     else
         case $variant in
         plain) configure_once ${CI:+--enable-werror} ;;
-        sanitize) configure_with_recent_libfuse --enable-werror --enable-sanitizers ;;
-        thread) configure_once --enable-werror --enable-sanitizers=thread ;;
+        sanitize) configure_with_recent_libfuse --enable-werror --enable-sanitizers CFLAGS='-g -O1' ;;
+        thread) configure_once --enable-werror --enable-sanitizers=thread CFLAGS='-g -O1' ;;
         passthrough)
             configure_with_recent_libfuse --enable-werror
             has_passthrough "$build" || die "passthrough needs libfuse 3.17, or conda to install it"

@@ -6,11 +6,11 @@ import time
 
 import pytest
 
-from harness import audit, nessie, tables, versions
+from harness import audit, handmade, nessie, sql_lake, tables, versions
 from harness.proxy import Fault, Proxy
 from harness.scripted import Reply, ScriptedRest, is_load
 from harness.waiting import wait_until
-from harness.watch import wait_for_calls
+from harness.watch import OFTEN, wait_for_calls
 
 
 def log_of(floefs):
@@ -18,8 +18,24 @@ def log_of(floefs):
 
 
 @pytest.fixture
-def replaced(follow, catch_up, lake):
+def follow(floefs):
+    return lambda *options, source: floefs.mount(source, *OFTEN, *options)
+
+
+@pytest.fixture
+def catch_up(floefs):
+    return lambda mount: floefs.succeed("wait", mount.path)
+
+
+@pytest.fixture
+def primary(warehouse):
+    return warehouse.write("db/t", tables.events(0, 10))
+
+
+@pytest.fixture
+def replaced(follow, catch_up, s3, tmp_path):
     """A REST catalog whose db.t has been replaced, its mount, and both tables."""
+    lake = sql_lake.Lake(handmade.Storage(s3), tmp_path)
     old, new = lake.new_table(), lake.new_table()
     with ScriptedRest() as catalog:
         catalog.tables["db", "t"] = old.metadata_uri
@@ -86,8 +102,11 @@ def test_nessie_head_goes_back_only_if_it_stays_there(floefs, follow, catch_up, 
 
 
 def test_deleted_nessie_reference_begins_no_hold_but_an_emptied_one_does(
-    follow, catch_up, report, primary
+    floefs, follow, catch_up, primary
 ):
+    def report(path):
+        return json.loads(floefs.succeed("status", path, "--json").stdout)
+
     server = nessie.shared()
     prefix = f"held-{os.urandom(4).hex()}-"
     deleted, emptied = server.new_ref(prefix + "a"), server.new_ref(prefix + "b")
