@@ -28,16 +28,13 @@ libfloe_a_SOURCES = \
 	fuse/ops.c \
 	fuse/passthrough.c fuse/passthrough.h \
 	fuse/server.c fuse/server.h \
-	fuse/statx.c fuse/statx.h \
 	fuse/tree.h \
 	src/auth/aws/chain.c src/auth/aws/chain.h \
 	src/auth/aws/config.c src/auth/aws/config.h \
 	src/auth/aws/files.c src/auth/aws/files.h \
 	src/auth/aws/metadata.c src/auth/aws/metadata.h \
-	src/auth/aws/process.c src/auth/aws/process.h \
 	src/auth/aws/reply.c src/auth/aws/reply.h \
 	src/auth/aws/search.c src/auth/aws/search.h \
-	src/auth/aws/sts.c src/auth/aws/sts.h \
 	src/auth/credentials.c src/auth/credentials.h \
 	src/auth/provider.c src/auth/provider.h \
 	src/base/duration.c src/base/duration.h \
@@ -60,33 +57,32 @@ libfloe_a_SOURCES = \
 	src/base/thread.c src/base/thread.h \
 	src/base/uri.c src/base/uri.h \
 	src/catalog/api.c src/catalog/api.h \
-	src/catalog/api_refusal.c src/catalog/api_refusal.h \
 	src/catalog/api_walk.c src/catalog/api_walk.h \
 	src/catalog/auth.c src/catalog/auth.h \
 	src/catalog/auth_aws.c src/catalog/auth_aws.h \
 	src/catalog/auth_oauth.c src/catalog/auth_oauth.h \
+	src/catalog/backend.h \
 	src/catalog/catalog.c src/catalog/catalog.h \
 	src/catalog/filter.c src/catalog/filter.h \
-	src/catalog/glue/glue.c src/catalog/glue/glue.h \
-	src/catalog/hadoop/folder.c src/catalog/hadoop/folder.h \
+	src/catalog/glue/glue.c \
+	src/catalog/hadoop/folder.c \
 	src/catalog/lookup.c src/catalog/lookup.h \
 	src/catalog/nessie/commit.c src/catalog/nessie/commit.h \
 	src/catalog/nessie/heads.c src/catalog/nessie/heads.h \
-	src/catalog/nessie/nessie.c src/catalog/nessie/nessie.h \
+	src/catalog/nessie/nessie.c \
 	src/catalog/nessie/reply.c src/catalog/nessie/reply.h \
 	src/catalog/nessie/store.c src/catalog/nessie/store.h \
 	src/catalog/place.c src/catalog/place.h \
-	src/catalog/rest/rest.c src/catalog/rest/rest.h \
+	src/catalog/rest/rest.c \
 	src/catalog/rest/server.c src/catalog/rest/server.h \
 	src/catalog/rest/tables.c src/catalog/rest/tables.h \
 	src/catalog/rest/vending.c src/catalog/rest/vending.h \
-	src/catalog/rest/walk.c src/catalog/rest/walk.h \
 	src/catalog/rollback.h \
 	src/catalog/source.c src/catalog/source.h \
 	src/catalog/spelling.c src/catalog/spelling.h \
 	src/catalog/sql/database.h \
 	src/catalog/sql/postgres.c \
-	src/catalog/sql/sql.c src/catalog/sql/sql.h \
+	src/catalog/sql/sql.c \
 	src/catalog/sql/sqlite.c \
 	src/catalog/version_names.c src/catalog/version_names.h \
 	src/cli/call.c src/cli/call.h \
@@ -100,15 +96,12 @@ libfloe_a_SOURCES = \
 	src/cli/commands/push_nessie.c src/cli/commands/push_nessie.h \
 	src/cli/commands/push_output.c src/cli/commands/push_output.h \
 	src/cli/commands/push_session.c src/cli/commands/push_session.h \
-	src/cli/commands/push_source.c src/cli/commands/push_source.h \
 	src/cli/commands/status.c src/cli/commands/status.h \
 	src/cli/commands/status_check.c \
 	src/cli/commands/status_watch.c \
 	src/cli/commands/unmount.c \
 	src/cli/commands/verify.c \
 	src/cli/commands/wait.c \
-	src/cli/commands/watch_view.c src/cli/commands/watch_view.h \
-	src/cli/config/conceal.c src/cli/config/conceal.h \
 	src/cli/config/config.c src/cli/config/config.h \
 	src/cli/config/fstab.c src/cli/config/fstab.h \
 	src/cli/config/misspelling.c src/cli/config/misspelling.h \
@@ -129,10 +122,8 @@ libfloe_a_SOURCES = \
 	src/cli/term/text_table.c src/cli/term/text_table.h \
 	src/cli/term/units.c src/cli/term/units.h \
 	src/control/control.c src/control/control.h \
-	src/control/estimate.c src/control/estimate.h \
 	src/control/export.c src/control/export.h \
 	src/control/export_list.c \
-	src/control/export_sample.c src/control/export_sample.h \
 	src/control/gc.c \
 	src/control/goal.c src/control/goal.h \
 	src/control/owner_link.c src/control/owner_link.h \
@@ -178,7 +169,6 @@ libfloe_a_SOURCES = \
 	src/iceberg/file_ends.c \
 	src/iceberg/locator.c src/iceberg/locator.h \
 	src/iceberg/manifest.c src/iceberg/manifest.h \
-	src/iceberg/manifest_list.c src/iceberg/manifest_list.h \
 	src/iceberg/metadata.c src/iceberg/metadata.h \
 	src/iceberg/overrides.h \
 	src/iceberg/partition.c src/iceberg/partition.h \
@@ -188,30 +178,23 @@ libfloe_a_SOURCES = \
 	src/iceberg/pin.c src/iceberg/pin.h \
 	src/iceberg/point.c src/iceberg/point.h \
 	src/iceberg/properties.c src/iceberg/properties.h \
-	src/iceberg/vectors.c src/iceberg/vectors.h \
 	src/push/destination.h \
 	src/push/losses.c src/push/losses.h \
 	src/push/metrics.c src/push/metrics.h \
-	src/push/nessie/backfill.c src/push/nessie/backfill.h \
-	src/push/nessie/backoff.c src/push/nessie/backoff.h \
 	src/push/nessie/backup.c src/push/nessie/backup.h \
 	src/push/nessie/change.c src/push/nessie/change.h \
 	src/push/nessie/commit_map.c src/push/nessie/commit_map.h \
 	src/push/nessie/compare.c src/push/nessie/compare.h \
 	src/push/nessie/content_copy.c src/push/nessie/content_copy.h \
 	src/push/nessie/heads.c src/push/nessie/heads.h \
-	src/push/nessie/inspect.c src/push/nessie/inspect.h \
 	src/push/nessie/layout.c src/push/nessie/layout.h \
 	src/push/nessie/mirror.c src/push/nessie/mirror.h \
 	src/push/nessie/prune.c src/push/nessie/prune.h \
 	src/push/nessie/replay.c src/push/nessie/replay.h \
 	src/push/nessie/staging_branch.c src/push/nessie/staging_branch.h \
-	src/push/nessie/view.c src/push/nessie/view.h \
-	src/push/primary.c src/push/primary.h \
 	src/push/priority_queue.c src/push/priority_queue.h \
 	src/push/push.c src/push/push.h \
 	src/push/source.c src/push/source.h \
-	src/push/steps/mirror.c src/push/steps/mirror.h \
 	src/push/steps/parts.c src/push/steps/parts.h \
 	src/push/steps/plan.c src/push/steps/plan.h \
 	src/push/steps/runner.c src/push/steps/runner.h \
@@ -237,7 +220,6 @@ libfloe_a_SOURCES = \
 	src/replica/fetch/completion.c src/replica/fetch/completion.h \
 	src/replica/fetch/fetcher.c src/replica/fetch/fetcher.h \
 	src/replica/fetch/loader.c src/replica/fetch/loader.h \
-	src/replica/fetch/names.c src/replica/fetch/names.h \
 	src/replica/fetch/reuse.c src/replica/fetch/reuse.h \
 	src/replica/fetch/rewrite.c \
 	src/replica/fetch/scan.c \
@@ -255,14 +237,12 @@ libfloe_a_SOURCES = \
 	src/replica/metrics.c src/replica/metrics.h \
 	src/replica/read/bypass.c src/replica/read/bypass.h \
 	src/replica/read/checker.c src/replica/read/checker.h \
-	src/replica/read/failures.c src/replica/read/failures.h \
 	src/replica/read/file_predictor.c src/replica/read/file_predictor.h \
 	src/replica/read/range_predictor.c src/replica/read/range_predictor.h \
 	src/replica/read/readahead.c src/replica/read/readahead.h \
 	src/replica/read/reader.c src/replica/read/reader.h \
 	src/replica/read/traversal.c src/replica/read/traversal.h \
 	src/replica/read/tree.c src/replica/read/tree.h \
-	src/replica/read/visibility.c src/replica/read/visibility.h \
 	src/replica/replica.c src/replica/replica.h \
 	src/replica/settings.c src/replica/settings.h \
 	src/replica/sync/copier.c src/replica/sync/copier.h \
@@ -275,7 +255,6 @@ libfloe_a_SOURCES = \
 	src/replica/upkeep/audit.c \
 	src/replica/upkeep/cached_object.h \
 	src/replica/upkeep/collector.c src/replica/upkeep/collector.h \
-	src/replica/upkeep/pack.c src/replica/upkeep/pack.h \
 	src/replica/upkeep/repair.c \
 	src/replica/upkeep/retention.c src/replica/upkeep/retention.h \
 	src/replica/upkeep/scrub.c src/replica/upkeep/scrub.h \
@@ -294,9 +273,8 @@ libfloe_a_SOURCES = \
 	src/store/drafts.c src/store/drafts.h \
 	src/store/file/draft.c src/store/file/draft.h \
 	src/store/file/file.c src/store/file/file.h \
-	src/store/file/sink.c src/store/file/sink.h \
+	src/store/file/sink.c \
 	src/store/file/watchdog.c src/store/file/watchdog.h \
-	src/store/gcs/assertion.c src/store/gcs/assertion.h \
 	src/store/gcs/config.c src/store/gcs/config.h \
 	src/store/gcs/gcs.c src/store/gcs/gcs.h \
 	src/store/gcs/sink.c \
@@ -305,9 +283,8 @@ libfloe_a_SOURCES = \
 	src/store/hdfs/digest.c src/store/hdfs/digest.h \
 	src/store/hdfs/draft.c src/store/hdfs/draft.h \
 	src/store/hdfs/path.c src/store/hdfs/path.h \
-	src/store/hdfs/read.c src/store/hdfs/read.h \
 	src/store/hdfs/reply.c src/store/hdfs/reply.h \
-	src/store/hdfs/sink.c src/store/hdfs/sink.h \
+	src/store/hdfs/sink.c \
 	src/store/hdfs/webhdfs.c src/store/hdfs/webhdfs.h \
 	src/store/overlap.c src/store/overlap.h \
 	src/store/parts.c src/store/parts.h \
@@ -316,11 +293,10 @@ libfloe_a_SOURCES = \
 	src/store/remote_list.c \
 	src/store/s3/call.c src/store/s3/call.h \
 	src/store/s3/config.c src/store/s3/config.h \
-	src/store/s3/copy.c src/store/s3/copy.h \
 	src/store/s3/location.c src/store/s3/location.h \
 	src/store/s3/reply.c src/store/s3/reply.h \
 	src/store/s3/s3.c src/store/s3/s3.h \
-	src/store/s3/sink.c src/store/s3/sink.h \
+	src/store/s3/sink.c \
 	src/store/s3/upload.c src/store/s3/upload.h \
 	src/store/sink.h \
 	src/store/store.c src/store/store.h \

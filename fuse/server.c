@@ -1,15 +1,69 @@
 #include "fuse/internal.h"
-#include "fuse/statx.h"
+#include "fuse/libfuse.h"
 #include "src/base/fd.h"
 
 #include <fcntl.h>
 #include <poll.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <sys/mman.h>
 
 /* No request holds a thread while it waits, so a few are enough. */
 #define MAX_THREADS 8
 #define MIN_THREADS 2
+
+/* libfuse 3.18, if it was built without statx as conda-forge's is, takes the kernel's
+ * STATX requests and never answers them. Whoever asks for a file's birth time, as every
+ * Rust program does, then hangs beyond killing. */
+
+#if FUSE_VERSION >= FUSE_MAKE_VERSION(3, 18)
+
+#include <errno.h>
+#include <linux/fuse.h>
+#include <string.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+/* Older kernel headers lack it. */
+#define OPCODE_STATX 52
+
+/* libfuse takes EINTR as a reason to read again. */
+static ssize_t read_request(int fd, void *buffer, size_t capacity, void *server)
+{
+    struct fuse_in_header request;
+    ssize_t size = read(fd, buffer, capacity);
+    if (size < (ssize_t)sizeof request)
+        return size;
+    memcpy(&request, buffer, sizeof request);
+    if (request.opcode != OPCODE_STATX)
+        return size;
+    struct fuse_out_header reply = {sizeof reply, -ENOSYS, request.unique};
+    if (write(fd, &reply, sizeof reply) >= 0)
+        errno = EINTR;
+    return -1;
+}
+
+static ssize_t write_reply(int fd, struct iovec *parts, int count, void *server)
+{
+    return writev(fd, parts, count);
+}
+
+/* Has a mounted session decline those requests before libfuse sees them. After the first,
+ * the kernel asks with GETATTR instead. */
+static bool decline_statx(struct fuse_session *session)
+{
+    static const struct fuse_custom_io io = {.writev = write_reply, .read = read_request};
+    return fuse_session_custom_io(session, &io, fuse_session_fd(session)) == 0;
+}
+
+#else
+
+bool decline_statx(struct fuse_session *session)
+{
+    return true;
+}
+
+#endif
 
 /* libfuse and fusermount3 explain a failure on stderr and nowhere else. This
  * catches what they say, so that it can become part of one error. */
@@ -64,7 +118,7 @@ static bool mount_session(floe_server *server, const struct floe_mount *mount, G
     server->session = new_session(server, mount);
     bool mounted = server->session && fuse_set_signal_handlers(server->session) == 0 &&
                    fuse_session_mount(server->session, mount->mountpoint) == 0 &&
-                   floe_statx_decline(server->session);
+                   decline_statx(server->session);
     g_autofree char *said = capture_end(capture);
     if (!server->session)
         return floe_fail(error, EINVAL, "bad -o: %s", said);

@@ -2,12 +2,8 @@
 
 #include "src/base/uri.h"
 #include "src/catalog/auth.h"
-#include "src/catalog/glue/glue.h"
-#include "src/catalog/hadoop/folder.h"
-#include "src/catalog/nessie/nessie.h"
-#include "src/catalog/rest/rest.h"
+#include "src/catalog/backend.h"
 #include "src/catalog/source.h"
-#include "src/catalog/sql/sql.h"
 #include "src/iceberg/pathmap.h"
 
 #define MAX_PASSED_OVER 1000000

@@ -1,19 +1,58 @@
 #include "src/base/log.h"
+#include "src/catalog/source.h"
 #include "src/cli/commands/commands.h"
-#include "src/cli/config/conceal.h"
 #include "src/cli/config/fstab.h"
 #include "src/cli/config/option_table.h"
+#include "src/cli/config/settings.h"
 #include "src/cli/config/suggest.h"
 
 #include <fcntl.h>
+#include <glib.h>
 #include <signal.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
 #define MAX_DESCRIPTORS 1048576
 #define MOUNT_EXIT_USAGE 1
 #define MOUNT_EXIT_FAILED 32
+
+/* Every user can read a process's arguments, in ps and /proc, for as long as it runs. */
+
+/* Where a setting may begin: alone, after "--set=", or among fstab's options. */
+#define SETTING "(?:^|(?<=,)|(?<=set=))(header\\.[^=]*|[\\w.-]+)="
+
+static char *concealed(const char *argument)
+{
+    g_autoptr(GRegex) regex = g_regex_new(SETTING, G_REGEX_RAW, 0, NULL);
+    g_autoptr(GMatchInfo) match = NULL;
+    for (g_regex_match(regex, argument, 0, &match); g_match_info_matches(match);
+         g_match_info_next(match, NULL)) {
+        g_autofree char *key = g_match_info_fetch(match, 1);
+        int end;
+        g_match_info_fetch_pos(match, 0, NULL, &end);
+        if (g_str_has_prefix(key, "header.") || floe_setting_is_credential(key))
+            return g_strndup(argument, (size_t)end);
+    }
+    return floe_source_without_password(argument);
+}
+
+/* Returns a copy of `arguments`, and wipes from the originals the values of secret
+ * settings and the passwords in addresses. */
+static GStrv conceal_arguments(char **arguments)
+{
+    GStrv copy = g_strdupv(arguments);
+    for (; *arguments; arguments++) {
+        g_autofree char *shown = strpbrk(*arguments, "=@") ? concealed(*arguments) : NULL;
+        if (!shown)
+            continue;
+        size_t size = strlen(*arguments);
+        memset(*arguments, 0, size);
+        g_strlcpy(*arguments, shown, size + 1);
+    }
+    return copy;
+}
 
 static const struct command {
     const char *name;
@@ -222,7 +261,7 @@ int main(int argc, char **argv)
         floe_log("a command is needed; see floefs --help");
         return FLOE_EXIT_USAGE;
     }
-    g_auto(GStrv) arguments = floe_arguments_conceal(argv + 1);
+    g_auto(GStrv) arguments = conceal_arguments(argv + 1);
     if (floe_fstab_is_caller(argv[0], arguments))
         return run_helper(arguments);
     enum floe_exit code = run(arguments[0], arguments + 1);

@@ -41,3 +41,8 @@ static inline uint64_t floe_json_inode(const json_t *object, const char *key)
 {
     return (uint64_t)floe_json_integer(object, key, 0);
 }
+
+/* Answers the "files" of floe_store_sample for the request's "folder"%, with the replica's own
+ * credentials; or why it cannot, as "failure" and its "errno". */
+void floe_serve_sample(floe_replica *replica, const json_t *request,
+                       const struct floe_client *client, json_t *answer);

@@ -2,7 +2,6 @@
 
 #include "src/base/log.h"
 #include "src/control/export.h"
-#include "src/control/export_sample.h"
 #include "src/replica/health.h"
 #include "src/replica/sync/follower.h"
 #include "src/replica/sync/hold.h"
@@ -74,16 +73,6 @@ bool floe_request_accept_drops(floe_replica *replica, const json_t *request, jso
         floe_log_at(FLOE_LOG_INFO, "--accept-drops has ended the hold on %u tables", held);
     json_object_set_new(answer, "accepted", json_integer(held));
     return true;
-}
-
-struct floe_tally floe_table_tally(floe_replica *replica, uint64_t table, uint64_t version,
-                                   enum floe_history asked)
-{
-    g_autoptr(floe_version) record = floe_version_load(replica->index, version, NULL);
-    if (!record)
-        return (struct floe_tally){0};
-    return floe_health_tally(replica->health, table, version,
-                             floe_replica_history(replica, asked, record));
 }
 
 void floe_tally_to_json(const struct floe_tally *tally, json_t *object)

@@ -64,9 +64,6 @@ char *floe_request_hold(floe_replica *replica, const json_t *request);
 /* --accept-drops at the request's path. Answers how many tables were held as "accepted". */
 bool floe_request_accept_drops(floe_replica *replica, const json_t *request, json_t *answer);
 
-/* The tally of a table's version, under the history that applies to it. */
-struct floe_tally floe_table_tally(floe_replica *replica, uint64_t table, uint64_t version,
-                                   enum floe_history asked);
 void floe_tally_to_json(const struct floe_tally *tally, json_t *object);
 
 /* A progress report: the tallies of the tables' candidates, added up. */

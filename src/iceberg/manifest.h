@@ -9,3 +9,10 @@ bool floe_manifest_scan(const struct floe_reference *self, struct floe_span byte
 
 bool floe_manifest_rewrite(struct floe_span bytes, const struct floe_rewriter *rewriter,
                            struct floe_output *output, GError **error);
+
+/* The same for a snapshot's manifest list. */
+bool floe_list_scan(const struct floe_reference *self, struct floe_span bytes,
+                    floe_reference_fn *visit, void *data, GError **error);
+
+bool floe_list_rewrite(struct floe_span bytes, const struct floe_rewriter *rewriter,
+                       struct floe_output *output, GError **error);

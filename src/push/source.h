@@ -82,3 +82,8 @@ bool floe_push_source_check_disjoint(const struct floe_push_source *source,
                                      const char *source_folder,
                                      const struct floe_destination *destination, const char *folder,
                                      GError **error);
+
+/* A primary as the source. What `config` and `remaps` point to must outlive it. Makes no request.
+ */
+struct floe_push_source *floe_primary_new(const struct floe_catalog_config *config,
+                                          const struct floe_remap *remaps, size_t remap_count);

@@ -332,3 +332,13 @@ void floe_health_free(floe_health *health)
     pthread_mutex_destroy(&health->lock);
     g_free(health);
 }
+
+struct floe_tally floe_table_tally(floe_replica *replica, uint64_t table, uint64_t version,
+                                   enum floe_history asked)
+{
+    g_autoptr(floe_version) record = floe_version_load(replica->index, version, NULL);
+    if (!record)
+        return (struct floe_tally){0};
+    return floe_health_tally(replica->health, table, version,
+                             floe_replica_history(replica, asked, record));
+}

@@ -50,3 +50,7 @@ void floe_health_save(floe_health *health);
 
 /* Whether trying again is of no use until the table changes. */
 bool floe_error_is_refusal(const GError *error);
+
+/* The tally of a table's version, under the history that applies to it. */
+struct floe_tally floe_table_tally(floe_replica *replica, uint64_t table, uint64_t version,
+                                   enum floe_history asked);

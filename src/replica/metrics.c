@@ -3,7 +3,6 @@
 #include "cache/space.h"
 #include "src/base/exposition.h"
 #include "src/base/metrics.h"
-#include "src/control/service.h"
 #include "src/http/traffic.h"
 #include "src/replica/health.h"
 #include "src/replica/sync/follower.h"

@@ -1,7 +1,7 @@
 #include "src/replica/settings.h"
 
 #include "src/base/setting.h"
-#include "src/catalog/glue/glue.h"
+#include "src/catalog/backend.h"
 #include "src/replica/index/keys.h"
 
 #include <inttypes.h>

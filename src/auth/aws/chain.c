@@ -1,13 +1,230 @@
 #include "src/auth/aws/chain.h"
 
 #include "src/auth/aws/metadata.h"
-#include "src/auth/aws/process.h"
 #include "src/auth/aws/reply.h"
-#include "src/auth/aws/sts.h"
+#include "src/auth/aws/search.h"
+#include "src/base/fd.h"
 #include "src/base/setting.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <spawn.h>
+#include <sys/wait.h>
 
 #define MAX_ROLES 16
 #define TOKEN_FILE "AWS_WEB_IDENTITY_TOKEN_FILE"
+
+/* A role's credentials, from AWS's Security Token Service. */
+
+struct floe_aws_role {
+    const char *arn;
+    /* Optional: */
+    const char *session_name;
+    const char *external_id;
+    const char *duration_s;
+};
+
+static GString *form_for(const char *action, const struct floe_aws_role *role)
+{
+    GString *form = g_string_new("Version=2011-06-15");
+    floe_form_add(form, "Action", action);
+    floe_form_add(form, "RoleArn", role->arn);
+    floe_form_add(form, "RoleSessionName", role->session_name ? role->session_name : PACKAGE_NAME);
+    floe_form_add(form, "DurationSeconds", role->duration_s);
+    return form;
+}
+
+/* A bad value stays out of the message: it may hold a password. */
+static char *endpoint_of(const struct floe_aws_search *search, GError **error)
+{
+    const char *given = floe_aws_endpoint(search->config, "sts");
+    if (!floe_aws_is_name(search->region))
+        floe_fail(error, EINVAL, "STS needs a region such as us-east-1; check AWS_REGION");
+    else if (given && !floe_is_plain_url(given))
+        floe_fail(error, EINVAL, "STS's endpoint must look like https://HOST[:PORT]");
+    else
+        return given ? g_strdup(given) : floe_aws_own_endpoint("sts", search->region);
+    return NULL;
+}
+
+/* `token` is the secret that the request bears, if any. With no `caller` it is not signed. */
+static floe_credentials *post(const struct floe_aws_search *search, const GString *form,
+                              const floe_credentials *caller, const char *token, GError **error)
+{
+    g_autofree char *endpoint = endpoint_of(search, error);
+    if (!endpoint)
+        return NULL;
+    g_autofree char *server = g_strconcat("STS at ", endpoint, NULL);
+    g_autoptr(floe_buffered_request) request =
+        floe_aws_request_new(search, server, "check the network and AWS_ENDPOINT_URL_STS");
+    request->url = g_steal_pointer(&endpoint);
+    request->body = form->str;
+    g_ptr_array_add(request->headers, g_strdup("content-type: application/x-www-form-urlencoded"));
+    if (caller)
+        floe_buffered_request_sign(request, &caller->access_key, "sts", search->region);
+    if (!floe_aws_ask(search, request, error))
+        return NULL;
+
+    struct floe_span answer = floe_span_of_bytes(request->answer);
+    if (request->status == 200)
+        return floe_aws_credentials_from_xml(answer, error);
+    g_autofree char *code = floe_aws_error_code(answer, token);
+    /* STS throttles, and reports a silent identity provider, with a 400. */
+    if (floe_http_is_transient(request->status) || g_str_has_prefix(code, "Throttling") ||
+        g_str_equal(code, "IDPCommunicationError"))
+        floe_fail(error, EHOSTDOWN, "%s answers HTTP %ld%s%s for now", server, request->status,
+                  *code ? " " : "", code);
+    else
+        floe_fail(error, EACCES, "%s answers HTTP %ld%s%s; check the role and whom it trusts",
+                  server, request->status, *code ? " " : "", code);
+    return NULL;
+}
+
+static floe_credentials *sts_assume_role(const struct floe_aws_search *search,
+                                         const struct floe_aws_role *role,
+                                         const floe_credentials *caller, GError **error)
+{
+    g_autoptr(GString) form = form_for("AssumeRole", role);
+    floe_form_add(form, "ExternalId", role->external_id);
+    return post(search, form, caller, caller->access_key.session_token, error);
+}
+
+/* Reads the token afresh, since whoever issues it also replaces it. */
+static floe_credentials *sts_assume_web_identity(const struct floe_aws_search *search,
+                                                 const struct floe_aws_role *role,
+                                                 const char *token_file, GError **error)
+{
+    g_autofree char *token = floe_aws_read_token(search, token_file, error);
+    if (!token)
+        return NULL;
+    g_autoptr(GString) form = form_for("AssumeRoleWithWebIdentity", role);
+    floe_form_add(form, "WebIdentityToken", token);
+    return post(search, form, NULL, token, error);
+}
+
+/* Credentials from a profile's credential_process. */
+
+#define MAX_OUTPUT_BYTES (1 << 20)
+#define TICK_MS 10
+
+/* In a process group of its own, so that its children can be killed with it, and free
+ * of our blocked and ignored signals. */
+static void set_attributes(posix_spawnattr_t *attributes)
+{
+    sigset_t none, all;
+    sigemptyset(&none);
+    sigfillset(&all);
+    posix_spawnattr_init(attributes);
+    posix_spawnattr_setsigmask(attributes, &none);
+    posix_spawnattr_setsigdefault(attributes, &all);
+    posix_spawnattr_setflags(attributes, POSIX_SPAWN_SETPGROUP | POSIX_SPAWN_SETSIGMASK |
+                                             POSIX_SPAWN_SETSIGDEF);
+}
+
+static void set_files(posix_spawn_file_actions_t *files, const char *folder, int output_fd)
+{
+    posix_spawn_file_actions_init(files);
+    posix_spawn_file_actions_addopen(files, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+    posix_spawn_file_actions_adddup2(files, output_fd, STDOUT_FILENO);
+    posix_spawn_file_actions_addopen(files, STDERR_FILENO, "/dev/null", O_WRONLY, 0);
+    posix_spawn_file_actions_addclosefrom_np(files, STDERR_FILENO + 1);
+    if (access(folder, X_OK) == 0)
+        posix_spawn_file_actions_addchdir_np(files, folder);
+}
+
+static bool spawn(const floe_aws_config *config, const char *command, int output_fd, pid_t *child,
+                  GError **error)
+{
+    g_auto(GStrv) words = NULL;
+    if (!g_shell_parse_argv(command, NULL, &words, NULL))
+        return floe_fail(error, EINVAL, "credential_process is empty, or leaves a quote open");
+    g_autofree char *program =
+        strchr(words[0], '/') ? floe_aws_path(config, words[0]) : g_strdup(words[0]);
+    posix_spawnattr_t attributes;
+    posix_spawn_file_actions_t files;
+    set_attributes(&attributes);
+    set_files(&files, config->folder, output_fd);
+    int code = posix_spawnp(child, program, &files, &attributes, words, environ);
+    posix_spawn_file_actions_destroy(&files);
+    posix_spawnattr_destroy(&attributes);
+    return code == 0 ||
+           floe_fail(error, code, "cannot start credential_process: %s", strerror(code));
+}
+
+/* Reads what there is, waiting this long for more. */
+static void drain(int fd, int wait_ms, GByteArray *output)
+{
+    uint8_t chunk[4096];
+    struct pollfd pipe = {.fd = fd, .events = POLLIN};
+    for (; output->len <= MAX_OUTPUT_BYTES && poll(&pipe, 1, wait_ms) > 0; wait_ms = 0) {
+        ssize_t size = read(fd, chunk, sizeof chunk);
+        if (size <= 0)
+            return;
+        g_byte_array_append(output, chunk, (guint)size);
+    }
+}
+
+static bool may_go_on(const struct floe_aws_search *search, const GByteArray *output,
+                      GError **error)
+{
+    if (output->len > MAX_OUTPUT_BYTES)
+        return floe_fail(error, EFBIG, "credential_process prints over 1 MiB");
+    return (floe_now_ms() < search->deadline_ms && !*search->stopping) ||
+           floe_fail(error, EHOSTDOWN,
+                     "credential_process does not end; it cannot ask for input, and may need a "
+                     "longer --timeout");
+}
+
+/* One that has become another user's, as under sudo, cannot be killed and is not waited for. */
+static void end_child(pid_t child)
+{
+    kill(-child, SIGKILL);
+    if (kill(child, SIGKILL) == 0)
+        waitpid(child, NULL, 0);
+}
+
+/* It is the exit that counts, not the pipe's end, which an agent that it starts may hold. */
+static bool collect(const struct floe_aws_search *search, pid_t child, int fd, GByteArray *output,
+                    GError **error)
+{
+    int status = 0;
+    while (waitpid(child, &status, WNOHANG) == 0) {
+        if (!may_go_on(search, output, error)) {
+            end_child(child);
+            return false;
+        }
+        drain(fd, TICK_MS, output);
+    }
+    drain(fd, 0, output);
+    return status == 0 ||
+           floe_fail(error, EACCES, "credential_process ends with %s %d; run it to see why",
+                     WIFEXITED(status) ? "exit code" : "signal",
+                     WIFEXITED(status) ? WEXITSTATUS(status) : WTERMSIG(status));
+}
+
+/* Splits `command` as a shell does, but runs none, and kills it at the deadline. No error
+ * quotes its arguments or its output, and its stderr is dropped: all may hold secrets. */
+static floe_credentials *credentials_from_process(const struct floe_aws_search *search,
+                                                  const char *command, GError **error)
+{
+    int ends[2];
+    if (pipe2(ends, O_CLOEXEC) != 0) {
+        floe_fail_errno(error, "cannot start credential_process");
+        return NULL;
+    }
+    /* With the writing end open here too, poll waits instead of reporting a hang-up. */
+    g_auto(floe_fd) reading = ends[0];
+    g_auto(floe_fd) writing = ends[1];
+    g_autoptr(GByteArray) output = g_byte_array_new();
+    pid_t child;
+    if (!spawn(search->config, command, writing, &child, error) ||
+        !collect(search, child, reading, output, error))
+        return NULL;
+    floe_credentials *credentials =
+        floe_aws_credentials_from_json(floe_span_of_array(output), error);
+    g_prefix_error(error, "credential_process: ");
+    return credentials;
+}
 
 typedef floe_credentials *source_fn(const struct floe_aws_search *search, GError **error);
 
@@ -59,7 +276,7 @@ static floe_credentials *from_web_identity(const struct floe_aws_search *search,
     };
     floe_credentials *credentials = NULL;
     if (role.arn)
-        credentials = floe_sts_assume_web_identity(search, &role, floe_variable(TOKEN_FILE), error);
+        credentials = sts_assume_web_identity(search, &role, floe_variable(TOKEN_FILE), error);
     else
         floe_fail(error, EINVAL, "AWS_ROLE_ARN is not set");
     return credit(credentials, "the web identity in " TOKEN_FILE, error);
@@ -140,7 +357,7 @@ static floe_credentials *from_role(const struct floe_aws_search *search, GHashTa
     if (value_of(profile, "mfa_serial"))
         return refuse_login("MFA", role_chain->name, error);
     if (token_file)
-        return floe_sts_assume_web_identity(search, &role, token_file, error);
+        return sts_assume_web_identity(search, &role, token_file, error);
     if (!source_profile == !credential_source) {
         floe_fail(error, EINVAL, "role_arn needs either source_profile or credential_source");
         return NULL;
@@ -148,7 +365,7 @@ static floe_credentials *from_role(const struct floe_aws_search *search, GHashTa
     g_autoptr(floe_credentials) caller =
         source_profile ? from_profile(search, source_profile, role_chain, error)
                        : from_credential_source(search, credential_source, error);
-    return caller ? floe_sts_assume_role(search, &role, caller, error) : NULL;
+    return caller ? sts_assume_role(search, &role, caller, error) : NULL;
 }
 
 static bool is_endless(const struct role_chain *role_chain)
@@ -178,7 +395,7 @@ static floe_credentials *resolve(const struct floe_aws_search *search, GHashTabl
     else if (has_role)
         return from_role(search, profile, role_chain, error);
     else if (value_of(profile, "credential_process"))
-        return floe_process_credentials(search, value_of(profile, "credential_process"), error);
+        return credentials_from_process(search, value_of(profile, "credential_process"), error);
     else if (needs_login(profile))
         return refuse_login("SSO or a browser", role_chain->name, error);
     else

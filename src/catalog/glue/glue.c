@@ -1,6 +1,8 @@
-/* GetTables gives each table's metadata file, so a poll costs one request for
+/* The AWS Glue Data Catalog: glue://, or glue://CATALOG_ID.
+ *
+ * GetTables gives each table's metadata file, so a poll costs one request for
  * each page of databases and of tables, and none for each table that is listed. */
-#include "src/catalog/glue/glue.h"
+#include "src/catalog/backend.h"
 
 #include "src/base/setting.h"
 #include "src/base/uri.h"

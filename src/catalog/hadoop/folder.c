@@ -1,6 +1,9 @@
-/* The tree is searched a level at a time, with the requests of a level in
+/* A folder as a catalog: one table, or a warehouse with tables at its leaves. A
+ * table is a folder whose metadata/ holds a metadata file.
+ *
+ * The tree is searched a level at a time, with the requests of a level in
  * parallel. A table costs one listing, and any other folder two. */
-#include "src/catalog/hadoop/folder.h"
+#include "src/catalog/backend.h"
 
 #include "src/base/semaphore.h"
 #include "src/base/uri.h"

@@ -1,6 +1,8 @@
-/* A poll asks where the references are, and reads the commit of each that has moved.
+/* Nessie, through its API v2: the tables of one or more branches or tags.
+ *
+ * A poll asks where the references are, and reads the commit of each that has moved.
  * A reference is listed whole or not at all: what cannot be read is the listing's gap. */
-#include "src/catalog/nessie/nessie.h"
+#include "src/catalog/backend.h"
 
 #include "src/catalog/nessie/commit.h"
 

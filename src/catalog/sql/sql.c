@@ -1,7 +1,9 @@
-/* A poll is one query of iceberg_tables, and so one state of the catalog. The rows of
+/* The SQL catalog that PyIceberg and Java's JdbcCatalog share, in SQLite or PostgreSQL.
+ *
+ * A poll is one query of iceberg_tables, and so one state of the catalog. The rows of
  * several catalogs may share that table; their names are asked for only while ours
  * is unknown or has no tables. */
-#include "src/catalog/sql/sql.h"
+#include "src/catalog/backend.h"
 
 #include "src/base/uri.h"
 #include "src/catalog/sql/database.h"

@@ -4,14 +4,18 @@
 #include "src/base/uri.h"
 #include "src/catalog/api_walk.h"
 #include "src/catalog/nessie/commit.h"
+#include "src/catalog/source.h"
+#include "src/iceberg/metadata.h"
 #include "src/iceberg/pathmap.h"
 #include "src/iceberg/pin.h"
-#include "src/push/nessie/inspect.h"
+#include "src/iceberg/properties.h"
 #include "src/push/nessie/layout.h"
-#include "src/push/nessie/view.h"
 #include "src/push/table_push.h"
 #include "src/push/target/copy_files.h"
 #include "src/push/target/intents.h"
+#include "src/push/target/journal.h"
+#include "src/push/target/overlap_check.h"
+#include "src/push/target/target.h"
 
 #include <inttypes.h>
 
@@ -19,6 +23,179 @@
 /* An open target table spares a listing of its folder, and holds some 80 bytes for each file there.
  */
 #define MAX_IDLE_TABLES 64
+
+/* A view in a mirror: its one metadata file, with a location in the target. */
+
+/* The catalog has placed the file, so it may be read where it is. */
+static json_t *read_view(struct floe_push_source *source, const char *uri, GError **error)
+{
+    g_autofree char *scope = floe_metadata_scope(uri);
+    floe_source_version version = {
+        source, .placement = {.aliases = (char *[]){NULL}, .scopes = (char *[]){scope, NULL}}};
+    g_auto(floe_original) original = FLOE_ORIGINAL_INIT;
+    if (!floe_original_open(&original, &version, &(struct floe_reference){.path = uri}, error))
+        return NULL;
+    g_autoptr(GBytes) bytes = floe_get_whole(&original.object, FLOE_METADATA_MAX_BYTES, error);
+    g_autoptr(json_t) view = bytes ? floe_metadata_json(floe_span_of_bytes(bytes), error) : NULL;
+    if (view && floe_json_string(view, "location") && floe_json_string(view, "view-uuid"))
+        return g_steal_pointer(&view);
+    if (view)
+        floe_fail(error, EBADMSG, "damaged or not a view: no view-uuid or location");
+    g_prefix_error(error, "%s: ", original.label);
+    return NULL;
+}
+
+static bool put_once(floe_target *target, const char *uri, struct floe_span text, bool is_committed,
+                     uint64_t *bytes, GError **error)
+{
+    enum floe_mirror_file state;
+    if (!floe_mirror_find_file(target, uri, text, is_committed, &state, error))
+        return false;
+    bool is_held = state == FLOE_MIRROR_FILE_SOUND;
+    *bytes = is_held ? 0 : text.size;
+    /* Whoever else writes it meanwhile writes the same. */
+    return is_held || target->config->is_dry_run ||
+           floe_target_put(target, uri, text, FLOE_PUT_REPLACE, error);
+}
+
+/* Copies the file at `uri`, unless this is a dry run, and returns its URI as engines see it. Sets
+ * `*bytes` to its size, or to 0 if it was there. `held` is the URI that the mirror's head has for
+ * it, or NULL. ENOENT means that the source has lost it. */
+static char *write_view(floe_target *target, const char *uri, const char *held, uint64_t *bytes,
+                        GError **error)
+{
+    const struct floe_destination *destination = target->destination;
+    g_autoptr(json_t) view = read_view(target->config->source, uri, error);
+    if (!view)
+        return NULL;
+    floe_properties_clean_metadata(view);
+    floe_mirror_drop_private(json_object_get(view, "properties"));
+    g_autofree char *home = floe_uri_folder(floe_json_string(view, "location"));
+    g_autofree char *path = floe_mirror_folder(home, floe_json_string(view, "view-uuid"));
+    g_autofree char *name = floe_mirror_metadata_name(uri, view);
+    g_autofree char *folder = floe_uri_join(destination->uri, path);
+    g_autofree char *location = floe_uri_join(destination->root, path);
+    g_autofree char *file = floe_uri_join(folder, name);
+
+    json_object_set_new(view, "location", floe_json_text(location));
+    g_autofree char *text = floe_json_format(view);
+    g_autofree char *mirrored = floe_uri_join(location, name);
+    if (!floe_push_source_check_disjoint(target->config->source, home, destination, folder,
+                                         error) ||
+        !floe_apart_check(target, uri, NULL, folder, error) ||
+        !put_once(target, file, floe_span_of_string(text), g_strcmp0(held, mirrored) == 0, bytes,
+                  error))
+        return NULL;
+    return g_steal_pointer(&mirrored);
+}
+
+/* Checks a mirrored table or view from the target alone, for when the source has lost its copy. */
+
+/* As the target lists it, and what any line of the journal says of that. */
+struct file {
+    struct floe_object_id id;
+    uint64_t size;
+    uint64_t tag;
+    bool is_recorded;
+    bool fits_size;
+    bool has_tag;
+    bool fits_tag;
+};
+
+struct inspection {
+    floe_target *target;
+    const char *folder;   /* the table's, in the target */
+    const char *location; /* the same, as engines see it */
+    GHashTable *listed;   /* the set of struct file there */
+    GHashTable *scanned;
+};
+
+static void note_listed(void *files, const struct floe_listed_file *listed)
+{
+    struct file file = {.id = floe_object_id_of(listed->name),
+                        .size = listed->size,
+                        .tag = floe_tag_digest(listed->tag)};
+    if (!listed->is_archived)
+        g_hash_table_add(files, g_memdup2(&file, sizeof file));
+}
+
+static void note_record(void *files, const struct floe_piece *piece, const struct floe_line *line)
+{
+    struct floe_object_id id = floe_object_id_of(line->name);
+    struct file *file = g_hash_table_lookup(files, &id);
+    if (!file)
+        return;
+    file->is_recorded = true;
+    file->fits_size |= line->size == file->size;
+    file->has_tag |= line->tag > FLOE_TAG_UNCHECKED && file->tag != 0;
+    file->fits_tag |= line->tag == file->tag;
+}
+
+static bool has_changed(const struct file *file)
+{
+    if (file->is_recorded && !file->fits_size)
+        return true;
+    return file->has_tag && !file->fits_tag;
+}
+
+static bool read_records(const struct inspection *inspection, GError **error)
+{
+    g_autoptr(floe_journal) journal =
+        floe_journal_open(inspection->target, inspection->folder, error);
+    if (!journal)
+        return false;
+    g_autoptr(GPtrArray) records = floe_journal_pieces(journal, FLOE_PIECE_RECORD);
+    return floe_journal_read(journal, records, note_record, inspection->listed, error);
+}
+
+static bool inspect_file(void *data, const struct floe_reference *file, GError **error)
+{
+    const struct inspection *inspection = data;
+    const char *name = floe_uri_below(file->path, inspection->location);
+    struct floe_object_id id = floe_object_id_of(name ? name : "");
+    const struct file *listed = g_hash_table_lookup(inspection->listed, &id);
+    if (!listed)
+        return file->is_optional || floe_fail(error, ENOENT, "%s is gone", file->path);
+    if (has_changed(listed))
+        return floe_fail(error, EBADMSG, "%s has changed since it was mirrored", file->path);
+    bool names_files = file->kind == FLOE_FILE_LIST || file->kind == FLOE_FILE_MANIFEST;
+    if (!names_files || !floe_object_set_add(inspection->scanned, id))
+        return true;
+    g_autofree char *uri = floe_uri_join(inspection->folder, name);
+    g_autoptr(GBytes) bytes = floe_target_get(inspection->target, uri, error);
+    return bytes && floe_file_scan(file, floe_span_of_bytes(bytes), inspect_file, data, error);
+}
+
+/* Reads the metadata file at `location`, as engines see it, and every manifest below it. Fails,
+ * naming the file, if one that they reach is missing or archived, or is not as the
+ * journal recorded it. */
+static bool inspect_files(floe_target *target, const char *location, GError **error)
+{
+    const struct floe_destination *destination = target->destination;
+    const char *name = floe_uri_below(location, destination->root);
+    if (!name)
+        return floe_fail(error, ENOENT, "%s is not in the target", location);
+    g_autofree char *uri = floe_uri_join(destination->uri, name);
+    g_autoptr(GBytes) bytes = floe_target_get(target, uri, error);
+    g_autoptr(json_t) json = bytes ? floe_metadata_json(floe_span_of_bytes(bytes), error) : NULL;
+    if (!json || json_object_get(json, "view-uuid"))
+        return json;
+    g_autoptr(floe_metadata) metadata = floe_metadata_parse(floe_span_of_bytes(bytes), error);
+    if (!metadata)
+        return false;
+    g_autofree char *path = g_strndup(name, strcspn(name, "/"));
+    g_autofree char *folder = floe_uri_join(destination->uri, path);
+    g_autoptr(GHashTable) listed = floe_object_set_new();
+    g_autoptr(GHashTable) scanned = floe_object_set_new();
+    struct inspection inspection = {.target = target,
+                                    .folder = folder,
+                                    .location = metadata->location,
+                                    .listed = listed,
+                                    .scanned = scanned};
+    return floe_target_walk(target, folder, note_listed, listed, error) &&
+           read_records(&inspection, error) &&
+           floe_metadata_scan(metadata, inspect_file, &inspection, error);
+}
 
 struct floe_content_copy {
     floe_target *target;
@@ -348,7 +525,7 @@ static bool copy_view(struct version_copy *version_copy, GError **error)
     if (version_copy->visitor)
         return true;
     struct floe_key_change *key_change = version_copy->key_change;
-    version_copy->location = floe_mirror_view(
+    version_copy->location = write_view(
         version_copy->content_copy->target, version_copy->entry->metadata_uri,
         floe_json_string(key_change->held, "metadataLocation"), &key_change->bytes, error);
     key_change->files = key_change->bytes > 0;
@@ -363,7 +540,7 @@ static bool do_without_source(struct version_copy *version_copy, const GError *l
         !floe_mirror_is_named_for(held, version_copy->entry->metadata_uri))
         return floe_fail_with(error, loss);
     g_autoptr(GError) cause = NULL;
-    if (!floe_inspect_files(version_copy->content_copy->target, held, &cause))
+    if (!inspect_files(version_copy->content_copy->target, held, &cause))
         return floe_fail(error, cause->code, "%s; nor can the source mend it: %s", cause->message,
                          loss->message);
     g_autofree char *table = floe_key_words(version_copy->key_change->key);

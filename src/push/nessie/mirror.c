@@ -4,15 +4,16 @@
 
 #include "src/base/log.h"
 #include "src/base/text.h"
+#include "src/base/thread.h"
 #include "src/catalog/nessie/heads.h"
 #include "src/catalog/nessie/reply.h"
+#include "src/catalog/nessie/store.h"
 #include "src/catalog/source.h"
 #include "src/push/metrics.h"
-#include "src/push/nessie/backfill.h"
-#include "src/push/nessie/backoff.h"
 #include "src/push/nessie/compare.h"
 #include "src/push/nessie/heads.h"
 #include "src/push/nessie/prune.h"
+#include "src/push/nessie/replay.h"
 #include "src/push/nessie/staging_branch.h"
 
 #define SCHEME "nessie+"
@@ -22,6 +23,131 @@
 /* After this long a follower compares every head again, to find what the target has lost. */
 #define MAX_TRUST_MS ((int64_t)60 * 60 * 1000)
 
+/* Keeps a follower from spending its time on a reference that is stuck, as on a file that is gone.
+ * After such a failure the reference is left alone for ten times as long as the attempt took, or
+ * until the source moves it. */
+
+typedef GHashTable backoff_table;
+
+#define BACKOFF_FACTOR 10
+#define MAX_BACKOFF_MS ((int64_t)10 * 60 * 1000)
+
+struct backoff {
+    char *hash;
+    int64_t until_ms;
+    GError *failure;
+};
+
+static void backoff_free(void *data)
+{
+    struct backoff *backoff = data;
+    g_free(backoff->hash);
+    g_error_free(backoff->failure);
+    g_free(backoff);
+}
+
+static backoff_table *backoffs_new(void)
+{
+    return g_hash_table_new_full(g_str_hash, g_str_equal, g_free, backoff_free);
+}
+
+/* Fails as the last attempt did, if the reference is still being left alone. */
+static bool backoffs_check(backoff_table *backoffs, const struct floe_nessie_ref *ref,
+                           GError **error)
+{
+    const struct backoff *backoff = g_hash_table_lookup(backoffs, ref->name);
+    return !backoff || !g_str_equal(backoff->hash, ref->hash) ||
+           floe_now_ms() >= backoff->until_ms || floe_fail_with(error, backoff->failure);
+}
+
+/* An outage is slow to fail, and says nothing about the reference. */
+/* `failure` is NULL after a success. */
+static void backoffs_note(backoff_table *backoffs, const struct floe_nessie_ref *ref,
+                          int64_t started_ms, const GError *failure)
+{
+    g_hash_table_remove(backoffs, ref->name);
+    int code = failure ? failure->code : 0;
+    if (code != ENOENT && code != ENOTSUP && code != EBADMSG && code != EPERM && code != EACCES)
+        return;
+    int64_t now_ms = floe_now_ms();
+    struct backoff backoff = {g_strdup(ref->hash),
+                              now_ms + MIN((now_ms - started_ms) * BACKOFF_FACTOR, MAX_BACKOFF_MS),
+                              g_error_copy(failure)};
+    g_hash_table_insert(backoffs, g_strdup(ref->name), g_memdup2(&backoff, sizeof backoff));
+}
+
+/* The audit lines that a run has left unwritten.
+ *
+ * A staging branch goes only after the lines of its last batch are written, and takes no commit
+ * before. So if a reference leads to the tip of such a branch, only that batch may lack lines. */
+
+#define PAGE_COMMITS 50
+
+static json_t *line_for(const struct floe_pass *pass, const char *ref, const json_t *entry,
+                        const floe_receipt *receipt, GError **error)
+{
+    g_autoptr(GTree) change = floe_change_new();
+    struct floe_base_commit parent = {pass->mirror, {.hash = floe_nessie_parent_of(entry)}};
+    json_t *tables =
+        floe_change_add(change, entry, error) ? floe_change_tables(change, parent, error) : NULL;
+    if (!tables)
+        return NULL;
+    return json_pack("{sn ss ss ss so sn sn sI sb}", "time", "ref", ref, "source_hash",
+                     receipt->source, "target_hash", floe_nessie_hash_of(entry), "tables", tables,
+                     "files", "bytes", "skipped_commits", (json_int_t)receipt->skipped, "recovered",
+                     true);
+}
+
+/* Adds the lines of the batch from the branch's tip back. */
+static bool gather(const struct floe_pass *pass, const struct floe_nessie_ref *branch,
+                   const char *batch, json_t *lines, GError **error)
+{
+    for (g_autofree char *hash = g_strdup(branch->hash); hash;) {
+        g_autoptr(json_t) log =
+            floe_nessie_log(pass->mirror, hash, PAGE_COMMITS, FLOE_NESSIE_OPERATIONS, error);
+        if (!log)
+            return false;
+        for (size_t i = 0; i < json_array_size(log); i++) {
+            const json_t *entry = json_array_get(log, i);
+            g_auto(floe_receipt) receipt = floe_receipt_of(entry);
+            if (!g_str_equal(receipt.batch, batch))
+                return true;
+            json_t *line =
+                line_for(pass, floe_staging_branch_purpose(branch->name), entry, &receipt, error);
+            if (!line)
+                return false;
+            json_array_append_new(lines, line);
+        }
+        floe_text_set(&hash, floe_nessie_parent_of(json_array_get(log, PAGE_COMMITS - 1)));
+    }
+    return true;
+}
+
+/* Gives the pass's audit the lines of that batch, if it has been shown, marked as "recovered". */
+static bool backfill_audit(const struct floe_pass *pass, const struct floe_nessie_ref *branch,
+                           GError **error)
+{
+    g_autoptr(json_t) log =
+        floe_nessie_log(pass->mirror, branch->hash, 1, FLOE_NESSIE_BRIEF, error);
+    const json_t *tip = json_array_get(log, 0);
+    if (!tip)
+        return log;
+    g_auto(floe_receipt) receipt = floe_receipt_of(tip);
+    /* Before its first commit, a branch is at another's. */
+    if (!g_str_has_prefix(receipt.batch, branch->name))
+        return true;
+    bool is_shown;
+    g_autoptr(json_t) lines = json_array();
+    if (!floe_commit_map_reaches(pass->commit_map, tip, &is_shown, error) ||
+        (is_shown && !gather(pass, branch, receipt.batch, lines, error)))
+        return false;
+    for (size_t i = json_array_size(lines); i-- > 0;) {
+        if (!floe_replay_audit(pass, json_array_get(lines, i), error))
+            return false;
+    }
+    return true;
+}
+
 struct floe_mirror {
     floe_target *target;
     const struct floe_catalog_config *config; /* the source's */
@@ -29,7 +155,7 @@ struct floe_mirror {
     floe_api *source;
     floe_api *target_api;
     floe_content_copy *content_copy;
-    floe_backoffs *backoffs;
+    backoff_table *backoffs;
     struct floe_filter filter;
     GHashTable *compared; /* by reference, the mirror's hash that is known to equal the source's */
     int64_t compared_ms;  /* since when */
@@ -84,7 +210,7 @@ floe_mirror *floe_mirror_new(floe_target *target, GError **error)
         .compared = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free),
         .compared_ms = floe_now_ms(),
         .epoch_ms = floe_wall_ms() - floe_now_ms(),
-        .backoffs = floe_backoffs_new(),
+        .backoffs = backoffs_new(),
         .held = g_ptr_array_new(),
     };
     /* References share commits, so a glob cannot choose by reference. */
@@ -196,7 +322,7 @@ static bool backfill_all(const struct run *run, GError **error)
 {
     for (guint i = 0; i < run->mirror->held->len; i++) {
         struct floe_nessie_ref held = held_at(run->mirror, i);
-        if (is_ours_to_clear(run, &held) && !floe_backfill(&run->pass, &held, error))
+        if (is_ours_to_clear(run, &held) && !backfill_audit(&run->pass, &held, error))
             return false;
     }
     return true;
@@ -283,10 +409,9 @@ static bool take_turn(struct run *run, const json_t *heads, size_t index, GError
     floe_push_metrics_note_start(target->config->metrics, target, wanted.name);
     if (!wanted.hash) {
         floe_fail(error, ENOENT, "%s", floe_json_string(json_array_get(heads, index), "error"));
-    } else if (!target->config->follows ||
-               floe_backoffs_check(run->mirror->backoffs, &wanted, error)) {
+    } else if (!target->config->follows || backoffs_check(run->mirror->backoffs, &wanted, error)) {
         mirror_ref(run, &wanted, &outcome, error);
-        floe_backoffs_note(run->mirror->backoffs, &wanted, started_ms, *error);
+        backoffs_note(run->mirror->backoffs, &wanted, started_ms, *error);
     }
     floe_push_metrics_note_end(target->config->metrics, target, wanted.name, *error);
     add_result(run, &wanted, &outcome, *error ? (*error)->message : NULL);

@@ -1,9 +1,12 @@
 /* Scanning: gives every live file that a file names a node, and then records the
  * links to them. The links come last, so having them means that the scan is whole. */
+#include "src/base/uri.h"
 #include "src/catalog/place.h"
+#include "src/iceberg/pathmap.h"
 #include "src/iceberg/pin.h"
 #include "src/replica/fetch/loader.h"
-#include "src/replica/fetch/names.h"
+#include "src/replica/fetch/reuse.h"
+#include "src/replica/index/keys.h"
 #include "src/replica/index/replaced.h"
 
 #include <stdatomic.h>
@@ -15,6 +18,171 @@
 /* What JSON takes as a tree, for each of its bytes. */
 #define TREE_BYTES_PER_BYTE 7
 #define MAX_WAITING_TREE_BYTES ((size_t)8 << 20)
+
+/* The live files that one file names. Working out their names and objects needs no
+ * transaction, so it is done first, and they are then indexed together. */
+
+typedef struct name_batch name_batch;
+
+struct named {
+    struct floe_link link; /* but for its inode */
+    uint64_t entries;
+    int64_t added_by;
+    bool is_added;
+    bool replaces; /* another file, and so has a name from replaced.h */
+    /* Offsets in the text: */
+    size_t path; /* as recorded */
+    size_t name; /* in the table */
+};
+
+/* The less memory a name takes, the more of them share a commit. */
+struct name_batch {
+    GArray *files; /* struct named */
+    GString *text; /* strings, each with its NUL */
+    uint32_t uuid_hash;
+};
+
+/* `uuid_hash` is for their nodes. */
+static name_batch *names_new(uint32_t uuid_hash)
+{
+    name_batch *names = g_new(name_batch, 1);
+    *names = (name_batch){.files = g_array_new(FALSE, FALSE, sizeof(struct named)),
+                          .text = g_string_new(NULL),
+                          .uuid_hash = uuid_hash};
+    return names;
+}
+
+static void names_free(name_batch *names)
+{
+    g_array_unref(names->files);
+    g_string_free(names->text, TRUE);
+    g_free(names);
+}
+
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(name_batch, names_free)
+
+/* Returns the string's offset. A name is usually the end of the path just before it. */
+static size_t keep(GString *text, const char *string)
+{
+    size_t size = strlen(string) + 1;
+    if (text->len < size || memcmp(text->str + text->len - size, string, size) != 0)
+        g_string_append_len(text, string, (gssize)size);
+    return text->len - size;
+}
+
+static void names_add(name_batch *names, const floe_table *table, const struct floe_reference *file)
+{
+    g_autofree char *identity = floe_placement_identify(&table->placement, file->path);
+    g_autofree char *name = floe_pathmap_name(table->placement.prefixes, file->path);
+    struct named named = {.link = {.object = floe_object_id_of(identity),
+                                   .size = file->size,
+                                   .kind = file->kind,
+                                   .is_history = file->is_history,
+                                   .is_optional = file->is_optional},
+                          .entries = file->entries,
+                          .added_by = file->added_by,
+                          .is_added = file->is_added};
+    named.path = keep(names->text, file->path);
+    named.name = keep(names->text, name);
+    g_array_append_val(names->files, named);
+}
+
+/* About how much memory they hold. */
+static size_t names_bytes(const name_batch *names)
+{
+    return names->files->len * sizeof(struct named) + names->text->len;
+}
+
+static floe_node node_of(const name_batch *names, const struct named *named)
+{
+    return (floe_node){.type = FLOE_NODE_FILE,
+                       .kind = named->link.kind,
+                       .path = names->text->str + named->path,
+                       .size = named->link.size,
+                       .entries = named->entries,
+                       .object = named->link.object,
+                       .added_by = named->added_by,
+                       .uuid_hash = names->uuid_hash};
+}
+
+/* Has each checked for a path that is used again, before they are indexed. */
+static bool names_screen(name_batch *names, floe_index *index, floe_reuse *reuse, GError **error)
+{
+    g_autoptr(floe_txn) txn = floe_index_read(index);
+    for (guint i = 0; i < names->files->len; i++) {
+        struct named *named = &g_array_index(names->files, struct named, i);
+        floe_node node = node_of(names, named);
+        g_autofree char *new_name = NULL;
+        if (!floe_reuse_check(reuse, txn, names->text->str + named->name, named->is_added, &node,
+                              &new_name, error))
+            return false;
+        named->link.object = node.object;
+        named->replaces = new_name != NULL;
+        if (new_name)
+            named->name = keep(names->text, new_name);
+    }
+    return floe_txn_check(txn, error);
+}
+
+static bool adopt(floe_txn *txn, floe_node *node, GError **error)
+{
+    g_autoptr(floe_node) known = floe_node_get(txn, node->inode, error);
+    if (!known)
+        return false;
+    if (known->type != FLOE_NODE_FILE || known->kind != node->kind)
+        return floe_fail(error, EEXIST,
+                         "damaged: %s is also named as a folder or another kind of file",
+                         node->path);
+    node->object = known->object;
+    bool is_added_anew = node->added_by != 0 && node->added_by != known->added_by;
+    if (node->uuid_hash != 0 && (is_added_anew || node->uuid_hash != known->uuid_hash)) {
+        known->size = node->size;
+        known->entries = node->entries;
+        known->added_by = node->added_by;
+        known->uuid_hash = node->uuid_hash;
+        floe_node_put(txn, known);
+    }
+    return true;
+}
+
+static bool index_name(floe_txn *txn, const char *name, bool replaces_data, floe_node *node,
+                       GError **error)
+{
+    node->name = floe_uri_name(name);
+    node->parent = floe_node_make_folders(txn, node->table, name, (size_t)(node->name - name),
+                                          node->table, error);
+    if (node->parent == 0)
+        return false;
+    node->inode = floe_node_find(txn, node->parent, node->name);
+    if (node->inode != 0)
+        return adopt(txn, node, error);
+    if (replaces_data && !floe_replaced_check_data(txn, node, error))
+        return false;
+    floe_txn_delete(txn, floe_key_of_object(FLOE_KEY_GARBAGE, node->object));
+    floe_node_put(txn, node);
+    floe_node_show(txn, node);
+    return true;
+}
+
+/* Finds or makes each one's node, and appends a struct floe_link to it to `links`. Fails
+ * with EEXIST or ENOTDIR if a name is taken by something else. */
+static bool names_index(const name_batch *names, floe_txn *txn, const floe_table *table,
+                        GArray *links, GError **error)
+{
+    for (guint i = 0; i < names->files->len; i++) {
+        const struct named *named = &g_array_index(names->files, struct named, i);
+        struct floe_link link = named->link;
+        floe_node node = node_of(names, named);
+        node.table = table->inode;
+        bool replaces_data = named->replaces && link.kind == FLOE_FILE_PLAIN && !link.is_optional;
+        if (!index_name(txn, names->text->str + named->name, replaces_data, &node, error))
+            return false;
+        link.inode = node.inode;
+        link.object = node.object;
+        g_array_append_val(links, link);
+    }
+    return true;
+}
 
 /* Of a list, a manifest or a delete file. Its batches share it. */
 struct scan {
@@ -31,7 +199,7 @@ typedef struct scan scan;
 
 struct batch {
     scan *scan;
-    floe_names *names;
+    name_batch *names;
     guint first; /* the place of its first link */
     bool is_last;
 };
@@ -77,7 +245,7 @@ static bool index_batch(void *data, floe_txn *txn, GError **error)
     /* The file may have been collected while the batch waited. */
     g_autoptr(floe_node) node = floe_node_get(txn, self->inode, error);
     g_array_set_size(self->links, batch->first);
-    if (!node || !floe_names_index(batch->names, txn, self->table, self->links, error))
+    if (!node || !names_index(batch->names, txn, self->table, self->links, error))
         return false;
     if (batch->is_last)
         floe_links_put(txn, self->inode, self->links);
@@ -89,7 +257,7 @@ static void end_batch(void *data, GError **error)
     g_autofree struct batch *batch = data;
     batch->scan->has_gap |= *error != NULL;
     g_prefix_error(error, "%s: ", batch->scan->uri);
-    floe_names_free(batch->names);
+    names_free(batch->names);
     scan_unref(batch->scan);
 }
 
@@ -106,17 +274,17 @@ struct gatherer {
 static bool hand_over(struct gatherer *gatherer, GError **error)
 {
     floe_loader *loader = gatherer->batch.scan->loader;
-    if (!floe_names_screen(gatherer->batch.names, loader->index, gatherer->reuse, error))
+    if (!names_screen(gatherer->batch.names, loader->index, gatherer->reuse, error))
         return false;
     if (floe_reuse_waits(gatherer->reuse)) {
-        floe_names_free(gatherer->batch.names);
+        names_free(gatherer->batch.names);
     } else {
         struct batch *batch = g_memdup2(&gatherer->batch, sizeof *batch);
         batch->scan->references++;
-        struct floe_change change = {index_batch, end_batch, batch, floe_names_bytes(batch->names)};
+        struct floe_change change = {index_batch, end_batch, batch, names_bytes(batch->names)};
         floe_task_await(gatherer->task, floe_committer_add(loader->committer, change));
     }
-    gatherer->batch.names = floe_names_new(gatherer->uuid_hash);
+    gatherer->batch.names = names_new(gatherer->uuid_hash);
     gatherer->batch.first = gatherer->count;
     return true;
 }
@@ -124,9 +292,9 @@ static bool hand_over(struct gatherer *gatherer, GError **error)
 static bool gather(void *data, const struct floe_reference *file, GError **error)
 {
     struct gatherer *gatherer = data;
-    floe_names_add(gatherer->batch.names, gatherer->batch.scan->table, file);
+    names_add(gatherer->batch.names, gatherer->batch.scan->table, file);
     gatherer->count++;
-    return floe_names_bytes(gatherer->batch.names) < BATCH_BYTES || hand_over(gatherer, error);
+    return names_bytes(gatherer->batch.names) < BATCH_BYTES || hand_over(gatherer, error);
 }
 
 static uint32_t hash_uuid(const char *uuid)
@@ -153,7 +321,7 @@ static bool scan_file(floe_loader *loader, floe_task *task, const floe_node *nod
     struct gatherer gatherer = {.task = task,
                                 .reuse = reuse,
                                 .uuid_hash = uuid_hash,
-                                .batch = {self, .names = floe_names_new(uuid_hash)}};
+                                .batch = {self, .names = names_new(uuid_hash)}};
     struct floe_reference file = {.kind = node->kind,
                                   .size = node->size,
                                   .entries = node->entries,
@@ -164,7 +332,7 @@ static bool scan_file(floe_loader *loader, floe_task *task, const floe_node *nod
             floe_replaced_check_deletes(loader->index, self->table, node->kind, bytes, error);
     gatherer.batch.is_last = true;
     is_sound = is_sound && hand_over(&gatherer, error);
-    floe_names_free(gatherer.batch.names);
+    names_free(gatherer.batch.names);
     scan_unref(self);
     return is_sound;
 }
@@ -188,26 +356,26 @@ struct load {
     char *uri; /* for errors */
     floe_metadata *metadata;
     GError *absence;   /* why it could not be pinned */
-    floe_names *names; /* screened */
+    name_batch *names; /* screened */
     char **prefixes;   /* the path map that they were named by */
 };
 
 struct namer {
-    floe_names *names;
+    name_batch *names;
     const floe_table *table;
 };
 
 static bool add_name(void *data, const struct floe_reference *file, GError **error)
 {
     const struct namer *namer = data;
-    floe_names_add(namer->names, namer->table, file);
+    names_add(namer->names, namer->table, file);
     return true;
 }
 
-static floe_names *name_files(const floe_metadata *metadata, const floe_table *table,
+static name_batch *name_files(const floe_metadata *metadata, const floe_table *table,
                               GError **error)
 {
-    g_autoptr(floe_names) names = floe_names_new(hash_uuid(metadata->uuid));
+    g_autoptr(name_batch) names = names_new(hash_uuid(metadata->uuid));
     if (!floe_metadata_scan(metadata, add_name, &(struct namer){names, table}, error))
         return NULL;
     return g_steal_pointer(&names);
@@ -230,7 +398,7 @@ static bool index_version(void *data, floe_txn *txn, GError **error)
         return false;
     floe_table_put(txn, table);
     g_autoptr(GArray) links = g_array_new(FALSE, FALSE, sizeof(struct floe_link));
-    if (!floe_names_index(load->names, txn, table, links, error))
+    if (!names_index(load->names, txn, table, links, error))
         return false;
     floe_links_put(txn, node->inode, links);
     return true;
@@ -243,7 +411,7 @@ static void end_load(void *data, GError **error)
     g_free(load->uri);
     floe_metadata_free(load->metadata);
     g_clear_error(&load->absence);
-    floe_names_free(load->names);
+    names_free(load->names);
     g_strfreev(load->prefixes);
 }
 
@@ -265,8 +433,8 @@ static bool scan_metadata(floe_loader *loader, floe_task *task, const floe_node 
         return false;
     place_version(loader, table, node, metadata);
     g_autoptr(floe_reuse) reuse = floe_reuse_new(loader, task, node->inode, table);
-    g_autoptr(floe_names) names = name_files(metadata, table, error);
-    if (!names || !floe_names_screen(names, loader->index, reuse, error))
+    g_autoptr(name_batch) names = name_files(metadata, table, error);
+    if (!names || !names_screen(names, loader->index, reuse, error))
         return false;
     if (floe_reuse_waits(reuse))
         return true;

@@ -3,19 +3,152 @@
  * run again. */
 #include "src/replica/read/tree.h"
 
+#include "src/base/log.h"
 #include "src/replica/health.h"
-#include "src/replica/read/failures.h"
+#include "src/replica/index/drop.h"
 #include "src/replica/read/reader.h"
 #include "src/replica/read/traversal.h"
-#include "src/replica/read/visibility.h"
+#include "src/replica/replica.h"
 #include "src/replica/sync/publisher.h"
+
+/* Which of the index's nodes the mount shows. */
+
+enum visibility {
+    HIDDEN,
+    UNLISTED, /* there for whoever knows its name */
+    LISTED,
+};
+
+/* A query that has begun on a dropped table may finish. */
+static enum visibility table_visibility(const floe_replica *replica, floe_txn *txn, uint64_t inode)
+{
+    g_autoptr(floe_table) table = floe_table_get(txn, inode, NULL);
+    if (!table || !floe_replica_wants(replica, table))
+        return HIDDEN;
+    if (floe_table_is_held(txn, table))
+        return LISTED;
+    if (table->state == FLOE_TABLE_DROPPED ||
+        (table->state == FLOE_TABLE_WAITING && table->dropped_ms != 0))
+        return UNLISTED;
+    return table->state == FLOE_TABLE_SHOWN ? LISTED : HIDDEN;
+}
+
+struct search {
+    const floe_replica *replica;
+    floe_txn *txn;
+    enum visibility best;
+};
+
+static enum visibility visibility_of(const floe_replica *replica, floe_txn *txn,
+                                     const floe_node *node);
+
+static bool consider(void *data, const floe_node *child)
+{
+    struct search *search = data;
+    enum visibility visibility = visibility_of(search->replica, search->txn, child);
+    search->best = MAX(search->best, visibility);
+    return search->best != LISTED;
+}
+
+static enum visibility visibility_of(const floe_replica *replica, floe_txn *txn,
+                                     const floe_node *node)
+{
+    if (node->table == node->inode)
+        return table_visibility(replica, txn, node->inode);
+    /* A table that is the root cannot leave the tree, so its contents do. */
+    if (node->table == FLOE_ROOT_NODE && node->parent == FLOE_ROOT_NODE &&
+        table_visibility(replica, txn, FLOE_ROOT_NODE) == HIDDEN)
+        return HIDDEN;
+    if (node->table == 0) {
+        /* A namespace is as visible as the most visible thing in it. */
+        struct search search = {replica, txn, HIDDEN};
+        floe_node_each_child(txn, node->inode, 0, consider, &search);
+        return search.best;
+    }
+    return LISTED;
+}
+
+/* Whether a table is in the tree ahead of its first version, which is on its way. */
+static bool table_is_loading(const floe_replica *replica, const floe_table *table)
+{
+    if (table->state != FLOE_TABLE_SHOWN || table->published != 0 || table->newest == 0 ||
+        table->newest == FLOE_TABLE_DROP || replica->config.publishes_complete)
+        return false;
+    g_autofree char *error = floe_health_error(replica->health, table->inode, FLOE_CONCERN_LOAD);
+    return !error;
+}
+
+/* The log's line for each EIO that the mount gives. The kernel and engines repeat a
+ * request that fails, so the very same line is written once in a while only. Thread-safe. */
+
+typedef struct failure_log failure_log;
+
+#define QUIET_MS 10000
+
+struct failure_log {
+    floe_replica *replica;
+    pthread_mutex_t lock; /* guards the rest */
+    GHashTable *said;     /* the set of lines since it was last emptied */
+    int64_t emptied_ms;
+};
+
+static failure_log *failures_new(floe_replica *replica)
+{
+    failure_log *failures = g_new0(failure_log, 1);
+    failures->replica = replica;
+    pthread_mutex_init(&failures->lock, NULL);
+    failures->said = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    return failures;
+}
+
+static void failures_free(failure_log *failures)
+{
+    g_hash_table_unref(failures->said);
+    pthread_mutex_destroy(&failures->lock);
+    g_free(failures);
+}
+
+/* It may be the index that has failed, so the line does without what cannot be looked up. */
+static char *describe(floe_replica *replica, const char *operation, uint64_t inode,
+                      const GError *cause)
+{
+    g_autoptr(floe_txn) txn = floe_index_read(replica->index);
+    g_autoptr(floe_node) node = floe_node_get(txn, inode, NULL);
+    g_autoptr(floe_table) table = node ? floe_table_get(txn, node->table, NULL) : NULL;
+    g_autofree char *name = table ? floe_replica_table_name(replica, table) : NULL;
+    g_autofree char *relative = floe_node_path(txn, inode);
+    g_autofree char *path = g_build_filename(replica->config.mountpoint, relative, NULL);
+    return g_strdup_printf("%s%s%s (EIO on %s %s %s)", name ? name : "", name ? ": " : "",
+                           cause->message, operation,
+                           node && !g_str_equal(operation, "lookup") ? "of" : "in", path);
+}
+
+static bool is_news(failure_log *failures, const char *line)
+{
+    FLOE_LOCK(&failures->lock);
+    if (floe_now_ms() - failures->emptied_ms >= QUIET_MS) {
+        g_hash_table_remove_all(failures->said);
+        failures->emptied_ms = floe_now_ms();
+    }
+    return g_hash_table_add(failures->said, g_strdup(line));
+}
+
+/* Counts it, and logs "TABLE: CAUSE (EIO on OPERATION of PATH)". */
+static void failures_note(failure_log *failures, const char *operation, uint64_t inode,
+                          const GError *cause)
+{
+    failures->replica->served.failures++;
+    g_autofree char *line = describe(failures->replica, operation, inode, cause);
+    if (is_news(failures, line))
+        floe_log("%s", line);
+}
 
 G_STATIC_ASSERT(FLOE_ROOT_NODE == FLOE_ROOT_INODE);
 
 struct floe_tree {
     floe_replica *replica;
     floe_readahead *readahead;
-    floe_failures *failures;
+    failure_log *failures;
     floe_checker *checker;
     floe_traversal *traversal;
 };
@@ -25,7 +158,7 @@ floe_tree *floe_tree_new(floe_replica *replica)
     floe_tree *tree = g_new(floe_tree, 1);
     *tree = (floe_tree){.replica = replica,
                         .readahead = floe_readahead_new(replica->loader),
-                        .failures = floe_failures_new(replica),
+                        .failures = failures_new(replica),
                         .checker = floe_checker_new(replica),
                         .traversal = floe_traversal_new(replica)};
     return tree;
@@ -34,7 +167,7 @@ floe_tree *floe_tree_new(floe_replica *replica)
 void floe_tree_free(floe_tree *tree)
 {
     floe_readahead_free(tree->readahead);
-    floe_failures_free(tree->failures);
+    failures_free(tree->failures);
     floe_checker_free(tree->checker);
     floe_traversal_free(tree->traversal);
     g_free(tree);
@@ -116,7 +249,7 @@ static floe_node *find_entry(floe_tree *tree, floe_request *request, uint64_t fo
 {
     g_autoptr(floe_txn) txn = floe_index_read(tree->replica->index);
     g_autoptr(floe_node) node = floe_node_get(txn, floe_node_find(txn, folder, name), NULL);
-    if (node && floe_visibility_of(tree->replica, txn, node) != FLOE_HIDDEN)
+    if (node && visibility_of(tree->replica, txn, node) != HIDDEN)
         return g_steal_pointer(&node);
     g_autoptr(GError) error = NULL;
     if (floe_txn_check(txn, &error))
@@ -131,7 +264,7 @@ static floe_table *unloaded_table(floe_tree *tree, uint64_t inode)
 {
     g_autoptr(floe_txn) txn = floe_index_read(tree->replica->index);
     g_autoptr(floe_table) table = floe_table_get(txn, inode, NULL);
-    return table && floe_table_is_loading(tree->replica, table) ? g_steal_pointer(&table) : NULL;
+    return table && table_is_loading(tree->replica, table) ? g_steal_pointer(&table) : NULL;
 }
 
 static floe_task *start_loading(floe_tree *tree, const floe_table *table)
@@ -331,7 +464,7 @@ static bool load_child(void *data, const floe_node *child)
 {
     struct loading *loading = data;
     g_autoptr(floe_table) table = floe_table_get(loading->txn, child->inode, NULL);
-    if (table && floe_table_is_loading(loading->tree->replica, table)) {
+    if (table && table_is_loading(loading->tree->replica, table)) {
         loading->left++;
         floe_task_then(start_loading(loading->tree, table), on_table_loaded, loading);
     }
@@ -384,7 +517,7 @@ struct lister {
 static bool list_child(void *data, const floe_node *node)
 {
     const struct lister *lister = data;
-    if (floe_visibility_of(lister->replica, lister->txn, node) != FLOE_LISTED ||
+    if (visibility_of(lister->replica, lister->txn, node) != LISTED ||
         floe_traversal_is_unread(lister->replica->loader, lister->txn, node))
         return true;
     return lister->add(lister->listing, node->name, node->inode, floe_node_is_folder(node),
@@ -435,7 +568,7 @@ static char *get_xattr(void *data, uint64_t inode, const char *name)
 static void note_failure(void *data, const char *operation, uint64_t inode, const GError *cause)
 {
     const floe_tree *tree = data;
-    floe_failures_note(tree->failures, operation, inode, cause);
+    failures_note(tree->failures, operation, inode, cause);
 }
 
 const struct floe_tree_ops floe_replica_tree_ops = {

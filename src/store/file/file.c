@@ -2,7 +2,6 @@
 
 #include "src/base/fd.h"
 #include "src/base/thread.h"
-#include "src/store/file/sink.h"
 #include "src/store/file/watchdog.h"
 
 #include <dirent.h>

@@ -1,4 +1,6 @@
-#include "src/store/file/sink.h"
+/* A local folder as a target. A call that is stuck in the kernel, as on a dead NFS server,
+ * stays stuck. */
+#include "src/store/file/file.h"
 
 #include "src/base/fd.h"
 #include "src/base/thread.h"

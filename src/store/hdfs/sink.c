@@ -1,4 +1,5 @@
-#include "src/store/hdfs/sink.h"
+/* HDFS as a target. */
+#include "src/store/hdfs/webhdfs.h"
 
 #include "src/base/uri.h"
 #include "src/http/paging.h"

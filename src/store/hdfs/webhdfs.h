@@ -4,6 +4,7 @@
 
 #include "src/http/http.h"
 #include "src/store/backend.h"
+#include "src/store/hdfs/path.h"
 
 /* Borrows its arguments. Bad settings are reported only when HDFS is asked for. */
 struct floe_backend *floe_webhdfs_store_new(floe_http *http, GHashTable *settings);
@@ -18,3 +19,6 @@ char *floe_webhdfs_namenodes(GHashTable *settings, const char *uri);
 
 /* Adds the key of every setting, as a static string. */
 void floe_webhdfs_setting_names(GPtrArray *names);
+
+/* The methods for the `sink` of a floe_webhdfs. */
+extern const struct floe_sink floe_webhdfs_sink;

@@ -2,7 +2,6 @@
 
 #include "src/store/remote.h"
 #include "src/store/s3/reply.h"
-#include "src/store/s3/sink.h"
 
 struct s3 {
     struct floe_backend backend;

@@ -1,11 +1,172 @@
-#include "src/store/s3/sink.h"
+/* S3 as a target. */
+#include "src/store/s3/s3.h"
 
 #include "src/base/log.h"
+#include "src/base/thread.h"
+#include "src/base/uri.h"
+#include "src/format/xml.h"
+#include "src/http/buffered_request.h"
 #include "src/http/paging.h"
 #include "src/store/remote.h"
-#include "src/store/s3/copy.h"
 #include "src/store/s3/reply.h"
 #include "src/store/s3/upload.h"
+#include "src/store/sink.h"
+
+#include <inttypes.h>
+
+/* Server-side copies within one S3 endpoint: the `copy` of sink.h. */
+
+#define COPY_PART_BYTES ((uint64_t)64 << 20)
+#define MAX_WHOLE_BYTES (2 * COPY_PART_BYTES)
+#define PARTS_AT_ONCE 4
+/* The slowest that a server is taken to copy. */
+#define COPIED_BYTES_PER_MS 1024
+
+struct copy {
+    struct floe_s3_sink *sink;
+    const char *uri;
+    uint64_t size;
+    /* Headers. The condition ties every part to the object that the source's own keys saw. */
+    char *source;
+    char *condition;
+    struct floe_copied *copied;
+
+    struct floe_s3_upload *upload;
+    pthread_mutex_t lock; /* guards `error` */
+    GError *error;        /* of the first part that failed */
+};
+
+static bool is_one_endpoint(const struct floe_s3_sink *sink, const char *uri,
+                            const struct floe_s3_sink *origin, const char *from)
+{
+    g_autoptr(floe_vended_entry) ours =
+        floe_vended_credentials_find(sink->access->vended, uri, NULL, true);
+    g_autoptr(floe_vended_entry) theirs =
+        floe_vended_credentials_find(origin->access->vended, from, NULL, true);
+    if (!ours || !theirs || ours->error || theirs->error)
+        return false;
+    return (ours->config.is_aws && theirs->config.is_aws) ||
+           g_str_equal(ours->config.endpoint, theirs->config.endpoint);
+}
+
+static bool inspect(struct copy *copy, struct floe_s3_sink *origin, const char *from)
+{
+    g_autoptr(floe_store_reply) reply =
+        floe_s3_call(origin, &(struct floe_s3_call){.method = "HEAD", .uri = from}, NULL);
+    const char *length = reply ? floe_store_reply_header(reply, "content-length") : NULL;
+    const char *tag = reply ? floe_store_reply_header(reply, "etag") : NULL;
+    if (!length || !tag || !*tag || !floe_is_header_value(tag) ||
+        !g_ascii_string_to_unsigned(length, 10, 0, INT64_MAX, &copy->size, NULL))
+        return false;
+    g_autofree char *path = floe_uri_encode(from + strlen("s3:/"), "/");
+    copy->source = g_strconcat("x-amz-copy-source: ", path, NULL);
+    copy->copied->source_tag = g_strdup(tag);
+    copy->condition = g_strconcat("x-amz-copy-source-if-match: ", tag, NULL);
+    return true;
+}
+
+static bool copy_whole(const struct copy *copy, GError **error)
+{
+    struct floe_s3_call call = {"PUT", copy->uri, .headers = {copy->source, copy->condition},
+                                .timeout_ms = (int64_t)(copy->size / COPIED_BYTES_PER_MS),
+                                .result = "/CopyObjectResult/ETag"};
+    g_autoptr(floe_store_reply) reply = floe_s3_call(copy->sink, &call, error);
+    if (reply)
+        copy->copied->tag = floe_xml_find(reply->body, call.result);
+    return reply;
+}
+
+static bool has_failed(struct copy *copy)
+{
+    FLOE_LOCK(&copy->lock);
+    return copy->error;
+}
+
+static void copy_part(void *owner, void *receipt)
+{
+    struct copy *copy = owner;
+    unsigned index = (unsigned)((char **)receipt - copy->upload->parts.receipts);
+    struct floe_range range = floe_upload_parts_range(&copy->upload->parts, index);
+    g_autofree char *bytes = g_strdup_printf("x-amz-copy-source-range: bytes=%" PRIu64 "-%" PRIu64,
+                                             range.offset, floe_range_end(range) - 1);
+    struct floe_s3_call call = {.headers = {copy->source, copy->condition, bytes},
+                                .timeout_ms = (int64_t)(range.size / COPIED_BYTES_PER_MS),
+                                .result = "/CopyPartResult/ETag"};
+    g_autoptr(GError) error = NULL;
+    if (has_failed(copy) || floe_s3_upload_send(copy->upload, index, call, &error))
+        return;
+    FLOE_LOCK(&copy->lock);
+    if (!copy->error)
+        copy->error = g_steal_pointer(&error);
+}
+
+static bool copy_in_parts(struct copy *copy, GError **error)
+{
+    copy->upload =
+        floe_s3_upload_begin(copy->sink, copy->uri, copy->size, COPY_PART_BYTES, false, error);
+    if (!copy->upload)
+        return false;
+    floe_pool *pool = floe_pool_new("copy", PARTS_AT_ONCE, copy);
+    for (unsigned i = 0; i < copy->upload->parts.count; i++)
+        floe_pool_push(pool, FLOE_PRIORITY_PREFETCH, copy_part, &copy->upload->parts.receipts[i]);
+    floe_pool_free(pool);
+    if (!copy->error)
+        return floe_s3_upload_finish(&copy->upload->upload, &copy->copied->tag, error);
+    floe_s3_upload_abort(&copy->upload->upload);
+    g_propagate_error(error, g_steal_pointer(&copy->error));
+    return false;
+}
+
+static char *buckets_of(const char *from, const char *uri)
+{
+    from += strlen("s3://");
+    uri += strlen("s3://");
+    return g_strdup_printf("%.*s/%.*s", (int)strcspn(from, "/"), from, (int)strcspn(uri, "/"), uri);
+}
+
+static bool was_refused(struct floe_s3_sink *sink, const char *buckets)
+{
+    FLOE_LOCK(&sink->lock);
+    return g_hash_table_contains(sink->uncopyable, buckets);
+}
+
+/* Whatever the server refuses, a read and an upload either do or explain better. */
+static bool fall_back(struct floe_s3_sink *sink, const char *buckets, const GError *failure,
+                      GError **error)
+{
+    int code = failure->code;
+    if (code == ECANCELED || code == EHOSTDOWN || code == ECONNABORTED)
+        return floe_fail_with(error, failure);
+    /* These are about one object: it has gone, has changed, or is too large. */
+    if (code != ENOENT && code != EEXIST && code != EFBIG) {
+        FLOE_LOCK(&sink->lock);
+        g_hash_table_add(sink->uncopyable, g_strdup(buckets));
+    }
+    return floe_fail(error, EXDEV, "the server does not copy it: %s", failure->message);
+}
+
+static bool copy_object(struct floe_sink *base, const char *uri, floe_stores *source,
+                        const char *from, struct floe_copied *copied, GError **error)
+{
+    struct floe_s3_sink *sink = (struct floe_s3_sink *)base;
+    struct floe_s3_sink *origin = g_str_has_prefix(from, "s3://")
+                                      ? (struct floe_s3_sink *)floe_stores_sink(source, from, NULL)
+                                      : NULL;
+    if (!origin || !is_one_endpoint(sink, uri, origin, from))
+        return floe_fail(error, EXDEV, "the source is on another server");
+    g_autofree char *buckets = buckets_of(from, uri);
+    struct copy copy = {sink, uri, .copied = copied, .lock = PTHREAD_MUTEX_INITIALIZER};
+    if (was_refused(sink, buckets) || !inspect(&copy, origin, from))
+        return floe_fail(error, EXDEV, "the server does not copy it");
+
+    g_autoptr(GError) failure = NULL;
+    bool is_copied =
+        copy.size <= MAX_WHOLE_BYTES ? copy_whole(&copy, &failure) : copy_in_parts(&copy, &failure);
+    g_free(copy.source);
+    g_free(copy.condition);
+    copied->size = copy.size;
+    return is_copied || fall_back(sink, buckets, failure, error);
+}
 
 /* Some servers ignore a condition without a word. Repeating one create-only put shows it. */
 static void try_condition(struct floe_s3_sink *sink, struct floe_s3_call *call)
@@ -144,7 +305,7 @@ struct floe_sink *floe_s3_sink_new(floe_http *http, struct floe_s3_access *acces
     struct floe_s3_sink *sink = g_new(struct floe_s3_sink, 1);
     *sink = (struct floe_s3_sink){
         .sink = {put, begin, floe_s3_upload_put_part, floe_s3_upload_finish, floe_s3_upload_abort,
-                 floe_s3_copy, clear, remove_object, walk_all},
+                 copy_object, clear, remove_object, walk_all},
         .http = http,
         .access = access,
         .lock = PTHREAD_MUTEX_INITIALIZER,
