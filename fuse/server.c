@@ -58,7 +58,7 @@ static bool decline_statx(struct fuse_session *session)
 
 #else
 
-bool decline_statx(struct fuse_session *session)
+static bool decline_statx(struct fuse_session *session)
 {
     return true;
 }
