@@ -17,8 +17,10 @@ from harness.summary import Summary
 
 def pytest_configure(config):
     isolate_this_process()
-    # A shell starts background jobs with SIGINT ignored, which floefs would inherit.
+    # A shell starts background jobs with SIGINT ignored, and nohup with SIGHUP ignored, which
+    # floefs would inherit.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
     config.pluginmanager.register(Summary())
 
 

@@ -71,6 +71,7 @@ def test_each_side_of_a_push_signs_with_its_own_keys(floefs, minio, proxy, event
 
 def test_every_option_is_a_key(floefs):
     """A value that no option takes shows that the key has reached its option."""
+    floefs.guesses_version = False
     config = floefs.folder / "lake.conf"
     commands = floefs.succeed("--help").stdout.split("\n\n")[1]
     takers = {
