@@ -27,7 +27,11 @@ def test_one_stale_answer_neither_moves_a_branch_back_nor_prunes_one(pair, proxi
 
     source = proxies[pair.production.catalog]
     source.add(Fault(is_listing, times=1, body=lambda _: stale))
-    missing = source.add(Fault(lambda r: dev.name in r.key, times=1, error=(404, "NotFound")))
+    # In Nessie's own words, since any other 404 is an error.
+    absent = json.dumps({"status": 404, "errorCode": "REFERENCE_NOT_FOUND", "message": "no dev"})
+    missing = source.add(
+        Fault(lambda r: dev.name in r.key, times=1, status=404, body=lambda _: absent.encode())
+    )
     (ref,) = pair.push("--prune", via=proxies)["refs"]
     assert (ref["action"], ref["source_hash"], missing.hits) == ("advanced", latest, 1)
     assert (pair.names(), pair.rows(main)) == (["dev", "main"], {"db.a": [1, 2, 3]})
