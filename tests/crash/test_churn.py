@@ -82,5 +82,9 @@ def test_a_month_of_rebuilds_starts_no_hold_and_is_freed(floefs, proxy, s3, rng,
         site.run_until(lambda: poll()["retained_bytes"] == 0, "all garbage to be freed")
         assert poll()["dropped"] == []
         live = set(lake.bucket.files.values())
-        assert not (in_use_at.keys() - live) & versions.cached_contents(floefs.cache)
+        # Files leave the disk after the commit that `status` sees.
+        garbage = in_use_at.keys() - live
+        site.run_until(
+            lambda: not garbage & versions.cached_contents(floefs.cache), "the files to be removed"
+        )
         assert "--accept-drops" not in (floefs.cache / "floefs.log").read_text()
