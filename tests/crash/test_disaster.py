@@ -32,6 +32,7 @@ class Story:
         self.has_hold = False
         self.serials = {}  # that the mount and the target last showed, by their folder
         self.released = []
+        self.size_at_refusal = None  # of the follower's log
 
         self.fill()
         self.backup = lake.moment()
@@ -308,6 +309,9 @@ class Story:
     def lose_catalog_permission(self):
         self.commit()
         logged = self.site.follower_log.stat().st_size
+        # The follower does not log the same refusal twice in a row.
+        if logged == self.size_at_refusal:
+            logged -= 1
         with self.lake.catalog.refusing():
             self.trouble = "refusing"
             self.site.run_until(
@@ -315,6 +319,7 @@ class Story:
             )
             self.check("the source refuses")
             self.outlast_retention()
+            self.size_at_refusal = self.site.follower_log.stat().st_size
         self.trouble = None
         self.check("the source answers")
 

@@ -300,6 +300,16 @@ def test_tables_that_are_found_after_a_long_outage_are_not_young(floefs, copied,
     assert held(mount) == "ab"
 
 
+def test_table_that_replaces_a_renamed_one_is_no_temporary_one(copied, held, lake):
+    old = lake.create("a")["a"]
+    mount = copied()
+    for step in ({"a": None, "b": old}, {"b": lake.new_table()}):
+        lake.change(**step)
+        assert held(mount) == ""
+    lake.drop("b")
+    assert held(mount) == "b"
+
+
 def test_deselected_tables_begin_no_hold(floefs, copied, held, lake):
     tables = lake.create("abc")
     mount = copied()

@@ -175,3 +175,25 @@ def test_last_whole_version_is_kept_and_fallen_back_on(floefs, lake, replica, su
         assert audit.ids(mount.path / "db/a") == whole
         assert versions.hint(mount.path / "db/a") == 3
         mount.unmount()
+
+
+def test_retention_starts_again_when_a_table_that_could_not_return_leaves(
+    floefs, lake, replica, is_cached
+):
+    clock = Clock(floefs)
+    table = lake.create("a", rows=1)["a"]
+    lake.create("b", rows=20_000)
+    floefs.succeed("prefetch", *replica)
+    lake.drop("a")
+    floefs.succeed("prefetch", *replica)
+    table.metadata_uri += ".gone"
+    lake.change(a=table)
+    floefs.run("prefetch", *replica)
+    clock.advance(8 * DAY)
+    lake.drop("a")
+    floefs.succeed("prefetch", *replica)
+    floefs.succeed("gc", *replica)
+    assert is_cached(table.contents)
+    clock.advance(8 * DAY)
+    floefs.succeed("gc", *replica)
+    assert not is_cached(table.contents)

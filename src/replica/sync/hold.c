@@ -51,11 +51,22 @@ static void restart_retention(const floe_replica *replica, floe_txn *txn, uint64
     floe_version_put(txn, version);
 }
 
+/* A table that comes back is no temporary one. */
+static void note_return(floe_txn *txn, const floe_table *table)
+{
+    struct floe_presence presence = floe_presence_get(txn, table->inode);
+    presence.was_followed = false;
+    floe_presence_put(txn, table->inode, &presence);
+}
+
 void floe_hold_note_version(const floe_replica *replica, floe_txn *txn, const floe_table *table,
                             const floe_version *next)
 {
     g_autoptr(floe_version) shown = floe_version_get(txn, table->published, NULL);
     bool is_same_table = shown && g_str_equal(shown->uuid, next->uuid);
+    /* It has been shown and freed, and its folder has seen no other table since. */
+    if (!shown && table->last_number > 0 && table->reborn != next->inode)
+        note_return(txn, table);
     if (!shown || (is_same_table && table->state == FLOE_TABLE_SHOWN))
         return;
     if (!is_same_table) {
@@ -75,10 +86,7 @@ void floe_hold_note_version(const floe_replica *replica, floe_txn *txn, const fl
         /* What has come back may lack the last commits. */
         restart_retention(replica, txn, drop.version);
         restart_retention(replica, txn, drop.complete);
-        /* A table that comes back is no temporary one. */
-        struct floe_presence presence = floe_presence_get(txn, table->inode);
-        presence.was_followed = false;
-        floe_presence_put(txn, table->inode, &presence);
+        note_return(txn, table);
         if (drop.flags & FLOE_DROP_HELD) {
             g_autofree char *name = floe_replica_table_name(replica, table);
             floe_log_at(FLOE_LOG_INFO, "%s is back, and no longer held", name);
@@ -195,6 +203,7 @@ static bool is_backup(const table_counts *self, const floe_dropped *later,
 static void choose_dropped(table_counts *self)
 {
     g_autoptr(GHashTable) chosen = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    g_autoptr(GHashTable) old_by_name = g_hash_table_new(g_str_hash, g_str_equal);
     for (guint i = 0; i < self->drops->len; i++) {
         floe_dropped *dropped = self->drops->pdata[i];
         g_autofree char *identity = identity_of(self, dropped->table, dropped->version->uuid);
@@ -205,6 +214,12 @@ static void choose_dropped(table_counts *self)
         if (earlier &&
             !(earlier->drop.flags & FLOE_DROP_TEMPORARY && is_soon_after(dropped, earlier)))
             dropped->drop.flags &= ~(uint64_t)FLOE_DROP_TEMPORARY;
+        /* Nor is the table that then replaces it under that name a young one. */
+        const floe_dropped *old = g_hash_table_lookup(old_by_name, dropped->table->path);
+        if (old && is_soon_after(dropped, old))
+            dropped->drop.flags &= ~(uint64_t)FLOE_DROP_TEMPORARY;
+        if (!(dropped->drop.flags & FLOE_DROP_TEMPORARY))
+            g_hash_table_insert(old_by_name, dropped->table->path, dropped);
         g_hash_table_insert(chosen, g_steal_pointer(&identity), dropped);
     }
     for (guint i = 0; i < self->drops->len; i++) {

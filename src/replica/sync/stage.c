@@ -85,6 +85,15 @@ static void note_absence(const struct staging *staging, const floe_table *table)
     if (floe_presence_is_temporary(&presence, staging->now_ms))
         presence.left_flags |= FLOE_DROP_TEMPORARY;
     floe_presence_put(staging->txn, table->inode, &presence);
+
+    /* The catalog had named a dropped table again, at a version that could not be shown. What the
+     * replica has of it was the only copy until now, so its retention starts again. */
+    struct floe_drop drop;
+    if (table->state == FLOE_TABLE_DROPPED &&
+        floe_drop_get(staging->txn, table->published, &drop)) {
+        drop.weighed_ms = staging->now_ms;
+        floe_drop_put(staging->txn, &drop);
+    }
 }
 
 static void stage_entry(const struct staging *staging, floe_table *table,
