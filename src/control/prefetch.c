@@ -175,8 +175,7 @@ static GPtrArray *find_tables(floe_replica *replica, const json_t *request, json
 {
     if (!catch_up(replica, answer))
         return NULL;
-    g_autofree char *unmatched =
-        *floe_request_path(request) ? NULL : floe_follower_unmatched(replica->follower);
+    g_autofree char *unmatched = floe_request_unmatched(replica, request);
     if (unmatched)
         floe_answer_add(answer, "errors", "%s", unmatched);
     g_autofree char *hold = floe_request_hold(replica, request);

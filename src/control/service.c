@@ -60,6 +60,25 @@ char *floe_request_hold(floe_replica *replica, const json_t *request)
     return floe_hold_describe(replica, dropped);
 }
 
+char *floe_request_unmatched(floe_replica *replica, const json_t *request)
+{
+    const char *path = floe_request_path(request);
+    char *unmatched = *path ? NULL : floe_follower_unmatched(replica->follower);
+    g_autoptr(floe_txn) txn = floe_index_read(replica->index);
+    g_autoptr(GPtrArray) tables = floe_replica_wanted_tables(replica, txn, path);
+    for (guint i = 0; !unmatched && i < tables->len; i++) {
+        const floe_table *table = tables->pdata[i];
+        if (table->state <= FLOE_TABLE_SHOWN || table->newest == table->candidate)
+            continue;
+        g_autofree char *error =
+            floe_health_error(replica->health, table->inode, FLOE_CONCERN_LOAD);
+        if (error)
+            unmatched = g_strdup_printf("%s is at the primary, but not in the replica: %s",
+                                        table->path, error);
+    }
+    return unmatched;
+}
+
 bool floe_request_accept_drops(floe_replica *replica, const json_t *request, json_t *answer)
 {
     g_autoptr(floe_txn) txn = floe_index_write(replica->index);

@@ -61,6 +61,11 @@ GPtrArray *floe_request_tables(floe_replica *replica, const json_t *request, jso
  */
 char *floe_request_hold(floe_replica *replica, const json_t *request);
 
+/* Names what is wanted at the request's path and is in no list of tables: an --include that matches
+ * nothing, or a table that was dropped, is in the catalog again, and cannot be loaded. Else NULL.
+ */
+char *floe_request_unmatched(floe_replica *replica, const json_t *request);
+
 /* --accept-drops at the request's path. Answers how many tables were held as "accepted". */
 bool floe_request_accept_drops(floe_replica *replica, const json_t *request, json_t *answer);
 

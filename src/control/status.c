@@ -119,7 +119,7 @@ void floe_serve_status(floe_replica *replica, const json_t *request,
     const struct floe_replica_config *config = &replica->config;
     const char *path = floe_request_path(request);
     g_autofree char *poll_error = floe_follower_error(replica->follower);
-    g_autofree char *unmatched = *path ? NULL : floe_follower_unmatched(replica->follower);
+    g_autofree char *unmatched = floe_request_unmatched(replica, request);
     g_autoptr(json_t) status = json_pack(
         "{so so so so so sf sI}", "source", floe_json_text(config->catalog.source), "cache",
         floe_json_text(config->cache_folder), "mountpoint", floe_json_text(config->mountpoint),

@@ -327,3 +327,17 @@ def test_accepting_drops_is_for_one_run(floefs, lake, tmp_path):
     )
     following = floefs.run("push", lake.source, "out", "--follow", "--accept-drops")
     assert "does not go with --follow" in error_line(following, 2)
+
+
+def test_freed_table_that_returns_and_cannot_be_loaded_is_not_ok(floefs, lake):
+    replica = (lake.source, "--cache", floefs.cache)
+    table = lake.create("ab")["a"]
+    floefs.succeed("prefetch", *replica)
+    lake.drop("a")
+    floefs.run("prefetch", *replica)
+    floefs.succeed("gc", *replica, "--accept-drops", "--retain", "0")
+    table.metadata_uri += ".gone"
+    lake.change(a=table)
+    for command in (["prefetch"], ["status", "--check"]):
+        line = error_line(floefs.run(*command, *replica))
+        assert "db/a is at the primary, but not in the replica" in line
