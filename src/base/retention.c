@@ -14,3 +14,12 @@ const char *floe_history_name(enum floe_history history)
 {
     return (const char *[]){"", "all", "current"}[history];
 }
+
+bool floe_loss_is_much(struct floe_table_sum lost, struct floe_table_sum kept)
+{
+    if (lost.count == 0)
+        return false;
+    /* Over a quarter of all is over a third of the rest. */
+    bool are_many = lost.count >= 3 && 3 * lost.count > kept.count;
+    return kept.count == 0 || are_many || 3 * lost.bytes > kept.bytes;
+}

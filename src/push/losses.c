@@ -1,11 +1,8 @@
 #include "src/push/losses.h"
 
+#include "src/base/retention.h"
 #include "src/base/text.h"
 #include "src/base/thread.h"
-
-/* A table that came and went within this was a writer's temporary one. */
-#define MIN_LIFE_MS ((int64_t)60 * 60 * 1000)
-#define MIN_HELD_TABLES 3
 
 struct table {
     char *path;
@@ -51,9 +48,10 @@ void floe_losses_free(floe_losses *losses)
 static struct table *add(floe_losses *losses, const char *path, const char *group)
 {
     struct table *table = g_new(struct table, 1);
-    *table = (struct table){.path = g_strdup(path),
-                            .group = g_strdup(group),
-                            .mature_ms = losses->has_listed ? floe_now_ms() + MIN_LIFE_MS : 0};
+    *table =
+        (struct table){.path = g_strdup(path),
+                       .group = g_strdup(group),
+                       .mature_ms = losses->has_listed ? floe_now_ms() + FLOE_TEMPORARY_MS : 0};
     g_hash_table_insert(losses->listed, table->path, table);
     return table;
 }
@@ -134,29 +132,26 @@ static gboolean is_at(const void *table, const void *path)
 unsigned floe_losses_count_held(floe_losses *losses, int64_t retain_ms)
 {
     losses->longest_retain_ms = MAX(losses->longest_retain_ms, retain_ms);
-    unsigned lost_count = 0, kept_count = 0;
-    double lost_bytes = 0, kept_bytes = 0;
+    struct floe_table_sum lost = {0}, kept = {0};
     for (guint i = losses->lost->len; i-- > 0;) {
         const struct table *table = losses->lost->pdata[i];
         int64_t age_ms = floe_now_ms() - table->lost_ms;
         if (age_ms < retain_ms) {
-            lost_count++;
-            lost_bytes += (double)table->bytes;
+            lost.count++;
+            lost.bytes += (double)table->bytes;
         } else if (age_ms >= losses->longest_retain_ms) {
             g_ptr_array_remove_index_fast(losses->lost, i);
         }
     }
-    if (lost_count == 0)
+    if (lost.count == 0)
         return 0;
     GHashTableIter tables;
     g_hash_table_iter_init(&tables, losses->listed);
     for (void *path, *value; g_hash_table_iter_next(&tables, &path, &value);) {
         if (g_ptr_array_find_with_equal_func(losses->lost, path, is_at, NULL))
             continue;
-        kept_count++;
-        kept_bytes += (double)((const struct table *)value)->bytes;
+        kept.count++;
+        kept.bytes += (double)((const struct table *)value)->bytes;
     }
-    /* Over a quarter of all is over a third of the rest. */
-    bool are_many = lost_count >= MIN_HELD_TABLES && 3 * lost_count > kept_count;
-    return kept_count == 0 || are_many || 3 * lost_bytes > kept_bytes ? lost_count : 0;
+    return floe_loss_is_much(lost, kept) ? (unsigned)lost.count : 0;
 }

@@ -2,11 +2,10 @@
 
 #include "src/base/iso_time.h"
 #include "src/base/log.h"
+#include "src/base/retention.h"
 #include "src/catalog/nessie/heads.h"
 
 #define TAG_PREFIX "floefs-backup-until-"
-#define HOLD_MIN_TABLES 3
-#define HOLD_ONE_IN 4
 /* A move that keeps failing does not get a new tag for each attempt. */
 #define REUSE_MS ((int64_t)60 * 60 * 1000)
 /* The last second of the year 9999. */
@@ -100,8 +99,8 @@ bool floe_backup_check_loss(const struct floe_pass *pass, const struct floe_ness
     json_t *unused;
     json_object_foreach (before, id, unused)
         lost += !json_object_get(after, id);
-    bool is_much = lost >= HOLD_MIN_TABLES && lost * HOLD_ONE_IN > count;
-    if (lost == 0 || (lost < count && !is_much))
+    if (!floe_loss_is_much((struct floe_table_sum){.count = lost},
+                           (struct floe_table_sum){.count = count - lost}))
         return true;
     return floe_fail(
         error, EPERM,

@@ -50,9 +50,6 @@ struct floe_presence {
 struct floe_presence floe_presence_get(floe_txn *txn, uint64_t table);
 void floe_presence_put(floe_txn *txn, uint64_t table, const struct floe_presence *presence);
 
-/* dbt and its like make tables that live for minutes. */
-#define FLOE_TEMPORARY_MS ((int64_t)3600 * 1000)
-
 static inline bool floe_presence_is_temporary(const struct floe_presence *presence, int64_t now_ms)
 {
     return presence->was_followed && now_ms - presence->appeared_ms < FLOE_TEMPORARY_MS;

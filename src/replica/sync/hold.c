@@ -10,10 +10,6 @@
 
 #include <inttypes.h>
 
-/* A hold begins with over 1/LOST_SHARE of the bytes, or of the tables if that is MIN_LOST_TABLES.
- */
-#define LOST_SHARE 4
-#define MIN_LOST_TABLES 3
 #define MAX_NAMES 5
 
 static void add_drop(const floe_replica *replica, floe_txn *txn, const floe_table *table,
@@ -314,7 +310,7 @@ static bool is_recent(const table_counts *self, const floe_dropped *dropped)
 /* What the replica had is what it has lost, and what it had then and still has. */
 static bool has_lost_much(const table_counts *self)
 {
-    uint64_t lost = 0, lost_bytes = 0;
+    struct floe_table_sum lost = {0}, kept = {0};
     int64_t last_loss_ms = 0;
     g_autoptr(floe_inode_set) emptied = floe_inode_set_new();
     for (guint i = 0; i < self->dropped->len; i++) {
@@ -323,12 +319,12 @@ static bool has_lost_much(const table_counts *self)
             continue;
         if (dropped->is_held)
             return true;
-        lost++;
-        lost_bytes += bytes_of(self->txn, dropped->version);
+        lost.count++;
+        lost.bytes += (double)bytes_of(self->txn, dropped->version);
         last_loss_ms = MAX(last_loss_ms, dropped->drop.listed_ms);
         floe_inode_set_add(emptied, dropped->table->inode);
     }
-    if (lost == 0)
+    if (lost.count == 0)
         return false;
 
     g_autoptr(floe_inode_set) renamed = floe_inode_set_new();
@@ -337,7 +333,6 @@ static bool has_lost_much(const table_counts *self)
         if (table)
             floe_inode_set_add(renamed, table->inode);
     }
-    uint64_t kept = 0, kept_bytes = 0;
     for (guint i = 0; i < self->tables->len; i++) {
         const floe_table *table = self->tables->pdata[i];
         bool is_new = floe_inode_set_has(emptied, table->inode) ||
@@ -345,12 +340,10 @@ static bool has_lost_much(const table_counts *self)
         if (is_new && !floe_inode_set_has(renamed, table->inode))
             continue;
         g_autoptr(floe_version) aim = floe_publisher_aim(self->replica, self->txn, table);
-        kept++;
-        kept_bytes += aim ? bytes_of(self->txn, aim) : 0;
+        kept.count++;
+        kept.bytes += aim ? (double)bytes_of(self->txn, aim) : 0;
     }
-    if (kept == 0 || lost_bytes > (lost_bytes + kept_bytes) / LOST_SHARE)
-        return true;
-    return lost >= MIN_LOST_TABLES && lost * LOST_SHARE > lost + kept;
+    return floe_loss_is_much(lost, kept);
 }
 
 struct line {
